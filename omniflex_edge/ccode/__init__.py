@@ -1,0 +1,1 @@
+"""The C library: quantization, the integer reference, and source generation."""

@@ -1,0 +1,1 @@
+"""What a model costs on Cortex-M parts, found without a board."""

@@ -1,0 +1,82 @@
+"""What every dataset loader returns."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from omniflex_edge.records import Record
+from omniflex_edge.spec import Shape
+
+Pixels = NDArray[np.uint8]
+Labels = NDArray[np.int64]
+
+
+class Preprocessing(Record):
+    """How a picture becomes the model's input. Firmware must repeat it."""
+
+    height: int
+    width: int
+    colour: Literal["gray", "rgb", "other"]
+    description: str
+
+
+@dataclass(frozen=True)
+class Split:
+    """NHWC images and their class indices."""
+
+    raw: Pixels
+    labels: Labels
+    full_scale: int = 255
+    """The raw value that stands for 1.0. Digits has 16, which keeps its 17 levels exact."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: slice | NDArray[np.integer]) -> "Split":
+        return Split(self.raw[index], self.labels[index], self.full_scale)
+
+    def floats(self) -> NDArray[np.float32]:
+        """The images in [0, 1], as the float formats take them."""
+        return self.raw.astype(np.float32) / np.float32(self.full_scale)
+
+    def pixels(self) -> Pixels:
+        """The images in 0..255, as a camera gives them and the integer formats take them."""
+        if self.full_scale == 255:
+            return self.raw
+        return np.round(self.floats() * 255).astype(np.uint8)
+
+    def shuffled(self, count: int) -> "Split":
+        """Up to `count` images in a fixed random order, since files are often sorted by class."""
+        return self[np.random.default_rng(0).permutation(len(self))[:count]]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    """One of the paper's names, or for a user's data the stem of its file or folder."""
+    train: Split
+    test: Split
+    class_names: tuple[str, ...]
+    preprocessing: Preprocessing
+    kind: Literal["paper", "npz", "folder"] = "paper"
+    validation: Split | None = field(default=None)
+
+    @property
+    def input_shape(self) -> Shape:
+        _, height, width, channels = self.train.raw.shape
+        return height, width, channels
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes when any image, label or class name does."""
+        digest = hashlib.sha256(repr(self.class_names).encode())
+        for split in (self.train, self.validation, self.test):
+            if split is not None:
+                digest.update(repr((split.raw.shape, split.full_scale)).encode())
+                digest.update(np.ascontiguousarray(split.raw).data)
+                digest.update(split.labels.astype("<i8").tobytes())
+        return digest.hexdigest()

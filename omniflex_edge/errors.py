@@ -1,0 +1,21 @@
+"""The errors a caller can act on. Each carries the exit status of the command line."""
+
+
+class OmniflexError(Exception):
+    """Base of every error that the package raises on purpose."""
+
+    exit_status = 2
+
+
+class InputError(OmniflexError, ValueError):
+    """A file, option or value cannot be used."""
+
+
+class UnavailableError(OmniflexError):
+    """A device, runtime or tool is missing, or would not run."""
+
+
+class CheckFailedError(OmniflexError):
+    """The work was done, but its result missed a check such as parity or a budget."""
+
+    exit_status = 1

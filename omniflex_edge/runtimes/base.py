@@ -1,0 +1,42 @@
+"""What every runtime offers, so that verifying, predicting and timing are written once."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from omniflex_edge.records import Record
+from omniflex_edge.weights import Floats
+
+
+class RuntimeInfo(Record):
+    """What really runs the model, as the runtime itself reports it."""
+
+    name: str
+    version: str
+    device: str
+    provider: str
+    """The execution provider, delegate or compiler."""
+    threads: int | None
+    """None where the runtime chooses."""
+
+
+class Session(ABC):
+    """A loaded model."""
+
+    info: RuntimeInfo
+    fixed_batch: int | None = None
+    """The only batch size it takes, or None if it takes any."""
+
+    @abstractmethod
+    def prepare(self, images: Floats) -> Callable[[], object]:
+        """Convert one batch of NHWC images in [0, 1], and return the call that is to be timed."""
+
+    @abstractmethod
+    def run(self, images: Floats) -> Floats:
+        """Class probabilities for one batch of NHWC images in [0, 1]."""
+
+    def predict(self, images: Floats) -> Floats:
+        """Class probabilities for any number of images."""
+        step = self.fixed_batch or 8
+        return np.concatenate([self.run(images[i : i + step]) for i in range(0, len(images), step)])
