@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from omniflex_edge import paper
 from omniflex_edge.records import Record
 from omniflex_edge.spec import Shape
 
@@ -22,6 +23,33 @@ class Preprocessing(Record):
     width: int
     colour: Literal["gray", "rgb", "other"]
     description: str
+
+    @classmethod
+    def for_shape(cls, shape: Shape) -> "Preprocessing":
+        """The steps of `pictures.read`, in words."""
+        height, width, channels = shape
+        if channels not in (1, 3):
+            return cls(
+                height=height,
+                width=width,
+                colour="other",
+                description=f"Give {height} rows of {width} pixels, top row first, each of "
+                f"{channels} bytes (0..255) in the order of the training data. "
+                "Float formats take each byte divided by 255.",
+            )
+        gray = "Convert it to gray: 0.299 R + 0.587 G + 0.114 B, rounded. " if channels == 1 else ""
+        pixel = "one byte" if channels == 1 else "three bytes (R, G, B)"
+        return cls(
+            height=height,
+            width=width,
+            colour="gray" if channels == 1 else "rgb",
+            description=f"Turn the picture upright. {gray}"
+            f"Scale all of it to {height} rows of {width} pixels, without cropping or padding: "
+            "each new pixel is the rounded mean of the old pixels whose centres it covers, "
+            "or the nearest old pixel when enlarging. "
+            f"Store the top row first, {pixel} per pixel, 0 for black and 255 for white. "
+            "Subtract no mean. Float formats take each byte divided by 255.",
+        )
 
 
 @dataclass(frozen=True)
@@ -64,11 +92,31 @@ class Dataset:
     preprocessing: Preprocessing
     kind: Literal["paper", "npz", "folder"] = "paper"
     validation: Split | None = field(default=None)
+    mirror_safe: bool = False
+    """Whether a picture flipped left to right is known to keep its class."""
 
     @property
     def input_shape(self) -> Shape:
         _, height, width, channels = self.train.raw.shape
         return height, width, channels
+
+    @property
+    def setup(self) -> paper.Setup | None:
+        """How the paper trains on this dataset. None for a user's data, whatever it is called."""
+        return paper.SETUPS.get(self.name) if self.kind == "paper" else None
+
+    @property
+    def subset(self) -> bool:
+        """Whether this is one of the paper's datasets, but without its full count of images."""
+        counts = len(self.train) + len(self.validation or ()), len(self.test)
+        setup = self.setup
+        return setup is not None and counts != (setup.train_images, setup.test_images)
+
+    @property
+    def as_published(self) -> bool:
+        """Whether this is one of the paper's datasets: whole, at its own size and colours."""
+        setup = self.setup
+        return setup is not None and not self.subset and self.input_shape == setup.input_shape
 
     @cached_property
     def digest(self) -> str:

@@ -1,0 +1,82 @@
+"""Fetching a dataset's files from their publishers, or from `OMNIFLEX_EDGE_MIRROR`."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from omniflex_edge.errors import UnavailableError
+from omniflex_edge.progress import bar, log
+
+TIMEOUT_SECONDS = 30
+
+
+class Remote(NamedTuple):
+    """A published file."""
+
+    name: str
+    sites: tuple[str, ...]
+    checksum: str
+    """SHA-256, or `md5:...`, of the file as it is served."""
+    size: int = 0
+    md5: str | None = None
+    """With `size`, of the unpacked bytes, so that a copy is known however it was compressed."""
+
+    def addresses(self, dataset: str) -> list[str]:
+        mirror = os.environ.get("OMNIFLEX_EDGE_MIRROR")
+        sites = [f"{mirror.rstrip('/')}/{dataset}"] if mirror else self.sites
+        return [f"{site}/{self.name}" for site in sites]
+
+
+def download(wanted: Sequence[Sequence[Remote]], folder: Path) -> None:
+    """Put one form of each wanted file in `folder`. A file appears only whole and verified."""
+    from filelock import FileLock
+
+    def failure(reason: str, left: Sequence[Sequence[Remote]]) -> UnavailableError:
+        listing = "".join(f"\n  {forms[0].addresses(folder.name)[0]}" for forms in left)
+        return UnavailableError(
+            f"cannot download {left[0][0].name}: {reason}. Fetch what is missing by hand and "
+            f"put it in {folder}, or name another folder with --data-dir:{listing}"
+        )
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        # Whoever comes second waits, and then finds the files in place.
+        with FileLock(folder / ".download.lock"):
+            for index, forms in enumerate(wanted):
+                if reason := _fetch_any(forms, folder):
+                    raise failure(reason, wanted[index:])
+    except OSError as error:
+        raise failure(f"the folder cannot be written ({error.strerror})", wanted) from None
+
+
+def _fetch_any(forms: Sequence[Remote], folder: Path) -> str | None:
+    """Try each address in turn. If all fail, return why the first did."""
+    import pooch
+    import requests
+
+    if any((folder / remote.name).is_file() for remote in forms):
+        return None
+    pooch.get_logger().setLevel(logging.WARNING)
+    reasons = []
+    for remote in forms:
+        for address in remote.addresses(folder.name):
+            log.info(f"Downloading {address}")
+            try:
+                # pooch tests the bar's truth, which tqdm takes from its total.
+                with bar(remote.name, 1, "B") as progress:
+                    progress.unit_scale = True
+                    get = pooch.HTTPDownloader(
+                        progressbar=progress, chunk_size=2**16, timeout=TIMEOUT_SECONDS
+                    )
+                    pooch.retrieve(address, remote.checksum, remote.name, folder, downloader=get)
+            except requests.HTTPError as error:
+                reasons.append(f"the server answered {error.response.status_code}")
+            except requests.RequestException as error:
+                reasons.append(f"the connection failed ({type(error).__name__})")
+            except ValueError:
+                reasons.append(f"what arrived does not match the checksum {remote.checksum}")
+            else:
+                return None
+    return reasons[0]
