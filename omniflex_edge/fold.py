@@ -4,7 +4,10 @@ docs/models.md derives it. `trace` is the plain NumPy statement of that graph, w
 quantizers calibrate on and measure themselves against.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -49,21 +52,14 @@ class FoldedModel:
 def fold(weights: Weights) -> FoldedModel:
     spec = weights.spec
     w = {name: array.astype(np.float64) for name, array in weights.arrays.items()}
-    c, head, head_bias = spec.width, w["head_kernel"], w["head_bias"]
+    head, head_bias = w["head_kernel"], w["head_bias"]
     head_rows = []
     if spec.has_graph:
         head_rows += [head, w["graph_kernel"][0, 0] @ head]
         head_bias = head_bias + w["graph_bias"] @ head
     attention = None
     if spec.has_attention:
-        # The key bias adds a constant to each row of scores, which softmax ignores.
-        key, output = w["key_kernel"] / np.sqrt(c), w["output_kernel"]
-        attention = Attention(
-            query_kernel=_f32(np.einsum("ihk,jhk->ihj", w["query_kernel"], key).reshape(c, -1)),
-            query_bias=_f32(np.einsum("hk,jhk->hj", w["query_bias"], key).reshape(-1)),
-            output_kernel=_f32(np.einsum("ihk,hkj->hij", w["value_kernel"], output).reshape(-1, c)),
-            output_bias=_f32(np.einsum("hk,hkj->j", w["value_bias"], output) + w["output_bias"]),
-        )
+        attention = Attention(*map(_f32, fold_attention(w, spec.width, np)))
         head_rows.append(w["norm_gamma"][:, None] * head)
         head_bias = head_bias + w["norm_beta"] @ head
     return FoldedModel(
@@ -76,6 +72,18 @@ def fold(weights: Weights) -> FoldedModel:
         attention=attention,
         head_kernel=_f32(np.concatenate(head_rows)),
         head_bias=_f32(head_bias),
+    )
+
+
+def fold_attention(w: Mapping[str, Any], width: int, ops: ModuleType) -> tuple[Any, Any, Any, Any]:
+    """The fields of `Attention`. `ops` is NumPy, or TensorFlow to train through the fold."""
+    # The key bias adds a constant to each row of scores, which softmax ignores.
+    key, output = w["key_kernel"] / width**0.5, w["output_kernel"]
+    return (
+        ops.reshape(ops.einsum("ihk,jhk->ihj", w["query_kernel"], key), (width, -1)),
+        ops.reshape(ops.einsum("hk,jhk->hj", w["query_bias"], key), (-1,)),
+        ops.reshape(ops.einsum("ihk,hkj->hij", w["value_kernel"], output), (-1, width)),
+        ops.einsum("hk,hkj->j", w["value_bias"], output) + w["output_bias"],
     )
 
 

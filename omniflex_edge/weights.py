@@ -76,5 +76,5 @@ class Weights:
         try:
             with np.load(path, allow_pickle=False) as stored:
                 return cls(spec, {name: stored[name] for name in stored.files})
-        except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        except (ValueError, EOFError, FileNotFoundError, zipfile.BadZipFile) as error:
             raise InputError(f"{path} does not hold this model's weights: {error}") from None
