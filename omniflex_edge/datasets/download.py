@@ -72,7 +72,7 @@ def _fetch_any(forms: Sequence[Remote], folder: Path) -> str | None:
                     )
                     pooch.retrieve(address, remote.checksum, remote.name, folder, downloader=get)
             except requests.HTTPError as error:
-                reasons.append(f"the server answered {error.response.status_code}")
+                reasons.append(str(error).partition(" for url")[0])
             except requests.RequestException as error:
                 reasons.append(f"the connection failed ({type(error).__name__})")
             except ValueError:

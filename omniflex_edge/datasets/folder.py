@@ -45,10 +45,10 @@ def load(root: Path, size: tuple[int, int] | None, gray: bool) -> Dataset:
         log.info("All the pictures are gray, so the model gets one channel")
         pixels = pixels[..., :1].copy()
 
+    index = {name: number for number, name in enumerate(names)}
     splits, start = {}, 0
     for part, classes in listing.items():
-        indices = np.array([names.index(name) for name in classes], np.int64)
-        labels = np.repeat(indices, [len(each) for each in classes.values()])
+        labels = np.array([index[name] for name in classes for _ in classes[name]], np.int64)
         splits[part] = Split(pixels[start : start + len(labels)], labels)
         start += len(labels)
     _separate(root, splits, names)
@@ -144,16 +144,19 @@ def _class_names(root: Path, listing: dict[str, Classes]) -> tuple[str, ...]:
                 raise InputError(f"{root}: the class {name!r} has no pictures to train on")
             if paths and name not in train:
                 raise InputError(f"{root}: the class {name!r} is in {part}, but not in train")
-        listing[part] = {name: paths for name, paths in classes.items() if paths}
     check_classes(root, len(train))
     # Folders named 0 to 10 get the indices 0 to 10.
     return tuple(sorted(train, key=int) if all(map(str.isdecimal, train)) else train)
 
 
 def _default_size(paths: list[Path]) -> tuple[int, int]:
-    size = pictures.upright_size(paths[0])
-    if max(size) <= LARGEST_KEPT_SIDE and all(pictures.upright_size(p) == size for p in paths):
-        return size
+    try:
+        size = pictures.upright_size(paths[0])
+        if max(size) <= LARGEST_KEPT_SIDE and all(pictures.upright_size(p) == size for p in paths):
+            return size
+    except InputError:
+        # Reading comes next, and names this picture together with any other broken ones.
+        return DEFAULT_SIZE
     log.info("Scaling the pictures to {}x{}; --size chooses another size".format(*DEFAULT_SIZE))
     return DEFAULT_SIZE
 
@@ -168,11 +171,10 @@ def _separate(root: Path, splits: dict[str, Split], names: tuple[str, ...]) -> N
             splits[part] = kept
             if not kept and part == "val":
                 del splits[part]
+    needed = ["train"]
     if "test" not in splits and splits["train"]:
         splits["train"], splits["test"] = hold_out(splits["train"], TEST_SHARE)
-        needed = ["train", "test"]
-    else:
-        needed = ["train"]
+        needed.append("test")
     for part in needed:
         if (absent := np.setdiff1d(range(len(names)), splits[part].labels)).size:
             raise InputError(

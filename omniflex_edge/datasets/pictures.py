@@ -101,11 +101,12 @@ def _quietly() -> Iterator[None]:
 def _opened(path: Path) -> Iterator["Image"]:
     from PIL import Image
 
-    with parsing(path, "a picture"):
-        check_file(path, MAX_PICTURE_BYTES)
+    check_file(path, MAX_PICTURE_BYTES)
+    # Given a name rather than a stream, Pillow maps a gray TIFF and scrambles it if it is rotated.
+    with parsing(path, "a picture"), path.open("rb") as stream:
         too_large = f"it has over {MAX_PICTURE_PIXELS:,} pixels. Save it smaller"
         try:
-            image = Image.open(path, formats=_FORMATS)
+            image = Image.open(stream, formats=_FORMATS)
         except Image.UnidentifiedImageError:
             raise ValueError(f"it is damaged, or is none of {', '.join(_FORMATS)}") from None
         except Image.DecompressionBombError:

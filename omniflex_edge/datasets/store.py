@@ -9,7 +9,7 @@ import tarfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from omniflex_edge import files
 from omniflex_edge.datasets.checks import parsing
@@ -92,7 +92,7 @@ def _open(path: Path) -> io.BufferedIOBase:
 def _read(path: Path, original: Remote | Member) -> Content:
     files.check_file(path, MAX_FILE_BYTES)
     with parsing(path, "a dataset file"), _open(path) as stream:
-        return _checked(str(path), stream.read(MAX_FILE_BYTES + 1), original)
+        return _checked(str(path), stream, original)
 
 
 def _read_members(path: Path, members: Sequence[Member]) -> list[Content]:
@@ -106,8 +106,7 @@ def _read_members(path: Path, members: Sequence[Member]) -> list[Content]:
             for entry in archive:
                 name = PurePosixPath(entry.name).name
                 if name in wanted and entry.isfile() and (member := archive.extractfile(entry)):
-                    data = member.read(MAX_FILE_BYTES + 1)
-                    found[name] = _checked(f"{name} in {path}", data, wanted[name])
+                    found[name] = _checked(f"{name} in {path}", member, wanted[name])
                 if len(found) == len(wanted):
                     break
         # Without checksums of our own, read on to the end, where gzip compares its CRC.
@@ -118,10 +117,15 @@ def _read_members(path: Path, members: Sequence[Member]) -> list[Content]:
     return [found[name] for name in wanted]
 
 
-def _checked(origin: str, data: bytes, original: Remote | Member) -> Content:
+def _checked(
+    origin: str, stream: IO[bytes] | io.BufferedIOBase, original: Remote | Member
+) -> Content:
     """A file of the published length must be the published file. Others may be subsets."""
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"{origin} unpacks to more than {format_size(MAX_FILE_BYTES)}")
+    buffer = io.BytesIO()
+    while buffer.write(stream.read(2**20)):
+        if buffer.tell() > MAX_FILE_BYTES:
+            raise InputError(f"{origin} unpacks to more than {format_size(MAX_FILE_BYTES)}")
+    data = buffer.getvalue()
     if original.md5 and len(data) == original.size:
         md5 = hashlib.md5(data, usedforsecurity=False).hexdigest()
         if md5 != original.md5:

@@ -53,6 +53,8 @@ def _parse(content: Content) -> Split:
                 io.BytesIO(content.data), n_features=256, zero_based=False
             )
             values = sparse.toarray()
+            if content.data.count(b":") != values.size:
+                raise ValueError("a line is cut short")
         else:
             rows = np.loadtxt(io.BytesIO(content.data), ndmin=2, comments=None, encoding="ascii")
             labels, values = rows[:, 0], rows[:, 1:]
