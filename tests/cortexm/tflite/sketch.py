@@ -1,0 +1,233 @@
+"""Small .tflite files with random weights, written without a converter."""
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+SCALES = {"int8": 1 / 32, "int16": 1 / 8192, "uint8": 1 / 32}
+
+
+class Sketch:
+    """Methods take and return tensor indices. Tensors that nothing reads become the outputs."""
+
+    def __init__(self, dtype="int8", seed=0):
+        self.dtype = dtype
+        self.rng = np.random.default_rng(seed)
+        self.tensors, self.operators, self.inputs, self.codes = [], [], [], []
+        self.buffers = [schema.BufferT()]
+
+    def shape(self, tensor):
+        return list(self.tensors[tensor].shape)
+
+    def tensor(self, shape, dtype=None, scale=None, zero=None, data=None, axis=0):
+        dtype = dtype or self.dtype
+        tensor = schema.TensorT()
+        tensor.shape = [int(length) for length in shape]
+        tensor.type = getattr(schema.TensorType, dtype.upper())
+        scale = SCALES.get(dtype) if scale is None else scale
+        if scale is not None and dtype != "float32":
+            tensor.quantization = quantization = schema.QuantizationParametersT()
+            quantization.scale = np.atleast_1d(scale).tolist()
+            zero = -3 * (dtype == "int8") if zero is None else zero
+            quantization.zeroPoint = [zero] * len(quantization.scale)
+            quantization.quantizedDimension = axis
+        if data is not None:
+            tensor.buffer = len(self.buffers)
+            self.buffers.append(schema.BufferT())
+            self.buffers[-1].data = np.frombuffer(np.asarray(data, dtype).tobytes(), np.uint8)
+        self.tensors.append(tensor)
+        return len(self.tensors) - 1
+
+    def input(self, *shape, **details):
+        self.inputs.append(self.tensor(shape, **details))
+        return self.inputs[-1]
+
+    def integers(self, values):
+        return self.tensor(np.shape(values), "int32", data=values)
+
+    def add(self, name, inputs, outputs, kind=None, **options):
+        if name not in self.codes:
+            self.codes.append(name)
+        op = schema.OperatorT()
+        op.opcodeIndex, op.inputs, op.outputs = self.codes.index(name), inputs, outputs
+        if kind:
+            op.builtinOptionsType = getattr(schema.BuiltinOptions, f"{kind}Options")
+            op.builtinOptions = getattr(schema, f"{kind}OptionsT")()
+            vars(op.builtinOptions).update(options)
+        self.operators.append(op)
+        return outputs[0]
+
+    def weighted(self, x, shape, axis=0, per_channel=True, bias=None):
+        """`x` with weights and a bias, scaled so that outputs spread over the range."""
+        count, floats = shape[axis], self.dtype == "float32"
+        scale = np.full(count if per_channel else 1, 1 / 150 / np.sqrt(np.prod(shape) / count))
+        values = self.rng.integers(-127, 128, shape)
+        weights = self.tensor(shape, "float32" if floats else "int8", scale, 0, values, axis)
+        bias = bias or {"int8": "int32", "int16": "int64"}.get(self.dtype, self.dtype)
+        values = self.rng.integers(-99, 99, count)
+        return [
+            x,
+            weights,
+            self.tensor([count], bias, scale * SCALES.get(self.dtype, 1), 0, values),
+        ]
+
+    def windowed(self, x, channels, window, stride, same, dilation=1):
+        batch, *sides, _ = self.shape(x)
+        reach = [1 if same else (length - 1) * dilation + 1 for length in window]
+        sides = [(side - r) // stride + 1 for side, r in zip(sides, reach, strict=True)]
+        options = {"padding": 0 if same else 1, "strideH": stride, "strideW": stride}
+        options |= {"dilationHFactor": dilation, "dilationWFactor": dilation}
+        return [self.tensor([batch, *sides, channels])], options
+
+    def conv(
+        self, x, channels, window=(3, 3), stride=1, same=True, dilation=1, bias=None, groups=1
+    ):
+        inputs = self.weighted(x, [channels, *window, self.shape(x)[3] // groups], bias=bias)
+        outputs, options = self.windowed(x, channels, window, stride, same, dilation)
+        return self.add("CONV_2D", inputs, outputs, "Conv2D", **options)
+
+    def depthwise(self, x, multiplier=1, window=(3, 3), stride=1, same=True, dilation=1):
+        channels = self.shape(x)[3] * multiplier
+        inputs = self.weighted(x, [1, *window, channels], axis=3)
+        outputs, options = self.windowed(x, channels, window, stride, same, dilation)
+        options["depthMultiplier"] = multiplier
+        return self.add("DEPTHWISE_CONV_2D", inputs, outputs, "DepthwiseConv2D", **options)
+
+    def pool(self, name, x, window=(2, 2), stride=2, same=True):
+        outputs, options = self.windowed(x, self.shape(x)[3], window, stride, same)
+        options |= {"filterHeight": window[0], "filterWidth": window[1]}
+        return self.add(name, [x], outputs, "Pool2D", **options)
+
+    def dense(self, x, units, per_channel=False, bias=None):
+        *rows, depth = self.shape(x)
+        inputs = self.weighted(x, [units, depth], per_channel=per_channel, bias=bias)
+        outputs = [self.tensor([*rows, units])]
+        return self.add("FULLY_CONNECTED", inputs, outputs, "FullyConnected", keepNumDims=True)
+
+    def matmul(self, x, y, adj_x=False, adj_y=False):
+        left, right = self.shape(x), self.shape(y)
+        shape = [*np.broadcast_shapes(left[:-2], right[:-2]), left[adj_x - 2], right[-1 - adj_y]]
+        outputs = [self.tensor(shape, scale=16 * SCALES.get(self.dtype, 1))]
+        return self.add("BATCH_MATMUL", [x, y], outputs, "BatchMatMul", adjX=adj_x, adjY=adj_y)
+
+    def softmax(self, x, dtype=None):
+        dtype = dtype or self.dtype
+        scale, zero = (2**-15, 0) if dtype == self.dtype else (2**-16, -32768)
+        scale, zero = (2**-8, -128) if dtype == "int8" else (scale, zero)
+        outputs = [self.tensor(self.shape(x), dtype, scale, zero)]
+        return self.add("SOFTMAX", [x], outputs, "Softmax", beta=1.0)
+
+    def unary(self, name, x, **details):
+        return self.add(name, [x], [self.tensor(self.shape(x), **details)])
+
+    def binary(self, name, x, y):
+        kind = name.title() if name in ("ADD", "SUB", "MUL") else None
+        outputs = [self.tensor(np.broadcast_shapes(self.shape(x), self.shape(y)))]
+        return self.add(name, [x, y], outputs, kind, potScaleInt16=False)
+
+    def reduce(self, name, x, axes, keep=False):
+        shape = np.empty(self.shape(x), bool).any(tuple(axes), keepdims=keep).shape
+        inputs = [x, self.integers(axes)]
+        return self.add(name, inputs, [self.tensor(shape)], "Reducer", keepDims=keep)
+
+    def reshape(self, x, *shape):
+        return self.add("RESHAPE", [x, self.integers(shape)], [self.tensor(shape)])
+
+    def transpose(self, x, order):
+        shape = [self.shape(x)[axis] for axis in order]
+        return self.add("TRANSPOSE", [x, self.integers(order)], [self.tensor(shape)])
+
+    def slice(self, x, shape):
+        inputs = [x, self.integers([0] * len(shape)), self.integers(shape)]
+        return self.add("SLICE", inputs, [self.tensor(shape)])
+
+    def pad(self, x, widths):
+        shape = np.add(self.shape(x), np.sum(widths, axis=1))
+        return self.add("PAD", [x, self.integers(widths)], [self.tensor(shape)])
+
+    def split(self, x, axis, count):
+        shape = self.shape(x)
+        shape[axis] //= count
+        outputs = [self.tensor(shape) for _ in range(count)]
+        self.add("SPLIT", [self.integers(axis), x], outputs, "Split", numSplits=count)
+        return outputs
+
+    def concatenate(self, pieces, axis):
+        shape = self.shape(pieces[0])
+        shape[axis] = sum(self.shape(piece)[axis] for piece in pieces)
+        return self.add("CONCATENATION", pieces, [self.tensor(shape)], "Concatenation", axis=axis)
+
+    def content(self):
+        graph = schema.SubGraphT()
+        graph.tensors, graph.operators, graph.inputs = self.tensors, self.operators, self.inputs
+        read = {tensor for op in self.operators for tensor in op.inputs}
+        graph.outputs = [t for op in self.operators for t in op.outputs if t not in read]
+        model = schema.ModelT()
+        model.version, model.subgraphs, model.buffers = 3, [graph], self.buffers
+        model.operatorCodes = [schema.OperatorCodeT() for _ in self.codes]
+        for code, name in zip(model.operatorCodes, self.codes, strict=True):
+            builtin, _, custom = name.partition(":")
+            code.builtinCode = getattr(schema.BuiltinOperator, builtin)
+            code.deprecatedBuiltinCode, code.customCode = min(code.builtinCode, 127), custom or None
+        builder = flatbuffers.Builder()
+        builder.Finish(model.Pack(builder), b"TFL3")
+        return bytes(builder.Output())
+
+
+def random_cnn(seed, dtype="int8"):
+    """A classifier of random convolutions, pools, residual sums, padding and concatenations."""
+    sketch = Sketch(dtype, seed)
+
+    def pick(*choices):
+        return choices[sketch.rng.integers(len(choices))]
+
+    x = sketch.input(1, pick(1, 12, 20, 28, 33), pick(12, 17, 28, 32), pick(1, 2, 3))
+    x = sketch.conv(x, pick(4, 8, 13, 16), pick((3, 3), (5, 5), (1, 4)), pick(1, 2))
+    for _ in range(pick(2, 4, 7)):
+        channels = sketch.shape(x)[3]
+        match pick("conv", "conv", "depthwise", "pool", "add", "pad", "concatenate", "gate"):
+            case "conv":
+                window = pick((1, 1), (3, 3), (1, 3), (2, 2))
+                x = sketch.conv(x, pick(6, 8, 16, 24, 31, 48), window, pick(1, 1, 2))
+            case "depthwise":
+                x = sketch.depthwise(x, pick(1, 1, 1, 2), pick((3, 3), (5, 5)), pick(1, 2))
+            case "pool":
+                x = sketch.pool(pick("MAX_POOL_2D", "AVERAGE_POOL_2D"), x, pick((2, 2), (3, 3)))
+            case "add":
+                x = sketch.binary("ADD", x, sketch.conv(x, channels, pick((1, 1), (3, 3))))
+            case "pad":
+                x = sketch.pad(x, [(0, 0), (1, 1), (0, 2), (0, pick(0, 0, 4))])
+            case "concatenate":
+                x = sketch.concatenate([x, sketch.conv(x, pick(4, 10), (1, 1))], 3)
+            case "gate":
+                x = sketch.binary("MUL", x, sketch.reduce("MEAN", x, [1, 2], keep=True))
+    flat = pick(False, True)
+    x = sketch.reshape(x, 1, np.prod(sketch.shape(x))) if flat else sketch.reduce("MEAN", x, [1, 2])
+    sketch.softmax(sketch.dense(x, pick(2, 10), per_channel=dtype == "int8" and pick(False, True)))
+    return sketch
+
+
+def random_attention(seed, dtype="int8", tiles=None):
+    """Attention over tiles of the queries, and a layer norm."""
+    sketch = Sketch(dtype, seed)
+
+    def pick(*choices):
+        return choices[sketch.rng.integers(len(choices))]
+
+    tiles = tiles or pick(1, 2, 5)
+    tokens, width = tiles * pick(4, 7, 16), pick(8, 18, 32, 48)
+    z = sketch.dense(sketch.input(1, tokens, 9), width)
+    values, adj_y = (sketch.transpose(z, [0, 2, 1]), True) if pick(False, True) else (z, False)
+    widen, pieces = dtype == "int8" and pick(False, True), []
+    for queries in sketch.split(z, 1, tiles):
+        scores = sketch.matmul(sketch.dense(queries, width), z, adj_y=True)
+        weights = sketch.softmax(scores, "int16" if widen else None)
+        weights = sketch.unary("QUANTIZE", weights) if widen else weights
+        pieces.append(sketch.matmul(weights, values, adj_y=adj_y))
+        pieces = [sketch.concatenate(pieces, 1)] if len(pieces) == 10 else pieces
+    x = sketch.binary("ADD", z, sketch.concatenate(pieces, 1))
+    x = sketch.binary("SUB", x, sketch.reduce("MEAN", x, [2], keep=True))
+    variance = sketch.reduce("MEAN", sketch.binary("MUL", x, x), [2], keep=True)
+    x = sketch.binary("MUL", x, sketch.unary("RSQRT", variance))
+    sketch.softmax(sketch.dense(sketch.reduce("MEAN", x, [1]), 10))
+    return sketch
