@@ -1,14 +1,12 @@
 """SVHN's cropped digits, without the `extra` part."""
 
-import io
-
 import numpy as np
 
-from omniflex_edge.datasets import named
+from omniflex_edge.datasets import matlab, named
 from omniflex_edge.datasets.base import Dataset, Split
 from omniflex_edge.datasets.checks import parsing
 from omniflex_edge.datasets.download import Remote
-from omniflex_edge.datasets.store import Content, Store
+from omniflex_edge.datasets.store import MAX_FILE_BYTES, Content, Store
 
 _SITES = ("http://ufldl.stanford.edu/housenumbers",)
 TRAIN = Remote(
@@ -34,13 +32,15 @@ def load(store: Store) -> Dataset:
 
 def _parse(content: Content) -> Split:
     """`X` has the image index last, and in `y` the digit 0 is written as 10."""
-    from scipy.io import loadmat
-
     with parsing(content.origin, "SVHN's MATLAB file"):
-        arrays = loadmat(io.BytesIO(content.data), variable_names=("X", "y"))
-        if "X" not in arrays or "y" not in arrays:
+        arrays = {
+            name: array
+            for name, array in matlab.arrays(content.data, MAX_FILE_BYTES)
+            if name in (b"X", b"y")
+        }
+        if len(arrays) < 2:
             raise ValueError("it lacks X or y")
-        images, labels = arrays["X"], arrays["y"].astype(np.float64).ravel()
+        images, labels = arrays[b"X"], arrays[b"y"].ravel()
         if images.dtype != np.uint8 or images.shape[:-1] != (32, 32, 3) or not images.size:
             raise ValueError(f"X is {images.dtype} {images.shape}, not uint8 (32, 32, 3, N)")
     split = named.labelled(content.origin, images.transpose(3, 0, 1, 2), labels, first=1)
