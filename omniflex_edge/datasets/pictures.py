@@ -23,6 +23,16 @@ MAX_PICTURE_BYTES = 512 * 2**20
 MAX_PICTURE_PIXELS = 128_000_000
 # Naming the decoders keeps out those that run other programs, such as EPS.
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+_ORIENTATION = 0x0112
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 _THREADS = min(8, os.cpu_count() or 1)
 _BATCH = 256
 _MOST_NAMED = 10
@@ -76,11 +86,9 @@ def convert_all(images: Pixels, preprocessing: Preprocessing) -> Pixels:
 
 def upright_size(path: Path) -> tuple[int, int]:
     """(height, width) after any EXIF rotation."""
-    from PIL.ExifTags import Base
-
     with _quietly(), _opened(path) as image:
         # Pillow itself reports a TIFF's size as rotated.
-        turned = image.format != "TIFF" and image.getexif().get(Base.Orientation) in (5, 6, 7, 8)
+        turned = image.format != "TIFF" and image.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
         return image.size if turned else (image.height, image.width)
 
 
@@ -118,15 +126,22 @@ def _opened(path: Path) -> Iterator["Image"]:
 
 
 def _read(path: Path, preprocessing: Preprocessing) -> Pixels:
-    from PIL import ImageOps
-
     if preprocessing.colour == "other":
         raise InputError("the model's channels are neither gray nor RGB, so it takes no pictures")
     with _opened(path) as image:
         side = _JPEG_OVERSAMPLING * max(preprocessing.height, preprocessing.width)
         image.draft(None, (side, side))
-        ImageOps.exif_transpose(image, in_place=True)
-        return _scaled(_opaque(_eight_bit(image)), preprocessing)
+        return _scaled(_opaque(_eight_bit(_upright(image))), preprocessing)
+
+
+def _upright(image: "Image") -> "Image":
+    """`ImageOps.exif_transpose` also rewrites the metadata, and fails on one mistyped tag."""
+    from PIL.Image import Transpose
+
+    # Loading turns a TIFF and clears its tag, so it comes first.
+    image.load()
+    turn = _TURNS.get(image.getexif().get(_ORIENTATION, 1))
+    return image.transpose(Transpose[turn]) if turn else image
 
 
 def _eight_bit(image: "Image") -> "Image":

@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -134,3 +136,11 @@ def test_a_huge_picture_is_refused_by_its_header(tmp_path, side):
     (tmp_path / "a.ppm").write_text(f"P6 {side} {side} 255 ")
     with pytest.raises(InputError, match="over 128,000,000 pixels"):
         pictures.read(tmp_path / "a.ppm", Preprocessing.for_shape((4, 4, 1)))
+
+
+def test_a_mistyped_exif_tag_does_not_matter(read):
+    orientation = struct.pack("<HHII", 0x0112, 3, 1, 6)
+    resolution_as_text = struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0\x08\0\0\0\2\0" + orientation + resolution_as_text + bytes(4)
+    pixels = read(CLEAN.transpose(TURNS[6]), "a.jpg", exif=exif, quality=100, subsampling=0)
+    np.testing.assert_allclose(pixels, RGB.astype(int), atol=4)
