@@ -1,3 +1,52 @@
-"""Omni-Flex GraphFormer models, from training to a device."""
+"""Omni-Flex GraphFormer models, from training to a device. docs/api.md describes these names."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from omniflex_edge.errors import CheckFailedError, InputError, OmniflexError, UnavailableError
+
+if TYPE_CHECKING:
+    from omniflex_edge.api.budget import BudgetExceededError, budget, targets
+    from omniflex_edge.api.export import export
+    from omniflex_edge.api.predict import predict
+    from omniflex_edge.api.profile import profile
+    from omniflex_edge.api.train import train
+    from omniflex_edge.bundle import Bundle
+    from omniflex_edge.runs import Run
 
 __version__ = "0.1.0"
+__all__ = [
+    "BudgetExceededError",
+    "Bundle",
+    "CheckFailedError",
+    "InputError",
+    "OmniflexError",
+    "Run",
+    "UnavailableError",
+    "budget",
+    "export",
+    "predict",
+    "profile",
+    "targets",
+    "train",
+]
+
+# Each name is imported on first use, so that `--help` and `budget` start quickly.
+_MODULES = {
+    "BudgetExceededError": "api.budget",
+    "Bundle": "bundle",
+    "Run": "runs",
+    "targets": "api.budget",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = _MODULES.get(name, f"api.{name}")
+        return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import filelock
 import platformdirs
 
 from omniflex_edge.errors import InputError
+from omniflex_edge.progress import log
 from omniflex_edge.units import format_size
 
 
@@ -54,6 +56,22 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode())
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Create `folder`, and keep other omniflex-edge processes from writing there meanwhile."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        log.info(f"Waiting for another omniflex-edge process to finish with {folder}.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def cache_dir(name: str) -> Path:

@@ -88,8 +88,11 @@ def fold_attention(w: Mapping[str, Any], width: int, ops: ModuleType) -> tuple[A
 
 
 def trace(model: FoldedModel, image: Floats) -> dict[str, Floats]:
-    """Every activation for one HWC image in [0, 1], by name, in the order they are computed."""
-    spec, x = model.spec, _f32(image)
+    """Every activation for one HWC image in [0, 1], by name, in the order they are computed.
+
+    A float64 image gives float64 activations.
+    """
+    spec, x = model.spec, image
     found: dict[str, Floats] = {}
     for index, layer in enumerate(model.stem):
         x = patches(x, layer.conv) @ layer.kernel.reshape(-1, layer.conv.channels) + layer.bias

@@ -12,6 +12,8 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OMNIFLEX_EDGE_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("OMNIFLEX_EDGE_DATA", raising=False)
+        # A closed port, so that no test can reach a dataset's publisher.
+        patch.setenv("OMNIFLEX_EDGE_MIRROR", "http://127.0.0.1:9")
         yield
 
 

@@ -52,7 +52,9 @@ def recognize(config: dict[str, Any]) -> tuple[ModelSpec, list[str]]:
         if not least <= len(found) <= most:
             names = ", ".join(repr(layer.name) for layer in found)
             raise InputError(
-                f"it has {len(found)} {kind} layers ({names})" if found else f"it has no {kind} layer"
+                f"it has {len(found)} {kind} layers ({names})"
+                if found
+                else f"it has no {kind} layer"
             )
         return found
 

@@ -59,7 +59,7 @@ def _read_architecture(path: Path) -> tuple[ModelSpec, list[str]]:
 def _difference(model: keras.Model, weights: Weights) -> float:
     """Compared as logarithms, since a confident softmax would hide a difference."""
     noise = np.random.default_rng(0).random((4, *weights.spec.input_shape), np.float32)
-    images = noise * np.float32([1, 0.5, 0.1, 1]).reshape(-1, 1, 1, 1)
+    images = noise * np.array([1, 0.5, 0.1, 1], np.float32).reshape(-1, 1, 1, 1)
     images[3, : images.shape[1] // 2] = 0
     theirs = np.concatenate([model(image[None], training=False) for image in images])
     ours = fold.probabilities(fold.fold(weights), images)

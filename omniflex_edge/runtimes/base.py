@@ -25,8 +25,12 @@ class Session(ABC):
     """A loaded model."""
 
     info: RuntimeInfo
+    input_shape: tuple[int, ...]
+    """Without the batch."""
     fixed_batch: int | None = None
     """The only batch size it takes, or None if it takes any."""
+    whole_passes = False
+    """True if one call takes any number of images and forms batches itself."""
 
     @abstractmethod
     def prepare(self, images: Floats) -> Callable[[], object]:

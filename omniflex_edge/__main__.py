@@ -1,0 +1,3 @@
+from omniflex_edge.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The public functions: the only code that builds what is missing, and writes reports."""

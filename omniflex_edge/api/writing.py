@@ -1,0 +1,38 @@
+"""Writing a report's files."""
+
+from pathlib import Path
+
+from omniflex_edge.cortexm.gated import GatedReport
+from omniflex_edge.files import write_text
+from omniflex_edge.profiling.records import ProfileReport
+from omniflex_edge.progress import log
+from omniflex_edge.reports import budget, profile
+from omniflex_edge.reports.tables import to_csv, to_markdown
+
+
+def write_profile(report: ProfileReport, out: Path) -> None:
+    files = {
+        "profile.json": report.to_json(),
+        "profile.md": to_markdown("Profile", profile.tables(report, full=True)),
+        "profile.csv": to_csv(profile.csv_rows(report)),
+        "profile-budget.csv": to_csv(budget.csv_rows(report.budget)),
+    }
+    _write(files, out)
+
+
+def write_budget(report: GatedReport, out: Path, baseline: Path | None) -> None:
+    files = {
+        "budget.json": report.to_json(),
+        "budget.md": to_markdown("Cortex-M budget", budget.tables(report, operators=True)),
+        "budget.csv": to_csv(budget.csv_rows(report)),
+    }
+    # A baseline that followed each run would let a model grow without limit.
+    if baseline and baseline.resolve() == (out / "budget.json").resolve():
+        del files["budget.json"]
+    _write(files, out)
+
+
+def _write(files: dict[str, str], out: Path) -> None:
+    for name, text in files.items():
+        write_text(out / name, text)
+    log.info(f"Wrote {', '.join(files)} in {out}.")

@@ -1,0 +1,85 @@
+"""Options and output that the commands share. Nothing heavy is imported here."""
+
+import functools
+import logging
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from omniflex_edge.reports.tables import Table
+
+Command = Callable[..., Any]
+MODEL = click.Choice(["omnivig", "flexivit", "hybrid"], case_sensitive=False)
+DATASET_HELP = (
+    "digits (the default), usps, mnist, fashion-mnist, svhn, cifar10, cifar100, stl10, "
+    "an .npz file, or a folder with a folder of pictures per class."
+)
+
+
+def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: functools.reduce(lambda f, option: option(f), options[::-1], command)
+
+
+data_dir_option = click.option(
+    "--data-dir", metavar="DIR", help="Where datasets are kept.  [env: OMNIFLEX_EDGE_DATA]"
+)
+data_options = _together(
+    data_dir_option,
+    click.option("--size", metavar="HxW", help="Scale the pictures to this height and width."),
+    click.option("--gray", is_flag=True, help="Convert the pictures to gray."),
+)
+run_options = _together(
+    data_options,
+    click.option(
+        "--seed", type=int, help="Sets the first weights and the data order.  [default: 0]"
+    ),
+    click.option("--epochs", type=int, help="Passes over the data.  [default: the recipe's]"),
+    click.option("--stem", metavar="CxKsS,...", help="Convolutions, such as 16x3s2,32x3s2."),
+    click.option("--width", type=int, help="Channels of the stem's last convolution."),
+    click.option("--heads", type=int, help="Attention heads.  [default: 4]"),
+    click.option("--position", is_flag=True, help="Add a learned bias for each position."),
+    click.option(
+        "--recipe",
+        type=click.Choice(["paper", "tuned"]),
+        help="How to train.  [default: tuned for a folder, else paper]",
+    ),
+    click.option("--runs-dir", metavar="DIR", help="Where runs are stored.  [default: runs]"),
+)
+cc_option = click.option(
+    "--cc", metavar="COMPILER", help="Cross-compile the C with this arm-none-eabi-gcc or clang."
+)
+
+
+def command(function: Command) -> click.Command:
+    """A command with `--json`, `--quiet` and `--verbose`. Notices go to stderr."""
+
+    @functools.wraps(function)
+    def with_logging(verbose: bool, quiet: bool, **arguments: Any) -> None:
+        verbose = verbose or click.get_current_context().find_root().params.get("verbose", False)
+        log, handler = logging.getLogger("omniflex_edge"), logging.StreamHandler()
+        log.setLevel(logging.DEBUG if verbose else logging.WARNING if quiet else logging.INFO)
+        log.handlers, log.propagate = [handler], False
+        function(**arguments)
+
+    made = click.command()(with_logging)
+    made.params += [
+        click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON document."),
+        click.Option(["-q", "--quiet"], is_flag=True, help="Show no progress or notices."),
+        click.Option(["-v", "--verbose"], is_flag=True, help="Show the libraries' own logs."),
+    ]
+    return made
+
+
+def show(as_json: bool, document: Any, tables: Iterable["Table"], **extra: object) -> None:
+    """Print a record as JSON, with `extra` fields first, or else its tables."""
+    import json
+
+    from omniflex_edge.reports.tables import to_terminal
+
+    if as_json:
+        fields = document.model_dump(mode="json", by_alias=True) if document else {}
+        click.echo(json.dumps(extra | fields, indent=2))
+    else:
+        click.echo(to_terminal(tables))

@@ -1,0 +1,1 @@
+"""One module for each format, imported only when it is used."""

@@ -1,0 +1,89 @@
+"""The float formats: one TensorFlow function of the folded model, through three converters."""
+
+import tempfile
+from pathlib import Path
+
+from omniflex_edge.exporters.job import Job, Written
+from omniflex_edge.fold import FoldedModel
+from omniflex_edge.manifest import TensorInfo
+from omniflex_edge.models import folded, tf
+from omniflex_edge.runtimes.base import Session
+
+ONNX_OPSET = 17
+
+
+def write_savedmodel(job: Job) -> Written:
+    from omniflex_edge.runtimes.savedmodel import SavedModelSession
+
+    path = job.folder / "savedmodel"
+    _save(job.model, None, path)
+    return _written(job, path, SavedModelSession(path))
+
+
+def write_onnx(job: Job) -> Written:
+    from omniflex_edge.runtimes.onnx import OnnxSession
+
+    path = job.folder / "model.onnx"
+    path.write_bytes(to_onnx(job.model))
+    return _written(job, path, OnnxSession(path), "tf2onnx", "onnx")
+
+
+def write_tflite(job: Job) -> Written:
+    from omniflex_edge.runtimes.tflite import TfliteSession
+
+    path = job.folder / "model-float32.tflite"
+    with tempfile.TemporaryDirectory() as saved:
+        # A free batch size would add SHAPE, STRIDED_SLICE and PACK operators.
+        _save(job.model, 1, Path(saved))
+        path.write_bytes(_rename_ends(tf.lite.TFLiteConverter.from_saved_model(saved).convert()))
+    return _written(job, path, TfliteSession(path))
+
+
+def to_onnx(model: FoldedModel) -> bytes:
+    import tf2onnx
+
+    serve = _function(model, None)
+    proto, _ = tf2onnx.convert.from_function(serve, serve.input_signature, opset=ONNX_OPSET)
+    for end in (proto.graph.input[0], proto.graph.output[0]):
+        end.type.tensor_type.shape.dim[0].dim_param = "batch"
+    return proto.SerializeToString()
+
+
+def _function(model: FoldedModel, batch: int | None) -> tf.types.experimental.PolymorphicFunction:
+    def serve(image: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"probabilities": folded.probabilities(model, image)}
+
+    signature = [tf.TensorSpec((batch, *model.spec.input_shape), name="image")]
+    return tf.function(serve, signature, autograph=False)
+
+
+def _save(model: FoldedModel, batch: int | None, path: Path) -> None:
+    module = tf.Module()
+    module.serve = _function(model, batch)
+    try:
+        tf.saved_model.save(module, str(path), signatures=module.serve)
+    except tf.errors.OpError as error:
+        raise OSError(error.message) from None
+
+
+def _rename_ends(content: bytes) -> bytes:
+    """The converter calls them `serving_default_image:0` and `PartitionedCall:0`."""
+    from tensorflow.lite.tools import flatbuffer_utils
+
+    model = flatbuffer_utils.convert_bytearray_to_object(content)
+    graph = model.subgraphs[0]
+    graph.tensors[graph.inputs[0]].name = "image"
+    graph.tensors[graph.outputs[0]].name = "probabilities"
+    return flatbuffer_utils.convert_object_to_bytearray(model)
+
+
+def _written(job: Job, path: Path, session: Session, *packages: str) -> Written:
+    spec, batch = job.weights.spec, session.fixed_batch
+    return Written(
+        paths=(path.name,),
+        precision="float32",
+        input=TensorInfo(name="image", shape=(batch, *spec.input_shape), dtype="float32"),
+        output=TensorInfo(name="probabilities", shape=(batch, spec.classes), dtype="float32"),
+        session=session,
+        packages=("tensorflow", "keras", *packages),
+    )

@@ -1,0 +1,55 @@
+"""`tflm/`: the sources that put `model.tflite` into a TFLite Micro firmware."""
+
+from pathlib import Path
+
+import numpy as np
+
+from omniflex_edge.ccode import text
+from omniflex_edge.cortexm.tflite import cost
+from omniflex_edge.cortexm.tflite.graph import read
+from omniflex_edge.exporters.job import Job
+from omniflex_edge.exporters.tflite.graph import PIXELS, PROBABILITIES
+from omniflex_edge.exporters.tflite.planning import Candidate
+from omniflex_edge.runtimes.tflite import TfliteSession
+
+_GOLDEN_IMAGES = 3
+# Output steps by which kernel libraries may differ. They round differently, and int8
+# activations magnify that more than int16 ones do.
+GOLDEN_TOLERANCE = {8: 16, 16: 3}
+_FILES = (".h", ".cc", "_ops.h", "_data.cc", "_golden.cc", ".cmake", ".mk")
+
+
+def write(job: Job, chosen: Candidate, folder: Path) -> None:
+    golden = job.test[:_GOLDEN_IMAGES].pixels()
+    session = TfliteSession(chosen.content, reference=True)
+    expected = PROBABILITIES.round(session.predict(golden / np.float32(255)))
+    registrations = cost.registrations(read(chosen.content))
+    fields = {
+        "name": f"{job.options.name}_tflm",
+        "NAME": f"{job.options.name}_tflm".upper(),
+        "spec": job.weights.spec,
+        "class_names": job.class_names,
+        "preprocessing": job.preprocessing,
+        "model": chosen,
+        "core": job.options.target.core if job.options.target else "any Cortex-M core",
+        "input": PIXELS,
+        "output": PROBABILITIES,
+        "operators": [_operator(*pair) for pair in sorted(registrations.items())],
+        "golden": golden.ravel(),
+        "expected": expected.ravel(),
+        "golden_count": len(golden),
+        "tolerance": GOLDEN_TOLERANCE[chosen.bits],
+    }
+    folder.mkdir()
+    templates = text.templates(__package__)
+    for ending in _FILES:
+        source = templates.get_template(f"model{ending}.j2").render(fields)
+        (folder / f"{fields['name']}{ending}").write_bytes(source.encode())
+
+
+def _operator(operator: str, registration: str) -> str:
+    """The resolver's call. A registration for one type links less code."""
+    method = "".join(word.title() for word in operator.replace("MATMUL", "MAT_MUL").split("_"))
+    return (
+        f"Add{method}({'' if registration == operator else f'tflite::Register_{registration}()'})"
+    )

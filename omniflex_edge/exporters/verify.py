@@ -1,0 +1,88 @@
+"""Running an export in its real runtime, and judging it against the float model."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from omniflex_edge import fold
+from omniflex_edge.errors import CheckFailedError
+from omniflex_edge.exporters.job import Job, Written
+from omniflex_edge.exporters.tflite import diagnosis
+from omniflex_edge.manifest import Format, Verification
+from omniflex_edge.progress import bar, log
+from omniflex_edge.weights import Floats
+
+FLOAT_TOLERANCE = 1e-4
+
+
+class Verifier:
+    """Float formats answer to stock Keras. Integer ones answer to the same model in NumPy, so
+    that they need no TensorFlow."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._images = job, job.test.floats()
+
+    def check(self, format: Format, written: Written) -> Verification:
+        """Raises `CheckFailedError` if the export must not be shipped."""
+        is_float = written.precision == "float32"
+        expected = self._keras if is_float else self._numpy
+        found = self._predict(f"verifying {format}", written.session.predict)
+        labels, info = self._job.test.labels, written.session.info
+        result = Verification(
+            runtime=f"{info.name} {info.version} ({info.provider})",
+            images=len(labels),
+            accuracy=100 * float(np.mean(found.argmax(1) == labels)),
+            float_accuracy=100 * float(np.mean(expected.argmax(1) == labels)),
+            agreement=100 * float(np.mean(found.argmax(1) == expected.argmax(1))),
+            max_difference=float(np.abs(found - expected).max()),
+            passed=True,
+        )
+        if not is_float:
+            self._judge_integer(format, written, result)
+        elif not result.max_difference <= FLOAT_TOLERANCE:
+            raise CheckFailedError(
+                f"the {format} export differs from Keras by {result.max_difference:.2g} in "
+                f"{result.runtime}, and the limit is {FLOAT_TOLERANCE:g}"
+            )
+        return result
+
+    def _judge_integer(self, format: Format, written: Written, result: Verification) -> None:
+        options = self._job.options
+        failed = result.agreement < options.min_agreement
+        if failed or result.agreement < options.warn_agreement:
+            limit = options.min_agreement if failed else options.warn_agreement
+            message = (
+                f"the {format} export agrees with the float model on {result.agreement:.1f}% of "
+                f"{result.images} test images, which is below {limit:g}%.\n"
+                + diagnosis.explain(written.plan, self._numpy)
+            )
+            if failed:
+                raise CheckFailedError(message)
+            log.warning(f"Warning: {message}")
+        for colour, level in (("black", 0), ("grey", 0.5), ("white", 1)):
+            image = np.full((1, *self._images.shape[1:]), level, np.float32)
+            total = float(written.session.predict(image).sum())
+            # Each int8 probability can be off by half a step.
+            if not abs(total - 1) <= 0.05 + self._job.weights.spec.classes / 512:
+                raise CheckFailedError(
+                    f"the {format} export's probabilities for a {colour} image sum to {total:.2f}"
+                )
+
+    @cached_property
+    def _keras(self) -> Floats:
+        from omniflex_edge.runtimes.keras import KerasSession
+
+        return self._predict("running Keras", KerasSession(self._job.weights).predict)
+
+    @cached_property
+    def _numpy(self) -> Floats:
+        return self._predict("running in float", lambda x: fold.probabilities(self._job.model, x))
+
+    def _predict(self, description: str, predict: Callable[[Floats], Floats]) -> Floats:
+        parts = []
+        with bar(description, len(self._images), "image") as progress:
+            for start in range(0, len(self._images), 8):
+                parts.append(predict(self._images[start : start + 8]))
+                progress.update(len(parts[-1]))
+        return np.concatenate(parts)

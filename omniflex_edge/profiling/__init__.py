@@ -1,0 +1,1 @@
+"""The timing protocols and their records."""

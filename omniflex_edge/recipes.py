@@ -1,0 +1,111 @@
+"""What to train and how: the paper's settings for a dataset, changed by the user's options."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Literal
+
+from omniflex_edge import paper
+from omniflex_edge.datasets import Dataset
+from omniflex_edge.errors import InputError
+from omniflex_edge.records import Record
+from omniflex_edge.spec import MODELS, ModelSpec, parse_stem
+
+RecipeName = Literal["paper", "tuned"]
+
+_TUNED_LEARNING_RATE = 8e-3
+_TUNED_STEPS = 6000
+
+
+class Recipe(Record):
+    """`paper` is Adam at a constant rate on the plain images, and keeps the last epoch.
+
+    `tuned` decays the rate on a cosine, augments, and keeps the best epoch on validation images.
+    """
+
+    name: RecipeName
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    seed: int
+    shift: int = 0
+    """Training images move by up to this many pixels each way."""
+    mirror: bool = False
+
+
+@dataclass(frozen=True)
+class TrainOptions:
+    """None stands for the paper's value."""
+
+    seed: int = 0
+    epochs: int | None = None
+    width: int | None = None
+    heads: int | None = None
+    stem: str | None = None
+    position: bool = False
+    recipe: RecipeName | None = None
+
+
+def choose_spec(model: str, dataset: Dataset, options: TrainOptions) -> ModelSpec:
+    if model not in MODELS:
+        raise InputError(f"there is no model {model!r}: choose from {', '.join(MODELS)}")
+    setup = _setup(dataset)
+    stem = list(parse_stem(options.stem if options.stem is not None else setup.stem))
+    if options.width is not None:
+        stem[-1] = stem[-1].model_copy(update={"channels": options.width})
+    return ModelSpec.create(
+        model=model,
+        input_shape=dataset.input_shape,
+        classes=len(dataset.class_names),
+        stem=stem,
+        heads=4 if options.heads is None or model == "omnivig" else options.heads,
+        position=options.position,
+        dropout=setup.dropout,
+    )
+
+
+def choose_recipe(dataset: Dataset, options: TrainOptions) -> Recipe:
+    name = options.recipe or ("tuned" if dataset.kind == "folder" else "paper")
+    if name not in ("paper", "tuned"):
+        raise InputError(f"there is no recipe {name!r}: choose paper or tuned")
+    if options.epochs is not None and options.epochs < 1:
+        raise InputError(f"epochs must be at least 1, but is {options.epochs}")
+    if not 0 <= options.seed < 2**31:
+        raise InputError(f"the seed must be between 0 and {2**31 - 1}, but is {options.seed}")
+    if name == "paper":
+        setup = _setup(dataset)
+        return Recipe(
+            name=name,
+            epochs=options.epochs or setup.epochs,
+            batch_size=setup.batch_size,
+            learning_rate=paper.LEARNING_RATE,
+            seed=options.seed,
+        )
+    images, side = len(dataset.train), min(dataset.input_shape[:2])
+    batch_size = 64 if images >= 5000 else 32
+    return Recipe(
+        name=name,
+        epochs=options.epochs or min(max(_TUNED_STEPS * batch_size // images, 8), 60),
+        batch_size=batch_size,
+        learning_rate=_TUNED_LEARNING_RATE,
+        seed=options.seed,
+        shift=side // 16,
+        mirror=dataset.mirror_safe,
+    )
+
+
+def run_key(spec: ModelSpec, recipe: Recipe, dataset: Dataset) -> str:
+    """Equal for two trainings only if they would give the same model."""
+    text = spec.model_dump_json() + recipe.model_dump_json() + dataset.digest
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _setup(dataset: Dataset) -> paper.Setup:
+    """A user's data borrows the settings of the paper's smallest dataset that is as large."""
+    if dataset.setup:
+        return dataset.setup
+    height, width, channels = dataset.input_shape
+    for name in ("digits", "usps", "mnist", "cifar10"):
+        rows, columns, colours = paper.SETUPS[name].input_shape
+        if height * width <= rows * columns and (channels <= colours or name != "mnist"):
+            return paper.SETUPS[name]
+    return paper.SETUPS["stl10"]

@@ -1,0 +1,136 @@
+"""A profile as tables."""
+
+from omniflex_edge.profiling.records import NOISE_LIMIT, ProfileReport, ProfileRow
+from omniflex_edge.reports import budget
+from omniflex_edge.reports.budget import known
+from omniflex_edge.reports.tables import Table
+from omniflex_edge.units import format_count
+
+
+def tables(report: ProfileReport, full: bool = False) -> list[Table]:
+    """`full` gives every target's budget, and accuracy, in place of the overview."""
+    found = [_latency(report), *_published(report)]
+    if full:
+        return [*found, _formats(report), *budget.tables(report.budget)]
+    return [*found, budget.overview(report.budget)] if report.budget.rows else found
+
+
+def label(row: ProfileRow) -> str:
+    return f"{row.model}-{row.dataset}" if row.dataset else row.model
+
+
+def runtime_label(row: ProfileRow) -> str:
+    runtime = row.timing.runtime
+    if runtime.name == "onnxruntime":
+        return f"onnx {runtime.device}" + (" bound" if "binding" in runtime.provider else "")
+    if row.format == "keras":
+        return f"keras {runtime.device}"
+    return " ".join(filter(None, (row.format.removesuffix("-float32"), row.precision)))
+
+
+def milliseconds(value: float) -> str:
+    return f"{value:.3g}" if value < 1000 else f"{value:.0f}"
+
+
+def notes_of(report: ProfileReport) -> list[str]:
+    notes = list(report.notes)
+    if any(row.timing.noisy for row in report.rows):
+        notes.append(
+            f"* Noisy: its passes deviate by over {NOISE_LIMIT:.0%}. Repeat on a quiet machine."
+        )
+    return notes
+
+
+def csv_rows(report: ProfileReport) -> list[dict[str, object]]:
+    rows = []
+    for row in report.rows:
+        timing, single, paper = row.timing, row.timing.batch1, row.published
+        rows.append(
+            row.model_dump(exclude={"timing", "published"})
+            | {"runtime": timing.runtime.name}
+            | timing.runtime.model_dump(exclude={"name"})
+            | {"images": timing.warm.images, "batch_size": timing.warm.batch_size}
+            | {"warm_ms": timing.warm.mean_ms, "warm_sd_ms": timing.warm.sd_ms}
+            | {"unwarmed_ms": timing.unwarmed_ms, "noisy": timing.noisy}
+            | {name: single and getattr(single, name) for name in ("p50_ms", "p90_ms", "p99_ms")}
+            | {"published_t4_warm_ms": paper and paper.t4_warm_ms}
+            | {"published_t4_unwarmed_ms": paper and paper.t4_unwarmed_ms}
+        )
+    return rows
+
+
+def _latency(report: ProfileReport) -> Table:
+    machine = report.machine
+    lines = []
+    for row in report.rows:
+        timing, single = row.timing, row.timing.batch1
+        percentiles = (single.p50_ms, single.p90_ms, single.p99_ms) if single else (None,) * 3
+        lines.append(
+            (
+                label(row),
+                runtime_label(row),
+                known(row.parameters, "{:,}".format),
+                known(row.paper_macs, format_count),
+                known(row.executed_macs, format_count),
+                milliseconds(timing.warm.mean_ms) + ("*" if timing.noisy else " "),
+                *(known(value, milliseconds) for value in (timing.unwarmed_ms, *percentiles)),
+                known(row.gmacs_per_second, "{:.3g}".format),
+            )
+        )
+    hardware = ", ".join(filter(None, (machine.cpu, machine.gpu)))
+    times = (">warm ", ">unwarmed", ">p50", ">p90", ">p99")
+    return Table(
+        f"Measured on {hardware}, in ms per image (percentiles at batch 1)",
+        ("model", "runtime", ">params", ">paper MACs", ">executed", *times, ">GMAC/s"),
+        lines,
+        notes_of(report),
+    )
+
+
+def _published(report: ProfileReport) -> list[Table]:
+    papers = {label(row): row.published for row in report.rows if row.published}
+    table = Table(
+        "Published: the paper's NVIDIA T4, Keras predict() at batch 32, in ms per image",
+        ("model", ">warm", ">unwarmed", ">accuracy"),
+        [
+            (name, f"{p.t4_warm_ms:.3f}", f"{p.t4_unwarmed_ms:.3f}", f"{p.accuracy:.1f}%")
+            for name, p in papers.items()
+        ],
+        ["These are mostly Python overhead on small models, so only keras rows compare with them."],
+    )
+    return [table] if papers else []
+
+
+def _formats(report: ProfileReport) -> Table:
+    machine = report.machine
+    return Table(
+        "What ran",
+        (
+            "artifact",
+            "runtime",
+            "provider",
+            ">threads",
+            ">images",
+            ">batch",
+            ">accuracy",
+            ">agreement",
+        ),
+        [
+            (
+                row.artifact,
+                f"{row.timing.runtime.name} {row.timing.runtime.version}",
+                row.timing.runtime.provider,
+                str(row.timing.runtime.threads or "default"),
+                str(row.timing.warm.images),
+                str(row.timing.warm.batch_size),
+                known(row.accuracy, "{:.1f}%".format),
+                known(row.agreement, "{:.1f}%".format),
+            )
+            for row in report.rows
+        ],
+        [
+            "Accuracy, and agreement with the float model, are from the export's verification.",
+            f"{machine.system}, {machine.cores} cores, "
+            + ", ".join(f"{name} {version}" for name, version in machine.versions.items()),
+        ],
+    )

@@ -1,0 +1,41 @@
+"""The stock Keras model: the float reference, and `predict()` as the paper times it."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from omniflex_edge.models import keras, stock, tf
+from omniflex_edge.runtimes.base import RuntimeInfo, Session
+from omniflex_edge.weights import Floats, Weights
+
+
+class KerasSession(Session):
+    whole_passes = True
+
+    def __init__(self, weights: Weights, device: str = "cpu") -> None:
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+        on_gpu = device == "cuda" and bool(tf.config.get_visible_devices("GPU"))
+        self._device = "GPU" if on_gpu else "CPU"
+        with tf.device(self._device):
+            self._model = stock.from_weights(weights)
+        self._call = tf.function(self._model, [tf.TensorSpec(self._model.input_shape)])
+        self.input_shape = weights.spec.input_shape
+        self.info = RuntimeInfo(
+            name="keras",
+            version=keras.__version__,
+            device="cuda" if on_gpu else "cpu",
+            provider=f"predict() on TensorFlow {tf.__version__}",
+            threads=None,
+        )
+
+    def prepare(self, images: Floats) -> Callable[[], object]:
+        return functools.partial(self._predict, images)
+
+    def run(self, images: Floats) -> Floats:
+        with tf.device(self._device):
+            return np.asarray(self._call(images))
+
+    def _predict(self, images: Floats) -> Floats:
+        with tf.device(self._device):
+            return self._model.predict(images, batch_size=32, verbose=0)

@@ -1,0 +1,75 @@
+"""Opening an artifact in the runtime for its format."""
+
+import importlib.util
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from omniflex_edge.bundle import Bundle
+from omniflex_edge.manifest import Format
+from omniflex_edge.runtimes.base import Session
+
+Runtime = Literal["onnxruntime", "tflite", "c", "keras"]
+RUNTIMES: tuple[Runtime, ...] = get_args(Runtime)
+RUNTIME_OF: dict[str, Runtime] = {
+    "onnx": "onnxruntime",
+    "tflite": "tflite",
+    "tflite-float32": "tflite",
+    "c": "c",
+    "keras": "keras",
+}
+_PACKAGES = {
+    "onnxruntime": ("onnxruntime",),
+    "tflite": ("ai_edge_litert", "tflite_runtime"),
+    "c": ("ziglang",),
+    "keras": ("tensorflow",),
+}
+
+
+def is_installed(runtime: Runtime) -> bool:
+    return any(importlib.util.find_spec(package) for package in _PACKAGES[runtime])
+
+
+@dataclass(frozen=True)
+class Loadable:
+    """All that another process needs to open a session. For Keras, `path` is a bundle."""
+
+    runtime: Runtime
+    path: Path
+    device: str = "cpu"
+    threads: int = 1
+    io_binding: bool = False
+
+    def open(self) -> Session:
+        match self.runtime:
+            case "onnxruntime":
+                from omniflex_edge.runtimes.onnx import OnnxSession
+
+                return OnnxSession(self.path, self.device, self.threads, self.io_binding)
+            case "tflite":
+                from omniflex_edge.runtimes.tflite import TfliteSession
+
+                return TfliteSession(self.path, self.threads)
+            case "c":
+                from omniflex_edge.runtimes.c import CSession
+
+                return CSession(self.path)
+            case "keras":
+                from omniflex_edge.runtimes.keras import KerasSession
+
+                return KerasSession(Bundle.open(self.path).weights(), self.device)
+
+
+def open_for_answers(bundle: Bundle, format: Format) -> Session:
+    """A session that gives a format's answers without running any program that the bundle holds.
+
+    C runs as its bit-exact NumPy reference, and a SavedModel is built again from the weights.
+    """
+    path = bundle.artifact_path(format)
+    if format == "c":
+        from omniflex_edge.runtimes.c import ReferenceSession
+
+        return ReferenceSession(path)
+    if format == "savedmodel":
+        return Loadable("keras", bundle.path).open()
+    return Loadable(RUNTIME_OF[format], path).open()

@@ -1,0 +1,120 @@
+"""LiteRT, or its predecessor tflite-runtime where only that is installed."""
+
+import importlib
+import importlib.metadata
+import importlib.util
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from omniflex_edge.errors import InputError, UnavailableError
+from omniflex_edge.runtimes.base import RuntimeInfo, Session
+from omniflex_edge.weights import Floats
+
+
+def _package() -> str:
+    if importlib.util.find_spec("ai_edge_litert"):
+        return "ai_edge_litert"
+    if not importlib.util.find_spec("tflite_runtime"):
+        raise UnavailableError("no TFLite runtime is installed: pip install ai-edge-litert")
+    if int(np.__version__.split(".")[0]) >= 2:
+        raise UnavailableError("tflite-runtime does not work with NumPy 2: pip install 'numpy<2'")
+    return "tflite_runtime"
+
+
+class TfliteSession(Session):
+    """`reference` selects the plain kernels, and `keep_activations` enables `activations`."""
+
+    def __init__(
+        self,
+        model: Path | bytes,
+        threads: int = 1,
+        reference: bool = False,
+        keep_activations: bool = False,
+    ) -> None:
+        package = _package()
+        module = importlib.import_module(f"{package}.interpreter")
+        kernels = module.OpResolverType.BUILTIN_REF if reference else module.OpResolverType.AUTO
+        try:
+            self._interpreter = module.Interpreter(
+                model_content=model.read_bytes() if isinstance(model, Path) else model,
+                num_threads=threads,
+                experimental_op_resolver_type=kernels,
+                experimental_preserve_all_tensors=keep_activations,
+            )
+            self._interpreter.allocate_tensors()
+        except (ValueError, RuntimeError) as error:
+            name = model if isinstance(model, Path) else "the model"
+            raise InputError(f"{package} cannot run {name}: {str(error).strip()}") from None
+        self._input, *others = self._interpreter.get_input_details()
+        self._output = self._interpreter.get_output_details()[0]
+        self._zeros = {item["index"]: np.zeros(item["shape"], item["dtype"]) for item in others}
+        shape = [int(size) for size in self._input["shape"]]
+        self.fixed_batch, *rest = shape if len(shape) > 1 else [1, *shape]
+        self.input_shape = tuple(rest)
+        self.info = RuntimeInfo(
+            name=package.replace("_", "-"),
+            version=importlib.metadata.version(package),
+            device="cpu",
+            provider="reference kernels" if reference else self._kernels(),
+            threads=threads,
+        )
+
+    def prepare(self, images: Floats) -> Callable[[], Any]:
+        scale, zero_point = self._input["quantization"]
+        dtype = self._input["dtype"]
+        if scale and np.issubdtype(dtype, np.integer):
+            steps = np.round(images / scale) + zero_point
+            images = np.clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max)
+        feed = {self._input["index"]: images.astype(dtype).reshape(self._input["shape"])}
+        feed |= self._zeros
+        interpreter, output = self._interpreter, self._output["index"]
+
+        def invoke() -> Any:
+            for index, values in feed.items():
+                interpreter.set_tensor(index, values)
+            interpreter.invoke()
+            return interpreter.get_tensor(output)
+
+        return invoke
+
+    def run(self, images: Floats) -> Floats:
+        return _real(self.prepare(images)(), self._output)
+
+    def activations(self, image: Floats) -> dict[str, tuple[str, Floats]]:
+        """The type and real values of every tensor, by name, for one image."""
+        self.run(image[None])
+        return {
+            item["name"]: (
+                np.dtype(item["dtype"]).name,
+                _real(self._interpreter.get_tensor(item["index"]), item),
+            )
+            for item in self._interpreter.get_tensor_details()
+            if item["quantization"][0]
+        }
+
+    def _kernels(self) -> str:
+        """The delegate, and the operators that it left to the builtin kernels."""
+        operators = self._interpreter._get_ops_details()
+        partitions = [op for op in operators if op["op_name"] == "DELEGATE"]
+        if not partitions:
+            return "builtin kernels"
+        # A delegate is appended to the original operators; those it took are the ones that
+        # lie between its inputs and outputs.
+        makers = {out: op for op in operators[: -len(partitions)] for out in op["outputs"]}
+        taken = set()
+        for partition in partitions:
+            wanted = list(partition["outputs"])
+            while wanted:
+                op = makers.get(tensor := wanted.pop())
+                if op and tensor not in partition["inputs"] and op["index"] not in taken:
+                    taken.add(op["index"])
+                    wanted += list(op["inputs"])
+        return f"XNNPACK for {len(taken)} of {len(operators) - len(partitions)} operators"
+
+
+def _real(values: Any, details: dict[str, Any]) -> Floats:
+    scale, zero_point = details["quantization"]
+    return (values.astype(np.float32) - zero_point) * scale if scale else values

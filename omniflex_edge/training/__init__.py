@@ -1,0 +1,1 @@
+"""Training through the folded forward pass, on the paper's own weights."""
