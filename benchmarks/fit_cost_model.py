@@ -78,6 +78,9 @@ def samples(folder: Path, graphs: dict[str, graph.Graph], core: Core) -> list[Sa
 
 def fit(group: list[Sample]) -> dict[str, float]:
     """Loop lengths for one kernel: none negative, and the least squared relative error."""
+    # A classifier's int8 SOFTMAX skips the scores far below the winner, which can save three
+    # quarters of its work. The model costs the full path, so those rows are tested but not fitted.
+    group = [s for s in group if s.trips.kernel != "SOFTMAX int8" or s.trips.counts["row"] > 1]
     names = sorted({name for sample in group for name in sample.trips.counts})
     matrix = np.array(
         [[s.trips.counts.get(name, 0) / s.instructions for name in names] for s in group]
@@ -102,9 +105,7 @@ def left_out_errors(found: list[Sample]) -> dict[str, float]:
         for model in {sample.model for sample in group if sample.model}:
             lengths = fit([sample for sample in group if sample.model != model])
             for sample in (sample for sample in group if sample.model == model):
-                predicted[model] += sum(
-                    lengths.get(k, 0) * n for k, n in sample.trips.counts.items()
-                )
+                predicted[model] += sample.trips.instructions(lengths) or 0
                 actual[model] += sample.instructions
     return {model: predicted[model] / actual[model] - 1 for model in actual}
 
@@ -118,9 +119,7 @@ def print_errors(
     folder: Path, graphs: dict[str, graph.Graph], found: dict[Core, list[Sample]]
 ) -> None:
     totals = table(folder / "totals.csv")
-    print(
-        "| Core | Models | Instructions, mean | Instructions, worst | Arena, bytes over | Flash, worst |"
-    )
+    print("| Core | Models | Mean error | Worst error | Arena, bytes over | Worst flash error |")
     print("|---|---|---|---|---|---|")
     for core in COUNTED_CORES:
         errors = list(left_out_errors(found[core]).values())
@@ -132,8 +131,8 @@ def print_errors(
             if row["flash_bytes"]
         ]
         print(
-            f"| {core} | {len(errors)} | {np.mean(np.abs(errors)):.1%} | {max(errors, key=abs):+.1%} "
-            f"| {min(over)} to {max(over)} | {max(flash, key=abs):+.1%} |"
+            f"| {core} | {len(errors)} | {np.mean(np.abs(errors)):.1%} "
+            f"| {max(errors, key=abs):+.1%} | {min(over)} to {max(over)} | {max(flash, key=abs):+.1%} |"
         )
     boards, held = table(folder / "boards.csv"), 0
     for row in boards:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import Field
+
 from omniflex_edge.cortexm.cores import TIMING, Core, latency_ms
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.cortexm.tflite.support import Problem
@@ -25,7 +27,7 @@ class Cost(Record):
     source: Source
     """Where those three figures come from."""
     arena_bytes: int | None = None
-    stages: dict[str, int] = {}
+    stages: dict[str, int] = Field(default_factory=dict)
     """Instructions by stage of the model."""
     runs: bool = True
     """False if the engine would refuse the model."""
@@ -76,7 +78,7 @@ class BudgetRow(Record):
     board_backed: bool
     """Whether times from real boards stand behind this core's cycles per instruction."""
     sources: Sources
-    stages: dict[str, int] = {}
+    stages: dict[str, int] = Field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
 
@@ -171,7 +173,7 @@ def _timing_notes(target: Target, mhz: float) -> tuple[str, ...]:
     timing, notes = TIMING[target.core], []
     if not timing.board_backed:
         notes.append(
-            f"no board figure backs the latency range on {target.core}: it comes from {timing.basis}"
+            f"no board figure backs the latency range on {target.core}: it rests on {timing.basis}"
         )
     if target.external_flash:
         notes.append(

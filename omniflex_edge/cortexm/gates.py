@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
+from itertools import takewhile
+from pathlib import PureWindowsPath
 from typing import Any, Literal
 
 from omniflex_edge.cortexm.budget import BudgetReport, BudgetRow, Engine
@@ -93,7 +94,8 @@ def _growth(row: BudgetRow, old: BudgetRow | None, tolerance: float) -> Iterator
         ("instructions", row.instructions, old.instructions, format_count),
     ):
         if now is None or before is None:
-            yield f"{name} cannot be compared: unknown {'now' if now is None else 'in the baseline'}"
+            where = "now" if now is None else "in the baseline"
+            yield f"{name} cannot be compared: unknown {where}"
         elif 100 * (now - before) > tolerance * before:
             yield (
                 f"{name} grew by {show(now - before)} ({(now - before) / max(before, 1):.1%}), "
@@ -121,8 +123,7 @@ def _counterpart(
     return old[best[0]] if len(best) == 1 else None
 
 
-def _shared_ending(*paths: str) -> int:
-    """How many trailing names the paths have in common, whichever system wrote them."""
-    return len(
-        commonprefix([path.replace("\\", "/").rstrip("/").split("/")[::-1] for path in paths])
-    )
+def _shared_ending(one: str, other: str) -> int:
+    """How many trailing names two paths have in common, whichever system wrote them."""
+    pairs = zip(*(reversed(PureWindowsPath(path).parts) for path in (one, other)), strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))

@@ -60,13 +60,17 @@ def arena_bytes(graph: Graph, core: Core | Literal["host"]) -> int:
         sizes.fixed
         + sizes.eval_tensor * len(graph.tensors)
         + sizes.node * len(graph.operators)
-        + sum(kernel.persistent for kernel in kernels)
+        + sum(kernel.state + kernel.tables for kernel in kernels)
         + sizes.pointer * len(scratch)
         + sum(align(tensor.bytes) for tensor in graph.tensors if tensor.variable)
     )
     # The front has three uses in turn. On a small model, either of the first two can be the peak.
     requests = sizes.scratch_request * (len(scratch) + _SPARE_SCRATCH_REQUESTS)
-    preparing = requests + max(_prepare_bytes(op, sizes) for op in graph.operators)
+    tables = list(accumulate(kernel.tables for kernel in kernels))
+    preparing = requests + max(
+        _prepare_bytes(op, sizes) - (tables[-1] - so_far)
+        for op, so_far in zip(graph.operators, tables, strict=True)
+    )
     planning = align(
         requests + sizes.pointer + sizes.allocation_info * (len(graph.tensors) + len(scratch))
     ) + _PLANNER_BYTES_PER_BUFFER * len(buffers)
@@ -93,9 +97,11 @@ def _described(tensor: Tensor, sizes: _Sizes) -> int:
 
 
 def _prepare_bytes(op: Operator, sizes: _Sizes) -> int:
-    """Prepare() frees nothing until it returns, and most kernels open each tensor twice."""
-    opened = 1 if op.name == "FULLY_CONNECTED" else 2
-    return opened * sum(_described(tensor, sizes) for tensor in op.inputs + op.outputs)
+    """Prepare() frees nothing until it returns, and many kernels open their tensors twice."""
+    opened = op.inputs + op.outputs
+    if op.name != "FULLY_CONNECTED":
+        opened += op.inputs[:2] + op.outputs[:1]
+    return sum(_described(tensor, sizes) for tensor in opened)
 
 
 def _lifetimes(graph: Graph) -> list[tuple[Tensor, int, int]]:
@@ -123,7 +129,7 @@ def _tensor_buffers(graph: Graph) -> list[_Buffer]:
 
 def _plan(buffers: list[_Buffer]) -> int:
     """The greedy planner: largest first, and of equals the latest, each into the lowest gap."""
-    order = sorted(reversed(buffers), key=lambda buffer: -buffer.size)
+    order = sorted(buffers, key=lambda buffer: buffer.size)[::-1]
     first = np.array([buffer.first for buffer in order])
     last = np.array([buffer.last for buffer in order])
     starts, ends = np.zeros((2, len(order)), np.int64)

@@ -33,12 +33,7 @@ def operator_instructions(op: Operator, core: Core) -> int | None:
     """None if the operator, or a loop that it would run, was never measured."""
     isa = ISA[core]
     trips = loops.count(op, isa)
-    if trips is None:
-        return None
-    lengths = fitted().loops[isa].get(trips.kernel, {})
-    if not trips.counts.keys() <= lengths.keys():
-        return None
-    return round(sum(lengths[loop] * times for loop, times in trips.counts.items()))
+    return trips.instructions(fitted().loops[isa].get(trips.kernel, {})) if trips else None
 
 
 def instructions(graph: Graph, core: Core) -> int | None:

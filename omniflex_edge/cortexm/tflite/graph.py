@@ -1,6 +1,7 @@
 """A .tflite file as plain records."""
 
 import math
+import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ def _names(enum: type) -> dict[int, str]:
 
 _OPERATORS = _names(schema.BuiltinOperator)
 _TYPES = {code: name.lower() for code, name in _names(schema.TensorType).items()}
+_BITS = {name: int((re.findall(r"\d+", name) or [8])[0]) for name in _TYPES.values()}
 _OPTIONS = _names(schema.BuiltinOptions)
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
 _POOLS = ("MAX_POOL_2D", "AVERAGE_POOL_2D")
@@ -70,8 +72,7 @@ class Tensor:
 
     @property
     def bytes(self) -> int:
-        bits = int("".join(filter(str.isdigit, self.dtype)) or 8)
-        return -(-self.size * bits // 8)
+        return -(-self.size * _BITS[self.dtype] // 8)
 
 
 @dataclass(frozen=True)

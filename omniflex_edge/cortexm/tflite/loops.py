@@ -5,6 +5,7 @@ Micro's reference kernels, so each fitted coefficient is the length of one loop 
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -22,6 +23,12 @@ class Loops:
     kernel: str
     """The name under which the coefficients are kept."""
     counts: Counts
+
+    def instructions(self, lengths: dict[str, float]) -> int | None:
+        """Given the instructions in one trip of each loop. None if a loop has no length."""
+        if not self.counts.keys() <= lengths.keys():
+            return None
+        return round(sum(lengths[loop] * times for loop, times in self.counts.items()))
 
 
 def count(op: Operator, isa: Isa) -> Loops | None:
@@ -127,6 +134,12 @@ def _copy(size: int, isa: Isa) -> Counts:
     return _vectors("byte", size, isa, 16)
 
 
+def _memcpy(calls: int, size: int, pitch: int = 0) -> Counts:
+    """The C library's memcpy, which is several times slower off a word boundary."""
+    kind = "unaligned" if size % 4 or pitch % 4 else "aligned"
+    return {kind: calls, f"{kind}.byte": calls * size}
+
+
 def _windows(op: Operator, channels: Counts) -> Counts:
     """A kernel that works on each channel alone, and skips or fills the padding."""
     batch, height, width, _ = op.output.shape
@@ -219,10 +232,13 @@ def _binary(op: Operator, isa: Isa) -> tuple[str, Counts]:
     axes = [(a, b) for a, b in zip_longest(left, right, fillvalue=1) if max(a, b) > 1]
     if all(a == b for a, b in axes) and op.name != "PRELU":
         return "", _vectors("element", size, isa, 4, 4)
-    # Neighbouring axes that broadcast alike are fused into one inner loop.
+    # Neighbouring axes that broadcast alike are fused into one inner loop. The reference kernels
+    # begin that loop at the last axis even if its length is 1.
+    if op.output.depth == 1 and (op.data.dtype != "int8" or op.name not in ("MAXIMUM", "MINIMUM")):
+        axes.insert(0, (1, 1))
     run = 1
     for a, b in axes:
-        if (a == 1, b == 1) != (axes[0][0] == 1, axes[0][1] == 1):
+        if (a < b, a > b) != (axes[0][0] < axes[0][1], axes[0][0] > axes[0][1]):
             break
         run *= max(a, b)
     side = "element" if not axes or axes[0][0] == axes[0][1] else "scalar"
@@ -259,14 +275,20 @@ def _walk(op: Operator, isa: Isa) -> tuple[str, Counts]:
     shape = op.data.shape if by_input else op.output.shape
     levels = ("element", "row", "plane", "block")
     counts = {name: math.prod(shape[: max(len(shape) - n, 0)]) for n, name in enumerate(levels)}
-    return "matrix" if by_input and len(shape) == 2 else "", counts
+    if by_input and len(shape) == 2:
+        columns = _nest({"column": shape[1]}, ONCE | _vectors("row", shape[0], isa, 8))
+        return "matrix", {"row": shape[0]} | columns
+    if op.name == "STRIDED_SLICE":
+        rows, width = counts.pop("row"), op.output.bytes // counts.pop("element")
+        counts |= _memcpy(rows, width * op.output.depth, width * op.data.depth)
+    return "", counts
 
 
 def _pad(op: Operator, isa: Isa) -> tuple[str, Counts]:
     rows = op.data.size // math.prod(op.data.shape[-2:])
     pixels = op.data.size // op.data.depth
     return "", {
-        "copied": op.data.size,
+        "unaligned" if op.output.depth % 4 or op.data.depth % 4 else "aligned": op.data.size,
         "filled": max(op.output.size - op.data.size, 0),
         "row": rows,
         "pixel": op.output.size // op.output.depth,
@@ -280,13 +302,17 @@ def _pieces(op: Operator, isa: Isa) -> tuple[str, Counts]:
         (op.output, op.inputs) if op.name in ("CONCATENATION", "PACK") else (op.data, op.outputs)
     )
     pairs = zip(whole.shape, pieces[0].shape, strict=False)
-    axis = next((n for n, (a, b) in enumerate(pairs) if a != b), len(pieces[0].shape))
-    copies = len(pieces) * math.prod(whole.shape[:axis])
-    return "", {"piece": len(pieces), "copy": copies, "element": whole.size}
+    last = len(pieces[0].shape) if len(pieces) > 1 else 0
+    copies = math.prod(whole.shape[: next((n for n, (a, b) in enumerate(pairs) if a != b), last)])
+    counts = Counter(piece=len(pieces))
+    for piece in pieces:
+        counts.update(_memcpy(copies, piece.bytes // copies, whole.bytes // copies))
+    return "", counts
 
 
 def _resize(op: Operator, isa: Isa) -> tuple[str, Counts]:
-    return "", {"pixel": op.output.size // op.output.depth, "element": op.output.size}
+    pixels = op.output.size // op.output.depth
+    return "", _memcpy(pixels, op.output.bytes // pixels)
 
 
 _KERNELS: dict[str, Callable[[Operator, Isa], tuple[str, Counts]]] = {

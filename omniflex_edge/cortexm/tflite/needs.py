@@ -18,7 +18,7 @@ _STATE = {
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D"), (92, 108)),
     **dict.fromkeys(("MAX_POOL_2D", "AVERAGE_POOL_2D"), (88, 72)),
     "FULLY_CONNECTED": (88, 112),
-    "BATCH_MATMUL": (84, 84),
+    "BATCH_MATMUL": (84, 68),
     "SOFTMAX": (68, 84),
     **dict.fromkeys(("ADD", "SUB"), (68, 72)),
     "MUL": (52, 52),
@@ -44,8 +44,10 @@ _UNMODELLED = frozenset(
 
 @dataclass(frozen=True)
 class Needs:
-    persistent: int
-    """Held for as long as the interpreter lives."""
+    state: int
+    """Taken for good before any operator is prepared."""
+    tables: int
+    """Taken for good when this one is prepared."""
     scratch: tuple[int, ...]
     """Buffers that are planned with the tensors, and live only while the operator runs."""
 
@@ -65,9 +67,9 @@ def is_modelled(op: Operator) -> bool:
 def needs(op: Operator, build: Build) -> Needs:
     state = _STATE[op.name][build == "host"] if op.name in _STATE else _OTHER_STATE
     if not is_modelled(op):
-        return Needs(state, ())
+        return Needs(state, 0, ())
     tables = sum(map(align, _tables(op, build)))
-    return Needs(state + tables, tuple(filter(None, _scratch(op, build))))
+    return Needs(state, tables, tuple(filter(None, _scratch(op, build))))
 
 
 def _tables(op: Operator, build: Build) -> list[int]:
@@ -83,7 +85,8 @@ def _tables(op: Operator, build: Build) -> list[int]:
             left, right = op.inputs[:2]
             copies = [left] * op.options.adj_x + [right] * (not op.options.adj_y)
             header = 24 if build == "host" else 12
-            return [size for t in copies for size in (header, 4 + 4 * len(t.shape), t.bytes)]
+            sizes = [size for t in copies for size in (header, 4 + 4 * len(t.shape), t.bytes)]
+            return [*sizes, 4 + 4 * len(op.output.shape)]
         case "SOFTMAX" if op.data.dtype == "int16":
             return [2 * 513] * 2  # Look-up tables for exp(x) and 1 / (1 + x).
     return []

@@ -81,8 +81,8 @@ def _faults(op: Operator) -> Iterator[tuple[Kind, str]]:
     if name == "SOFTMAX" and op.output.dtype == "int8" and op.output.depth >= SOFTMAX_FAULT_ROW:
         yield (
             "wrong-output",
-            f"int8 SOFTMAX over rows of {op.output.depth:,}: from {SOFTMAX_FAULT_ROW} on, the stock "
-            "kernel gives wrong values for a flat row, and weights under 1/512 round to zero",
+            f"int8 SOFTMAX over rows of {op.output.depth:,}: from {SOFTMAX_FAULT_ROW} on, the "
+            "stock kernel gives wrong values for a flat row, and weights under 1/512 round to zero",
         )
     if name == "FULLY_CONNECTED" and _types(op) == ("int16", "int8", "int32"):
         yield "wrong-output", "CMSIS-NN reads an int16 FULLY_CONNECTED's int32 bias as int64"

@@ -9,7 +9,7 @@ from omniflex_edge.cortexm.tflite.graph import Operator
 
 
 def overhang(op: Operator, axis: int) -> int:
-    """How far the windows reach past the input along height (0) or width (1), both ends together."""
+    """How far the windows reach past both ends of the input, in height (0) or width (1)."""
     options = op.options
     reach = (options.window[axis] - 1) * options.dilation[axis] + 1
     return (op.output.shape[1 + axis] - 1) * options.stride[axis] + reach - op.data.shape[1 + axis]

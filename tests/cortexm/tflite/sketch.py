@@ -155,7 +155,9 @@ class Sketch:
     def concatenate(self, pieces, axis):
         shape = self.shape(pieces[0])
         shape[axis] = sum(self.shape(piece)[axis] for piece in pieces)
-        return self.add("CONCATENATION", pieces, [self.tensor(shape)], "Concatenation", axis=axis)
+        output = self.tensor(shape)
+        self.tensors[output].quantization = self.tensors[pieces[0]].quantization
+        return self.add("CONCATENATION", pieces, [output], "Concatenation", axis=axis)
 
     def content(self):
         graph = schema.SubGraphT()
@@ -228,6 +230,7 @@ def random_attention(seed, dtype="int8", tiles=None):
     x = sketch.binary("ADD", z, sketch.concatenate(pieces, 1))
     x = sketch.binary("SUB", x, sketch.reduce("MEAN", x, [2], keep=True))
     variance = sketch.reduce("MEAN", sketch.binary("MUL", x, x), [2], keep=True)
+    variance = sketch.binary("MAXIMUM", variance, sketch.tensor([1], data=[9]))
     x = sketch.binary("MUL", x, sketch.unary("RSQRT", variance))
     sketch.softmax(sketch.dense(sketch.reduce("MEAN", x, [1]), 10))
     return sketch
