@@ -1,0 +1,46 @@
+"""A bundle's `c/` folder as data: everything from which its sources are generated."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from omniflex_edge.ccode.model import QuantizedModel
+from omniflex_edge.ccode.text import check_prefix
+from omniflex_edge.datasets.base import Preprocessing
+from omniflex_edge.errors import InputError
+from omniflex_edge.records import Document
+
+DATA_FILE = "data/quantized.npz"
+INFO_FILE = "data/library.json"
+
+
+class LibraryInfo(Document):
+    KIND: ClassVar[str] = "C library description"
+
+    name: str
+    class_names: tuple[str, ...]
+    preprocessing: Preprocessing
+
+
+@dataclass(frozen=True)
+class Library:
+    model: QuantizedModel
+    info: LibraryInfo
+
+    def __post_init__(self) -> None:
+        check_prefix(self.info.name)
+        names, classes = len(self.info.class_names), self.model.spec.classes
+        if names != classes:
+            raise InputError(f"the model has {classes} classes, but {names} class names")
+
+    @property
+    def source_names(self) -> tuple[str, str]:
+        return f"{self.info.name}.c", f"{self.info.name}.h"
+
+    def save(self, folder: Path) -> None:
+        self.model.save(folder / DATA_FILE)
+        self.info.save(folder / INFO_FILE)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Library":
+        return cls(QuantizedModel.load(folder / DATA_FILE), LibraryInfo.load(folder / INFO_FILE))

@@ -1,0 +1,172 @@
+"""Compile, run, check against the integer reference, and remember the result."""
+
+import hashlib
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from omniflex_edge import __version__
+from omniflex_edge.ccode import reference
+from omniflex_edge.ccode.library import DATA_FILE, Library
+from omniflex_edge.cortexm.cores import Core
+from omniflex_edge.cortexm.emulation import with_qemu, with_unicorn
+from omniflex_edge.cortexm.emulation.firmware import Firmware, Run, build
+from omniflex_edge.cortexm.toolchain import Compiler, find_compiler
+from omniflex_edge.datasets.base import Pixels
+from omniflex_edge.errors import CheckFailedError, InputError
+from omniflex_edge.files import cache_dir, check_file, sha256
+from omniflex_edge.progress import bar, log
+from omniflex_edge.records import Document
+from omniflex_edge.spec import ModelSpec
+
+BUILT_FOR: dict[Core, Core] = {
+    "cortex-m0plus": "cortex-m0plus",
+    "cortex-m3": "cortex-m3",
+    "cortex-m4": "cortex-m4",
+    "cortex-m7": "cortex-m4",
+    "cortex-m33": "cortex-m4",
+    "cortex-m55": "cortex-m55",
+    "cortex-m85": "cortex-m55",
+}
+"""Cores with the same kernels share one build, which runs unchanged on each of them."""
+
+_HELIUM: Core = "cortex-m55"
+_MAX_SOURCE_BYTES = 2**30
+_QUICK_INSTRUCTIONS = 10**8
+
+
+class Measurement(Document):
+    """The C library's cost on one core, the worst over the images that were run."""
+
+    KIND: ClassVar[str] = "measurement"
+
+    core: Core
+    compiler: str
+    flash_bytes: int
+    ram_bytes: int
+    """The sum of the next four."""
+    image_bytes: int
+    workspace_bytes: int
+    static_bytes: int
+    stack_bytes: int
+    """Measured; or, if nothing could be run, an upper bound from the compiler's frame sizes."""
+    instructions: int | None
+    """None for a Helium core when QEMU is not installed."""
+    stages: dict[str, int]
+    """Instructions by stage, in running order."""
+
+
+def measure(folder: Path, core: Core, images: Pixels, cc: str | None = None) -> Measurement:
+    """Measure a bundle's `c/` folder on NHWC `images`, and on black, white and random ones."""
+    library, compiler, target = Library.load(folder), find_compiler(cc), BUILT_FOR[core]
+    reference.check_images(library.model.spec, images)
+    if not len(images):
+        raise InputError("measuring needs at least one image")
+    runnable = target != _HELIUM or with_qemu.executable() is not None
+    key = [__version__, target, compiler.description, str(runnable)]
+    for name in (*library.source_names, DATA_FILE):
+        check_file(folder / name, _MAX_SOURCE_BYTES)
+        key.append(sha256(folder / name))
+    digest = hashlib.sha256(repr(key).encode() + images.tobytes()).hexdigest()
+    cached = cache_dir("measurements") / f"{digest[:32]}.json"
+    try:
+        found = Measurement.load(cached)
+    except InputError:
+        with tempfile.TemporaryDirectory() as scratch:
+            found = _measure(folder, library, target, images, compiler, Path(scratch), runnable)
+        with suppress(OSError):  # a read-only cache only costs time
+            found.save(cached)
+    return found.model_copy(update={"core": core})
+
+
+def _measure(
+    folder: Path,
+    library: Library,
+    core: Core,
+    images: Pixels,
+    compiler: Compiler,
+    scratch: Path,
+    runnable: bool,
+) -> Measurement:
+    source, header = (folder / name for name in library.source_names)
+    log.info("Measuring the C library for %s", core)
+    firmware = build([source], header, core, compiler, scratch)
+    runs = []
+    if runnable:
+        staged = None
+        if core == _HELIUM:
+            hook = [with_qemu.STAGE_HOOK]
+            staged = build([source], header, core, compiler, scratch / "staged", hook)
+        runs = _run_all(library, firmware, staged, images)
+    worst = max(runs, key=lambda run: run.instructions, default=None)
+    parts = {
+        "image_bytes": images[0].size,
+        "workspace_bytes": firmware.workspace_bytes,
+        "static_bytes": firmware.static_bytes,
+        "stack_bytes": max(run.stack_bytes for run in runs) if runs else firmware.stack_bound(),
+    }
+    return Measurement(
+        core=core,
+        compiler=compiler.description,
+        flash_bytes=firmware.flash_bytes,
+        ram_bytes=sum(parts.values()),
+        instructions=worst.instructions if worst else None,
+        stages={stage: n for stage, n in worst.stages.items() if n} if worst else {},
+        **parts,
+    )
+
+
+def _run_all(
+    library: Library, firmware: Firmware, staged: Firmware | None, images: Pixels
+) -> list[Run]:
+    spec, core = library.model.spec, firmware.core
+    with bar(f"Emulating {core}", None, " instructions") as progress:
+        progress.unit_scale = True
+
+        def checked(image: Pixels) -> Run:
+            run = _emulate(firmware, staged, image.tobytes(), spec, progress.update)
+            expected = reference.logits(library.model, image[None])[0]
+            if run.overran_workspace:
+                raise CheckFailedError(f"on {core}, the C library wrote past its workspace")
+            if run.logits != expected.tolist() or run.answer != expected.argmax():
+                raise CheckFailedError(
+                    f"on {core}, the C library's logits differ from the integer reference's. "
+                    "If its sources were edited, export again; if not, suspect the compiler"
+                )
+            return run
+
+        runs = [checked(images[0])]
+        others = list(images[1:])
+        # Only Armv6-M, which has to branch for a maximum, takes notably longer on some images.
+        if core == "cortex-m0plus" or runs[0].instructions < _QUICK_INSTRUCTIONS:
+            others += list(extreme_images(spec))
+        progress.total = runs[0].instructions * (1 + len(others))
+        return runs + [checked(image) for image in others]
+
+
+def extreme_images(spec: ModelSpec) -> Pixels:
+    """Black, white and noise."""
+    noise = np.random.default_rng(0).integers(0, 256, spec.input_shape, dtype=np.uint8)
+    return np.stack([np.zeros_like(noise), np.full_like(noise, 255), noise])
+
+
+def _emulate(
+    firmware: Firmware,
+    staged: Firmware | None,
+    image: bytes,
+    spec: ModelSpec,
+    progress: Callable[[int], object],
+) -> Run:
+    # Far above what any shape needs, even one that is nearly all padding.
+    outputs = sum(height * width for height, width, _ in spec.shapes)
+    work = spec.folded_macs.total + spec.has_attention * spec.heads * spec.tokens**2 * 4
+    limit = 100 * work + 10**4 * outputs * spec.heads + 10**7
+    if staged is None:
+        return with_unicorn.run(firmware, image, limit, progress)
+    run = with_qemu.run(firmware, staged, image, limit)
+    progress(run.instructions)
+    return run

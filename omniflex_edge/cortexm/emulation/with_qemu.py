@@ -1,0 +1,89 @@
+"""Running Helium firmware under QEMU. The guest gets a UART and nothing else of the host."""
+
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from omniflex_edge.cortexm.emulation.firmware import IMAGE_ADDRESS, STAGES, Firmware, Run
+from omniflex_edge.errors import CheckFailedError, UnavailableError
+
+STAGE_HOOK = (
+    "-DOMNIFLEX_STAGE(n)=do { extern void enter_stage(uint32_t); enter_stage(n); } while (0)"
+)
+"""The compiler flag for the second build that `run` takes."""
+
+_MACHINE = (
+    "-M mps3-an547 -nodefaults -nic none -display none -monitor none -no-reboot "
+    "-icount shift=7,sleep=off,align=off -serial file:uart.txt -kernel firmware.elf "
+    f"-device loader,file=image.bin,addr={IMAGE_ADDRESS:#x},force-raw=on"
+)
+_LOOP_INSTRUCTIONS = 10**6  # what the harness times, to calibrate the clock
+_HOOK_INSTRUCTIONS = 8  # about what a call of the hook adds to a stage
+_SLOWEST_INSTRUCTIONS_PER_S = 2e7
+
+
+class _Report(NamedTuple):
+    """The first words that harness.c sends."""
+
+    loop_ticks: int
+    ticks: int
+    stack_bytes: int
+    guard: int
+    answer: int
+
+
+def executable() -> str | None:
+    return shutil.which("qemu-system-arm")
+
+
+def run(firmware: Firmware, staged: Firmware, image: bytes, limit: int) -> Run:
+    """Count `firmware`'s instructions, and share them among stages as `staged` spends them."""
+    report, _, logits = _boot(firmware, image, limit)
+    _, visits, _ = _boot(staged, image, limit)
+    per_instruction = report.loop_ticks / _LOOP_INSTRUCTIONS
+    ticks = visits[:, 0] + visits[:, 1] * 2.0**32
+    # The 32-bit clock wraps on a long run. The stages' sum says how often.
+    wraps = round((ticks.sum() - report.ticks) / 2**32)
+    total = round((report.ticks + wraps * 2**32) / per_instruction)
+    shares = np.maximum(ticks / per_instruction - _HOOK_INSTRUCTIONS * visits[:, 2], 0)
+    counts = np.diff(np.round(np.cumsum(shares) / shares.sum() * total), prepend=0)
+    stages = dict(zip(STAGES, map(int, counts), strict=True))
+    return Run(report.answer, logits, report.stack_bytes, bool(report.guard), stages)
+
+
+def _boot(firmware: Firmware, image: bytes, limit: int) -> tuple[_Report, np.ndarray, list[int]]:
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        shutil.copy(firmware.path, folder / "firmware.elf")
+        (folder / "image.bin").write_bytes(image)
+        try:
+            done = subprocess.run(
+                [str(executable()), *_MACHINE.split()],
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=30 + limit / _SLOWEST_INSTRUCTIONS_PER_S,
+            )
+        except subprocess.TimeoutExpired:
+            raise CheckFailedError("the C library did not return under QEMU") from None
+        if done.returncode:
+            raise UnavailableError(
+                f"QEMU could not run Helium code (version 7 or later can): {done.stderr[:400]}"
+            )
+        with (folder / "uart.txt").open(errors="replace") as uart:
+            lines = uart.read(2**16).split()
+    first, second = len(_Report._fields), len(_Report._fields) + 3 * len(STAGES)
+    try:
+        words = np.frombuffer(bytes.fromhex("".join(lines)), ">u4").astype(np.int64)
+    except ValueError:
+        words = np.zeros(0, np.int64)
+    if len(words) != second + firmware.symbols["logits"].size // 4:
+        raise CheckFailedError(f"the C library crashed on an emulated {firmware.core}")
+    logits = words[second:].astype(np.int32).tolist()
+    return _Report(*words[:first].tolist()), words[first:second].reshape(-1, 3), logits
