@@ -95,8 +95,9 @@ def choose_recipe(dataset: Dataset, options: TrainOptions) -> Recipe:
 
 def run_key(spec: ModelSpec, recipe: Recipe, dataset: Dataset) -> str:
     """Equal for two trainings only if they would give the same model."""
-    text = spec.model_dump_json() + recipe.model_dump_json() + dataset.digest
-    return hashlib.sha256(text.encode()).hexdigest()
+    # Without defaults, a field that a later release adds leaves stored runs' keys as they are.
+    text = "".join(part.model_dump_json(exclude_defaults=True) for part in (spec, recipe))
+    return hashlib.sha256((text + dataset.digest).encode()).hexdigest()
 
 
 def _setup(dataset: Dataset) -> paper.Setup:
