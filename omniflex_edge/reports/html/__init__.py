@@ -1,0 +1,1 @@
+"""Reports as self-contained pages: no scripts, and nothing fetched from anywhere."""
