@@ -1,19 +1,35 @@
 import os
+import socket
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
+from filelock import FileLock
+
+import omniflex_edge
+from omniflex_edge import datasets
+from omniflex_edge.cli import main
+from omniflex_edge.progress import log
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
+@pytest.fixture(scope="session")
+def common_folder(tmp_path_factory):
+    """A folder that all xdist workers of this test run share."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Keep the tests out of the user's cache and data folders."""
-    with pytest.MonkeyPatch.context() as patch:
+    """Keep the tests out of the user's cache and data folders, and off the network."""
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as unanswered:
         patch.setenv("OMNIFLEX_EDGE_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("OMNIFLEX_EDGE_DATA", raising=False)
-        # A closed port, so that no test can reach a dataset's publisher.
-        patch.setenv("OMNIFLEX_EDGE_MIRROR", "http://127.0.0.1:9")
+        # Our own port, on which nothing listens, so that no test can reach a dataset's publisher.
+        unanswered.bind(("127.0.0.1", 0))
+        patch.setenv("OMNIFLEX_EDGE_MIRROR", f"http://127.0.0.1:{unanswered.getsockname()[1]}")
         yield
 
 
@@ -24,3 +40,36 @@ def shared():
     if not folder:
         pytest.skip("OMNIFLEX_EDGE_SHARED does not name the reference material")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return datasets.load("digits")
+
+
+@pytest.fixture(scope="session")
+def digits_run(common_folder):
+    """The hybrid, trained once for all workers."""
+    return omniflex_edge.train("hybrid", recipe="tuned", epochs=8, runs_dir=common_folder / "runs")
+
+
+@pytest.fixture(scope="session")
+def digits_bundle(common_folder, digits_run):
+    """That run in all four formats. Copy it before changing it."""
+    path = common_folder / "bundle"
+    with FileLock(common_folder / "bundle.lock"):
+        if (path / "manifest.json").exists():
+            return omniflex_edge.Bundle.open(path)
+        return omniflex_edge.export(weights=digits_run, out=path)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Run the command in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    # The command sets up logging for its own stderr, which ends with it.
+    monkeypatch.setattr(log, "handlers", [])
+    monkeypatch.setattr(log, "propagate", True)
+    level = log.level
+    yield lambda *words: CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+    log.setLevel(level)
