@@ -1,0 +1,38 @@
+"""The `c` rows of a budget."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from omniflex_edge.cortexm.budget import BudgetReport, Cost, Options, make_row
+from omniflex_edge.cortexm.emulation.measurement import BUILT_FOR, Measurement, measure
+from omniflex_edge.cortexm.targets import Target
+from omniflex_edge.datasets.base import Pixels
+
+
+def budget(
+    folder: Path, images: Pixels, targets: Sequence[Target], options: Options, cc: str | None = None
+) -> BudgetReport:
+    """A bundle's `c/` folder on each target. Each kind of core is measured once."""
+    builds = dict.fromkeys(BUILT_FOR[target.core] for target in targets)
+    costs = {core: _cost(str(folder), measure(folder, core, images, cc)) for core in builds}
+    rows = (make_row(costs[BUILT_FOR[target.core]], target, options) for target in targets)
+    return BudgetReport(rows=tuple(rows))
+
+
+def _cost(artifact: str, found: Measurement) -> Cost:
+    notes = [f"the C library was built with {found.compiler}, at -O2"]
+    if found.instructions is None:
+        notes.append(
+            "counting Helium instructions needs qemu-system-arm, which is not installed; "
+            "the sizes are the linked library's, with an upper bound for its stack"
+        )
+    return Cost(
+        artifact=artifact,
+        engine="c",
+        ram_bytes=found.ram_bytes,
+        flash_bytes=found.flash_bytes,
+        instructions=found.instructions,
+        source="estimated" if found.instructions is None else "emulated",
+        stages=found.stages,
+        notes=tuple(notes),
+    )
