@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 _OPERATORS = {
     "ADD": ("AddOptions", 2, 4),
     "BATCH_MATMUL": ("BatchMatMulOptions", 2, 3),
+    "CAST": (None, 3, 3),
     "CONCATENATION": ("ConcatenationOptions", 2, 3),
     "CONV_2D": ("Conv2DOptions", 3, 4),
     "FULLY_CONNECTED": ("FullyConnectedOptions", 5, 7),

@@ -134,7 +134,7 @@ class _Graph:
         seed = Grid.covering(8, 0, coarse.scale**-0.5)
         factor = self.apply("RSQRT", [self.quantize(raised, coarse)], variance.shape, seed)
         grid = Grid.covering(16, 0, lowest**-0.5)
-        factor = self.quantize(factor, grid)
+        factor = self.widen(factor, grid)
         half = self.binary("MUL", variance, -0.5, Grid(16, variance.grid.scale / 2))
         ratio, unit = math.sqrt(min(lowest / coarse.scale, 0.5)), Grid.covering(16, 0, 2)
         while ratio < 0.99:
@@ -213,9 +213,14 @@ class _Graph:
     def quantize(self, x: Tensor, grid: Grid, name: str = "") -> Tensor:
         return self.apply("QUANTIZE", [x], x.shape, grid, name)
 
-    def widen(self, x: Tensor) -> Tensor:
-        """A non-negative int8 tensor at the graph's width, without rounding."""
-        return x if self.bits == 8 else self.quantize(x, Grid(16, x.grid.scale / 128))
+    def widen(self, x: Tensor, grid: Grid | None = None) -> Tensor:
+        """A non-negative int8 tensor at the graph's width: on `grid`, or else without rounding."""
+        if self.bits == 8:
+            return x
+        # tflite-runtime cannot QUANTIZE int8 to int16. CAST keeps integers, not the zero point.
+        cast = self.apply("CAST", [x], x.shape, Grid(16, x.grid.scale))
+        offset = -x.grid.zero_point * x.grid.scale
+        return self.binary("ADD", cast, offset, grid or Grid(16, x.grid.scale / 128))
 
     def reshape(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
         return self.apply("RESHAPE", [x, shape], shape, x.grid)
