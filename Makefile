@@ -1,0 +1,49 @@
+# Each target creates the environment that it needs. PYTHON and VENV choose another.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := -m pip install --quiet --disable-pip-version-check
+
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test lint bench pin small-environments
+.NOTPARALLEL:
+
+demo: $(VENV)/.ready
+	$(BIN)/omniflex-edge export --model hybrid --format tflite
+	$(BIN)/omniflex-edge profile --device cpu
+
+test: $(VENV)/.ready
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+
+lint: $(VENV)/.ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Runs every benchmark, and fails if any missed a bar.
+bench: $(VENV)/.ready
+	status=0; for name in float_speed int8_tflite c_library; do \
+		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
+
+$(VENV)/.ready: requirements/pinned.txt setup.cfg pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python $(PIP) --no-compile -r requirements/pinned.txt
+	$(BIN)/python $(PIP) --no-deps --editable .
+	touch $@
+
+# The built wheel in the two installs of docs/install.md that lack TensorFlow. The tests use them
+# when they exist. tflite-runtime needs PYTHON to be 3.11.
+small-environments: $(VENV)/.ready
+	rm -rf dist
+	$(BIN)/python -m build --outdir dist . >/dev/null
+	for name in no-tensorflow tflite-runtime; do \
+		$(PYTHON) -m venv .venv-$$name && \
+		.venv-$$name/bin/python $(PIP) -r requirements/$$name.txt && \
+		.venv-$$name/bin/python $(PIP) --no-deps --force-reinstall dist/*.whl || exit 1; done
+
+# Needs uv. Keeps the present versions where it can; delete the file's lines to upgrade them.
+pin:
+	uv pip compile --quiet --universal --python-version 3.11 --no-annotate --extra dev --extra dask \
+		--custom-compile-command "make pin" pyproject.toml --output-file requirements/pinned.txt
