@@ -7,9 +7,11 @@ from omniflex_edge.errors import CheckFailedError, InputError, OmniflexError, Un
 
 if TYPE_CHECKING:
     from omniflex_edge.api.budget import BudgetExceededError, budget, targets
+    from omniflex_edge.api.doctor import doctor
     from omniflex_edge.api.export import export
     from omniflex_edge.api.predict import predict
     from omniflex_edge.api.profile import profile
+    from omniflex_edge.api.schema import schema
     from omniflex_edge.api.train import train
     from omniflex_edge.bundle import Bundle
     from omniflex_edge.runs import Run
@@ -24,9 +26,11 @@ __all__ = [
     "Run",
     "UnavailableError",
     "budget",
+    "doctor",
     "export",
     "predict",
     "profile",
+    "schema",
     "targets",
     "train",
 ]

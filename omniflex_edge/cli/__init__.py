@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import omniflex_edge
-from omniflex_edge.cli import build, measure
+from omniflex_edge.cli import about, build, measure
 from omniflex_edge.errors import OmniflexError
 
 
@@ -41,7 +41,9 @@ class _Commands(click.Group):
         measure.profile,
         measure.budget,
         measure.predict,
-        measure.targets,
+        about.targets,
+        about.doctor,
+        about.schema,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -93,12 +93,3 @@ def predict(as_json: bool, **arguments: Any) -> None:
 
     predictions = omniflex_edge.predict(**arguments)
     show(as_json, predictions, [predictions_table(predictions)])
-
-
-@command
-def targets(as_json: bool) -> None:
-    """List the Cortex-M parts that --target knows."""
-    from omniflex_edge.reports.budget import targets_table
-
-    parts = omniflex_edge.targets()
-    show(as_json, None, [targets_table(parts)], rows=[p.model_dump(mode="json") for p in parts])

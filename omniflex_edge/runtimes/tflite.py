@@ -14,7 +14,8 @@ from omniflex_edge.runtimes.base import RuntimeInfo, Session
 from omniflex_edge.weights import Floats
 
 
-def _package() -> str:
+def package_name() -> str:
+    """The module that provides the interpreter."""
     if importlib.util.find_spec("ai_edge_litert"):
         return "ai_edge_litert"
     if not importlib.util.find_spec("tflite_runtime"):
@@ -34,7 +35,7 @@ class TfliteSession(Session):
         reference: bool = False,
         keep_activations: bool = False,
     ) -> None:
-        package = _package()
+        package = package_name()
         module = importlib.import_module(f"{package}.interpreter")
         kernels = module.OpResolverType.BUILTIN_REF if reference else module.OpResolverType.AUTO
         try:

@@ -1,0 +1,23 @@
+"""`schema`."""
+
+import pkgutil
+from typing import Any
+
+from omniflex_edge.api.options import check_choice
+
+DOCUMENTS = {
+    "manifest": "manifest:Manifest",
+    "run": "runs:RunRecord",
+    "profile": "profiling.records:ProfileReport",
+    "budget": "cortexm.gated:GatedReport",
+    "predict": "predictions:Predictions",
+    "doctor": "installation:Diagnosis",
+}
+
+
+def schema(name: str) -> dict[str, Any]:
+    """The JSON Schema of a stored document, or of what a command prints with `--json`."""
+    check_choice("schema", name, DOCUMENTS)
+    document = pkgutil.resolve_name(f"omniflex_edge.{DOCUMENTS[name]}")
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return dialect | document.model_json_schema(mode="serialization")
