@@ -6,14 +6,18 @@ from omniflex_edge.cortexm.gated import GatedReport
 from omniflex_edge.files import write_text
 from omniflex_edge.profiling.records import ProfileReport
 from omniflex_edge.progress import log
-from omniflex_edge.reports import budget, profile
+from omniflex_edge.reports import budget, profile, verdict
+from omniflex_edge.reports.html import budget as budget_html
+from omniflex_edge.reports.html import profile as profile_html
 from omniflex_edge.reports.tables import to_csv, to_markdown
 
 
 def write_profile(report: ProfileReport, out: Path) -> None:
+    tables = [verdict.of_profile(report).as_table(), *profile.tables(report, full=True)]
     files = {
+        "profile.html": profile_html.page(report),
         "profile.json": report.to_json(),
-        "profile.md": to_markdown("Profile", profile.tables(report, full=True)),
+        "profile.md": to_markdown("Profile", tables),
         "profile.csv": to_csv(profile.csv_rows(report)),
         "profile-budget.csv": to_csv(budget.csv_rows(report.budget)),
     }
@@ -21,9 +25,13 @@ def write_profile(report: ProfileReport, out: Path) -> None:
 
 
 def write_budget(report: GatedReport, out: Path, baseline: Path | None) -> None:
+    first = verdict.of_budget(report, report.failures).as_table()
     files = {
+        "budget.html": budget_html.page(report),
         "budget.json": report.to_json(),
-        "budget.md": to_markdown("Cortex-M budget", budget.tables(report, operators=True)),
+        "budget.md": to_markdown(
+            "Cortex-M budget", [first, *budget.tables(report, operators=True)]
+        ),
         "budget.csv": to_csv(budget.csv_rows(report)),
     }
     # A baseline that followed each run would let a model grow without limit.

@@ -1,6 +1,7 @@
 """Cortex-M budgets as tables."""
 
 from collections.abc import Callable, Sequence
+from pathlib import PurePath
 from typing import TypeVar
 
 from omniflex_edge.cortexm.budget import BudgetReport, BudgetRow, ModelDetail
@@ -17,7 +18,9 @@ def known(value: _T | None, show: Callable[[_T], str]) -> str:
 
 
 def latency_range(latency: tuple[float, float]) -> str:
-    return f"{format_time(latency[0])} to {format_time(latency[1])}"
+    low, high = map(format_time, latency)
+    number, unit = low.split()
+    return f"{number if high.split()[1] == unit else low} to {high}"
 
 
 def by_artifact(report: BudgetReport) -> dict[tuple[str, str], list[BudgetRow]]:
@@ -27,35 +30,51 @@ def by_artifact(report: BudgetReport) -> dict[tuple[str, str], list[BudgetRow]]:
     return groups
 
 
+def short_names(report: BudgetReport) -> dict[str, str]:
+    """For each artifact, the end of its path: its folder and name, or more if those are shared."""
+    parts = {row.artifact: PurePath(row.artifact).parts for row in report.rows}
+    for length in range(2, max(map(len, parts.values()), default=0)):
+        names = {artifact: str(PurePath(*path[-length:])) for artifact, path in parts.items()}
+        if len(set(names.values())) == len(names):
+            return names
+    return {artifact: artifact for artifact in parts}
+
+
+def typical(rows: Sequence[BudgetRow]) -> BudgetRow:
+    """The row that stands for an artifact where there is room for only one."""
+    return next((row for row in rows if row.core == "cortex-m4"), rows[0])
+
+
 def tables(report: BudgetReport, operators: bool = False) -> list[Table]:
     """One for each artifact, its operators or stages on request, and the notes."""
-    found = [
-        Table(
-            f"{artifact} ({engine})",
-            ("target", ">MHz", ">RAM", ">flash", ">instructions", ">latency", "source", "verdict"),
-            [
-                (
-                    row.target,
-                    f"{row.mhz:g}",
-                    known(row.ram_bytes, format_size),
-                    known(row.flash_bytes, format_size),
-                    known(row.instructions, format_count),
-                    known(row.latency_ms, latency_range),
-                    row.sources.flash,
-                    row.verdict,
-                )
-                for row in rows
-            ],
-        )
-        for (artifact, engine), rows in by_artifact(report).items()
-    ]
+    found = [artifact_table(rows) for rows in by_artifact(report).values()]
     if operators:
-        found += [_operators(model) for model in report.models]
-        found += [
-            _stages(rows) for rows in by_artifact(report).values() if any(r.stages for r in rows)
-        ]
+        found += [operators_table(model) for model in report.models]
+        staged = [rows for rows in by_artifact(report).values() if any(r.stages for r in rows)]
+        found += map(stages_table, staged)
     notes = notes_of(report)
     return [*found, Table("Notes on the budgets", (), (), notes)] if notes else found
+
+
+def artifact_table(rows: Sequence[BudgetRow]) -> Table:
+    """One artifact on each target. Latency is always an estimate; `source` is of the others."""
+    return Table(
+        f"{rows[0].artifact} ({rows[0].engine})",
+        ("target", ">MHz", ">RAM", ">flash", ">instructions", "source", ">est. latency", "verdict"),
+        [
+            (
+                row.target,
+                f"{row.mhz:g}",
+                known(row.ram_bytes, format_size),
+                known(row.flash_bytes, format_size),
+                known(row.instructions, format_count),
+                row.sources.flash,
+                known(row.latency_ms, latency_range),
+                row.verdict,
+            )
+            for row in rows
+        ],
+    )
 
 
 def notes_of(report: BudgetReport) -> list[str]:
@@ -64,37 +83,42 @@ def notes_of(report: BudgetReport) -> list[str]:
     for row in report.rows:
         for note in row.notes:
             artifacts.setdefault(note, {})[row.artifact] = None
-    everything = len({row.artifact for row in report.rows})
+    short = short_names(report)
     return [
-        note if len(names) == everything else f"{', '.join(names)}: {note}"
+        note if len(names) == len(short) else f"{', '.join(short[n] for n in names)}: {note}"
         for note, names in artifacts.items()
     ]
 
 
 def overview(report: BudgetReport) -> Table:
-    """A line for each artifact, with the worst figures over the targets."""
+    """A line for each artifact, with its figures on one target."""
     lines = []
     for (artifact, engine), rows in by_artifact(report).items():
+        fitting = [row.target for row in rows if row.fits]
         missed = [row.target for row in rows if not row.fits]
-        verdict = f"{len(rows) - len(missed)} of {len(rows)}"
-        if 0 < len(missed) < len(rows):
-            verdict += f" (not {', '.join(missed)})"
-        shown = next((row for row in rows if row.core == "cortex-m4"), rows[0])
+        verdict = f"{len(fitting)} of {len(rows)}"
+        if all(row.fits is None for row in rows):
+            verdict = "unknown"
+        elif fitting and missed:
+            word, few = ("not", missed) if len(missed) <= len(fitting) else ("only", fitting)
+            verdict += f" ({word} {', '.join(few)})"
+        shown = typical(rows)
         lines.append(
             (
                 artifact,
                 engine,
                 known(shown.ram_bytes, format_size),
                 known(shown.flash_bytes, format_size),
-                known(shown.latency_ms, latency_range),
                 shown.sources.flash,
+                known(shown.latency_ms, latency_range),
                 verdict,
             )
         )
     return Table(
-        f"Cortex-M budgets: figures for {shown.target}, and the parts that each fits",
-        ("artifact", "engine", ">RAM", ">flash", ">latency", "source", "fits"),
+        f"Cortex-M budgets on {shown.target} at {shown.mhz:g} MHz, and the parts that each fits",
+        ("artifact", "engine", ">RAM", ">flash", "source", ">est. latency", "fits"),
         lines,
+        [f"{m.artifact}: {problem.message}" for m in report.models for problem in m.problems],
     )
 
 
@@ -129,7 +153,7 @@ def targets_table(targets: Sequence[Target]) -> Table:
     )
 
 
-def _operators(model: ModelDetail) -> Table:
+def operators_table(model: ModelDetail) -> Table:
     lines = [
         (str(index), op.name, op.dtype, op.macs, op.parameters, op.live_bytes, op.instructions)
         for index, op in enumerate(model.operators)
@@ -161,14 +185,15 @@ def _operators(model: ModelDetail) -> Table:
     )
 
 
-def _stages(rows: Sequence[BudgetRow]) -> Table:
+def stages_table(rows: Sequence[BudgetRow]) -> Table:
     cores = {row.core: row.stages for row in rows if row.stages}
-    names = dict.fromkeys(name for stages in cores.values() for name in stages)
+    names = dict.fromkeys(name for stages in cores.values() for name in stages if stages[name])
     return Table(
         f"{rows[0].artifact}: emulated instructions by stage",
         ("stage", *(f">{core}" for core in cores)),
         [
             (name, *(format_count(stages.get(name, 0)) for stages in cores.values()))
             for name in names
-        ],
+        ]
+        + [("total", *(format_count(sum(stages.values())) for stages in cores.values()))],
     )

@@ -1,5 +1,9 @@
 """A profile as tables."""
 
+from collections import Counter
+from pathlib import PurePath
+
+from omniflex_edge.paper import Published
 from omniflex_edge.profiling.records import NOISE_LIMIT, ProfileReport, ProfileRow
 from omniflex_edge.reports import budget
 from omniflex_edge.reports.budget import known
@@ -9,14 +13,27 @@ from omniflex_edge.units import format_count
 
 def tables(report: ProfileReport, full: bool = False) -> list[Table]:
     """`full` gives every target's budget, and accuracy, in place of the overview."""
-    found = [_latency(report), *_published(report)]
+    found = [latency_table(report), *published_tables(report)]
     if full:
-        return [*found, _formats(report), *budget.tables(report.budget)]
+        return [*found, formats_table(report), *budget.tables(report.budget)]
     return [*found, budget.overview(report.budget)] if report.budget.rows else found
 
 
-def label(row: ProfileRow) -> str:
-    return f"{row.model}-{row.dataset}" if row.dataset else row.model
+def labels(report: ProfileReport) -> list[str]:
+    """Each row's model. Bundles of one model and dataset are told apart by their folders."""
+    names = [f"{row.model}-{row.dataset}" if row.dataset else row.model for row in report.rows]
+    folders = [
+        row.artifact if row.format == "keras" else str(PurePath(row.artifact).parent)
+        for row in report.rows
+    ]
+    pairs = list(zip(names, folders, strict=True))
+    sharing = Counter(name for name, _ in set(pairs))
+    return [name if sharing[name] == 1 else folder for name, folder in pairs]
+
+
+def published(report: ProfileReport) -> dict[str, Published]:
+    """The paper's figures for those models that it has."""
+    return {f"{p.model}-{p.dataset}": p for row in report.rows if (p := row.published)}
 
 
 def runtime_label(row: ProfileRow) -> str:
@@ -59,15 +76,15 @@ def csv_rows(report: ProfileReport) -> list[dict[str, object]]:
     return rows
 
 
-def _latency(report: ProfileReport) -> Table:
+def latency_table(report: ProfileReport) -> Table:
     machine = report.machine
     lines = []
-    for row in report.rows:
+    for name, row in zip(labels(report), report.rows, strict=True):
         timing, single = row.timing, row.timing.batch1
         percentiles = (single.p50_ms, single.p90_ms, single.p99_ms) if single else (None,) * 3
         lines.append(
             (
-                label(row),
+                name,
                 runtime_label(row),
                 known(row.parameters, "{:,}".format),
                 known(row.paper_macs, format_count),
@@ -81,14 +98,14 @@ def _latency(report: ProfileReport) -> Table:
     times = (">warm ", ">unwarmed", ">p50", ">p90", ">p99")
     return Table(
         f"Measured on {hardware}, in ms per image (percentiles at batch 1)",
-        ("model", "runtime", ">params", ">paper MACs", ">executed", *times, ">GMAC/s"),
+        ("model", "runtime", ">params", ">paper MACs", ">run MACs", *times, ">GMAC/s"),
         lines,
         notes_of(report),
     )
 
 
-def _published(report: ProfileReport) -> list[Table]:
-    papers = {label(row): row.published for row in report.rows if row.published}
+def published_tables(report: ProfileReport) -> list[Table]:
+    papers = published(report)
     table = Table(
         "Published: the paper's NVIDIA T4, Keras predict() at batch 32, in ms per image",
         ("model", ">warm", ">unwarmed", ">accuracy"),
@@ -96,12 +113,16 @@ def _published(report: ProfileReport) -> list[Table]:
             (name, f"{p.t4_warm_ms:.3f}", f"{p.t4_unwarmed_ms:.3f}", f"{p.accuracy:.1f}%")
             for name, p in papers.items()
         ],
-        ["These are mostly Python overhead on small models, so only keras rows compare with them."],
+        [
+            "On small models these are mostly Python overhead, so they are not comparable with "
+            "onnxruntime, TFLite or C times.",
+            "To time the same call on this machine, use --runtime keras.",
+        ],
     )
     return [table] if papers else []
 
 
-def _formats(report: ProfileReport) -> Table:
+def formats_table(report: ProfileReport) -> Table:
     machine = report.machine
     return Table(
         "What ran",

@@ -79,4 +79,4 @@ def _printable(text: str) -> str:
 
 
 def _markdown(text: str) -> str:
-    return re.sub(r"([\\`*_|<>\[\]&])", r"\\\1", _printable(text))
+    return re.sub(r"([\\`*_|<>\[\]&~$]|^[-+#])", r"\\\1", _printable(text))
