@@ -3,7 +3,7 @@
 from pathlib import PurePosixPath
 from typing import Annotated, Literal, get_args
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from omniflex_edge.datasets import Preprocessing
 from omniflex_edge.records import Document, Record
@@ -12,6 +12,8 @@ from omniflex_edge.spec import ModelSpec
 
 Format = Literal["savedmodel", "onnx", "tflite", "tflite-float32", "c"]
 FORMATS: tuple[Format, ...] = get_args(Format)
+Package = Literal["arduino", "platformio", "zephyr"]
+PACKAGES: tuple[Package, ...] = get_args(Package)
 
 
 def _inside(name: str) -> str:
@@ -78,6 +80,8 @@ class Artifact(Record):
     name: str | None = None
     """The prefix of generated C names."""
     plan: TflitePlan | None = None
+    packages: dict[Package, BundlePath] = Field(default_factory=dict)
+    """The folders that hold the C library in each ecosystem's layout."""
     verification: Verification
     versions: dict[str, str]
     files: dict[BundlePath, str]

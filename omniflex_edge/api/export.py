@@ -21,7 +21,7 @@ from omniflex_edge.datasets import NAMES, Dataset
 from omniflex_edge.errors import InputError
 from omniflex_edge.exporters.job import ExportOptions, Precision
 from omniflex_edge.exporters.pipeline import export_bundle
-from omniflex_edge.manifest import FORMATS, Format
+from omniflex_edge.manifest import FORMATS, PACKAGES, Format, Package
 from omniflex_edge.progress import log
 from omniflex_edge.recipes import TrainOptions
 from omniflex_edge.runs import RECORD_FILE, Run
@@ -34,6 +34,7 @@ def export(
     dataset: PathLike | None = None,
     *,
     format: str | Iterable[str] = "all",
+    package: Package | Iterable[Package] | None = None,
     weights: PathLike | Run | None = None,
     out: PathLike | None = None,
     name: str = "model",
@@ -49,7 +50,8 @@ def export(
 
     `weights` is a run, its folder, or a `.keras` file. Without it, `model` is trained unless a
     matching run is stored. Raises `CheckFailedError`, and leaves the bundle as it was, if a
-    format loses the model's answers or cannot fit its arena.
+    format loses the model's answers or cannot fit its arena. `package` also wraps the C library
+    for Arduino, PlatformIO or Zephyr, and so adds the `c` format.
     """
     settings = ExportOptions(
         name=check_prefix(name),
@@ -59,6 +61,7 @@ def export(
         min_agreement=min_agreement,
         warn_agreement=warn_agreement,
         verify_images=verify_images,
+        packages=tuple(several(package)),
     )
     formats, training = _formats(several(format), settings), train_options(options)
     if weights is not None:
@@ -71,7 +74,10 @@ def export(
         data = load_dataset("digits" if dataset is None else dataset, options)
         trained = ensure_run(model, data, options).weights
     folder = default_folder(trained, data) if out is None else Path(out)
-    return export_bundle(trained, data, formats, settings, folder)
+    bundle = export_bundle(trained, data, formats, settings, folder)
+    for kind in settings.packages:
+        log.info(f"The {kind} package is {folder / bundle.manifest.artifacts['c'].packages[kind]}.")
+    return bundle
 
 
 def default_folder(weights: Weights, dataset: Dataset) -> Path:
@@ -94,6 +100,9 @@ def _formats(names: list[str], settings: ExportOptions) -> list[Format]:
     }
     if not wanted & suits[settings.precision]:
         raise InputError(f"--format {', '.join(names)} has no {settings.precision} form")
+    for package in settings.packages:
+        check_choice("package", package, PACKAGES)
+        wanted.add("c")
     if "tflite" not in wanted:
         for flag, value in (("--max-arena", settings.max_arena), ("--target", settings.target)):
             if value is not None:

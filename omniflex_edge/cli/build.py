@@ -31,6 +31,12 @@ def train(as_json: bool, **arguments: Any) -> None:
     default=["all"],
     help="May be repeated.  [default: all]",
 )
+@click.option(
+    "--package",
+    type=click.Choice(["arduino", "platformio", "zephyr"], case_sensitive=False),
+    multiple=True,
+    help="Also wrap the C library for this ecosystem. May be repeated.",
+)
 @click.option("--weights", metavar="PATH", help="A run's folder, or a .keras file of stock layers.")
 @click.option("--out", metavar="DIR", help="The bundle.  [default: export/<model>-<dataset>]")
 @click.option("--name", default="model", show_default=True, help="The prefix of generated C names.")

@@ -9,7 +9,7 @@ from omniflex_edge import fold
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.datasets import Dataset, Preprocessing, Split
 from omniflex_edge.errors import InputError
-from omniflex_edge.manifest import TensorInfo, TflitePlan
+from omniflex_edge.manifest import Package, TensorInfo, TflitePlan
 from omniflex_edge.runtimes.base import Session
 from omniflex_edge.spec import ModelSpec
 from omniflex_edge.weights import Weights
@@ -26,6 +26,7 @@ class ExportOptions:
     min_agreement: float = 90.0
     warn_agreement: float = 96.0
     verify_images: int | None = None
+    packages: tuple[Package, ...] = ()
 
     def __post_init__(self) -> None:
         for limit in (self.min_agreement, self.warn_agreement):

@@ -9,6 +9,7 @@ import numpy as np
 from omniflex_edge import bundle, isolation
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.exporters.job import ExportOptions, Job, Written
+from omniflex_edge.exporters.packages import layouts
 from omniflex_edge.manifest import Artifact, Format, Manifest
 from omniflex_edge.progress import log
 from omniflex_edge.runs import DatasetInfo, versions
@@ -36,6 +37,8 @@ def export_bundle(
         job = Job.create(weights, dataset, options, folder)
         log.info(f"Exporting {', '.join(formats)} to {out}.")
         artifacts = isolation.call("A converter or runtime", produce, job, formats)
+        if "c" in artifacts:
+            artifacts["c"] = _packaged(artifacts["c"], job, out)
         weights.save(folder / bundle.WEIGHTS_FILE)
         np.save(folder / bundle.SAMPLES_FILE, dataset.test.shuffled(_SAMPLES).pixels())
         manifest = Manifest(
@@ -49,6 +52,18 @@ def export_bundle(
             artifacts=artifacts,
         )
         return bundle.commit(folder, manifest)
+
+
+def _packaged(library: Artifact, job: Job, out: Path) -> Artifact:
+    """Add the packages that were asked for, and renew those that these weights have at `out`."""
+    wanted = set(job.options.packages)
+    if (out / bundle.MANIFEST_FILE).exists():
+        held = Manifest.load(out / bundle.MANIFEST_FILE)
+        if held.weights_digest == job.weights.digest and "c" in held.artifacts:
+            wanted |= held.artifacts["c"].packages.keys()
+    paths = {kind: layouts.write(kind, job.folder, job.options.name) for kind in sorted(wanted)}
+    files = library.files | bundle.hashes(job.folder, *paths.values())
+    return library.model_copy(update={"packages": paths, "files": files})
 
 
 def produce(job: Job, formats: Sequence[Format]) -> dict[Format, Artifact]:

@@ -1,0 +1,1 @@
+"""The C library in the layouts of Arduino, PlatformIO and Zephyr."""
