@@ -3,16 +3,15 @@
 from pathlib import Path
 from typing import Unpack
 
-from omniflex_edge import runs
 from omniflex_edge.api.options import PathLike, RunOptions, load_dataset, train_options
 from omniflex_edge.checkpoints import Checkpoint
 from omniflex_edge.datasets import Dataset
-from omniflex_edge.errors import InputError
-from omniflex_edge.files import locked, replacing
+from omniflex_edge.files import locked
 from omniflex_edge.progress import log
 from omniflex_edge.recipes import Recipe, choose_recipe, choose_spec, run_key
 from omniflex_edge.runs import Run
 from omniflex_edge.spec import ModelSpec
+from omniflex_edge.training import store
 
 
 def train(
@@ -31,7 +30,7 @@ def ensure_run(model: str, dataset: Dataset, options: RunOptions, force: bool = 
     chosen = train_options(options)
     spec, recipe = choose_spec(model, dataset, chosen), choose_recipe(dataset, chosen)
     key = run_key(spec, recipe, dataset)
-    path = Path(options.get("runs_dir") or "runs") / f"{model}-{dataset.name}-{key[:10]}"
+    path = Path(options.get("runs_dir") or "runs") / store.folder_name(model, dataset, key)
     if not force and (run := _finished(path, key)):
         return run
     with locked(path):
@@ -42,33 +41,19 @@ def ensure_run(model: str, dataset: Dataset, options: RunOptions, force: bool = 
 
 
 def _finished(path: Path, key: str, warn: bool = False) -> Run | None:
-    if not (path / runs.RECORD_FILE).exists():
-        return None
-    try:
-        run = Run.open(path)
-    except InputError as error:
-        if warn:
-            log.warning(f"{error}; training again.")
-        return None
-    if run.record.key != key:
-        return None
-    log.info(f"Using the run in {path}.")
+    if run := store.finished(path, key, warn):
+        log.info(f"Using the run in {path}.")
     return run
 
 
 def _train(spec: ModelSpec, recipe: Recipe, dataset: Dataset, path: Path, force: bool) -> Run:
-    from omniflex_edge.models import stock
     from omniflex_edge.training import loop
 
-    checkpoint = path / "checkpoint.npz"
+    checkpoint = path / store.CHECKPOINT_FILE
     resume = None if force else Checkpoint.load(checkpoint)
     record, weights = loop.train(
         spec, recipe, dataset, resume, lambda state: state.save(checkpoint)
     )
-    with replacing(path / runs.KERAS_FILE) as temporary:
-        stock.from_weights(weights).save(temporary)
-    weights.save(path / runs.WEIGHTS_FILE)
-    record.save(path / runs.RECORD_FILE)
-    checkpoint.unlink(missing_ok=True)
+    run = store.save(path, record, weights, store.keras_file(weights))
     log.info(f"Stored the run in {path}: test accuracy {record.test.accuracy:.1f}%.")
-    return Run(path, record, weights)
+    return run

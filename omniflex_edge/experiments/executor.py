@@ -148,13 +148,13 @@ class Executor:
         """How many jobs can run at once, now."""
         return len(self._pool.slots())
 
-    def run(self, jobs: Iterable[Job[_T]]) -> Iterator[Outcome[_T]]:
+    def run(self, jobs: Iterable[Job[_T]], alone: bool = False) -> Iterator[Outcome[_T]]:
         """Yield one outcome for each job, in the order in which they end.
 
         A job is taken from `jobs` only when a worker is free, so a generator can load data late,
         or stop at a deadline. A job that raises has failed. One whose process dies is started
         again, and has failed if that happens three times without a new checkpoint. Neither
-        stops the others.
+        stops the others. With `alone`, each machine runs one job at a time, as timing needs.
 
         Call `run` as often as needed, one call at a time. Leaving the loop early stops the jobs
         that are still running.
@@ -165,7 +165,7 @@ class Executor:
         try:
             while source or again or running:
                 for slot in self._pool.slots():
-                    if slot in running:
+                    if slot in running or (alone and any(s.host == slot.host for s in running)):
                         continue
                     if not again and source and (job := next(source, None)):
                         again.append(_Attempt(job, job.resume))

@@ -60,6 +60,7 @@ class Process:
         if gpu:
             self._environment["CUDA_VISIBLE_DEVICES"] = gpu
         self._child: subprocess.Popen[bytes] | None = None
+        self._stderr: IO[bytes] | None = None
         self._held: set[str] = set()
         self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
 
@@ -67,6 +68,11 @@ class Process:
         if self._child is None or self._child.poll() is not None:
             self.stop()
             self._child = self._spawn()
+        elif self._stderr:
+            # What an earlier call wrote must not explain this one's crash.
+            with contextlib.suppress(ValueError):
+                self._stderr.seek(0)
+                self._stderr.truncate()
         datasets = {key: None if key in self._held else d for key, d in call.datasets.items()}
         self._held = set(datasets)
         assert self._child.stdin
@@ -93,6 +99,7 @@ class Process:
         native.configure()
         # Native libraries write freely to stderr. It is shown only to explain a crash.
         stderr = None if log.isEnabledFor(logging.DEBUG) else tempfile.TemporaryFile()  # noqa: SIM115
+        self._stderr = stderr
         path = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         child = subprocess.Popen(
             [sys.executable, "-P", "-c", f"import {__name__} as worker; worker.serve()"],

@@ -1,0 +1,50 @@
+"""Where a run is kept, and how it is written. Nothing here imports TensorFlow until it must."""
+
+import tempfile
+from pathlib import Path
+
+from omniflex_edge import runs
+from omniflex_edge.datasets import Dataset
+from omniflex_edge.errors import InputError
+from omniflex_edge.files import write_bytes
+from omniflex_edge.progress import log
+from omniflex_edge.runs import Run, RunRecord
+from omniflex_edge.weights import Weights
+
+CHECKPOINT_FILE = "checkpoint.npz"
+
+
+def folder_name(model: str, dataset: Dataset, key: str) -> str:
+    return f"{model}-{dataset.name}-{key[:10]}"
+
+
+def finished(path: Path, key: str, warn: bool = False) -> Run | None:
+    """The run at `path`, if it is whole and has this key."""
+    if not (path / runs.RECORD_FILE).exists():
+        return None
+    try:
+        run = Run.open(path)
+    except InputError as error:
+        if warn:
+            log.warning(f"{error}; training again.")
+        return None
+    return run if run.record.key == key else None
+
+
+def keras_file(weights: Weights) -> bytes:
+    """The content of a run's `model.keras`."""
+    from omniflex_edge.models import stock
+
+    with tempfile.TemporaryDirectory(prefix="omniflex-edge-") as folder:
+        path = Path(folder) / runs.KERAS_FILE
+        stock.from_weights(weights).save(path)
+        return path.read_bytes()
+
+
+def save(path: Path, record: RunRecord, weights: Weights, keras: bytes) -> Run:
+    """The record goes last, as it marks the run as finished."""
+    write_bytes(path / runs.KERAS_FILE, keras)
+    weights.save(path / runs.WEIGHTS_FILE)
+    record.save(path / runs.RECORD_FILE)
+    (path / CHECKPOINT_FILE).unlink(missing_ok=True)
+    return Run(path, record, weights)
