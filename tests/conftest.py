@@ -73,3 +73,16 @@ def cli(tmp_path, monkeypatch):
     level = log.level
     yield lambda *words: CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
     log.setLevel(level)
+
+
+@pytest.fixture(scope="session")
+def small_python():
+    """The interpreter of the install `no-tensorflow` or `tflite-runtime`."""
+
+    def find(name):
+        python = Path(__file__).parents[1] / f".venv-{name}/bin/python"
+        if not python.exists():
+            pytest.skip(f"`make small-environments` creates .venv-{name}")
+        return python
+
+    return find
