@@ -132,7 +132,8 @@ def print_errors(
         ]
         print(
             f"| {core} | {len(errors)} | {np.mean(np.abs(errors)):.1%} "
-            f"| {max(errors, key=abs):+.1%} | {min(over)} to {max(over)} | {max(flash, key=abs):+.1%} |"
+            f"| {max(errors, key=abs):+.1%} | {min(over)} to {max(over)} "
+            f"| {max(flash, key=abs):+.1%} |"
         )
     boards, held = table(folder / "boards.csv"), 0
     for row in boards:

@@ -53,7 +53,7 @@ def budget(
     """
     if engine is not None:
         check_choice("engine", engine, get_args(Engine))
-    chosen = [parts.load(Path(name)) for name in several(target)] or parts.builtin()
+    chosen = _targets(several(target))
     options = Options(parse_size(reserve_ram), parse_size(reserve_flash), clock)
     limits = gates.Limits(
         max_ram=None if max_ram is None else parse_size(max_ram),
@@ -95,6 +95,15 @@ def cost_artifacts(
         rows=tuple(row for report in reports for row in report.rows),
         models=tuple(model for report in reports for model in report.models),
     )
+
+
+def _targets(names: Sequence[PathLike]) -> list[Target]:
+    chosen: dict[str, Target] = {}
+    for part in (parts.load(Path(name)) for name in names):
+        # Reports and baselines know a target by its name alone.
+        if chosen.setdefault(part.name, part) != part:
+            raise InputError(f"two different targets are named {part.name!r}: set `name` in one")
+    return list(chosen.values()) or parts.builtin()
 
 
 def _artifacts(path: Path, engine: Engine | None) -> list[Path | Bundle]:

@@ -28,7 +28,7 @@ class Target(Record):
     part: str = ""
     """The maker's name for it."""
     core: Core
-    mhz: float = Field(gt=0, le=10_000, strict=True)
+    mhz: float = Field(gt=0, le=10_000)
     ram_bytes: int = Field(validation_alias=AliasChoices("ram", "ram_bytes"))
     """The largest contiguous RAM, since an arena cannot be split."""
     flash_bytes: int = Field(validation_alias=AliasChoices("flash", "flash_bytes"))

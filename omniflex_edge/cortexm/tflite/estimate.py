@@ -19,6 +19,7 @@ from omniflex_edge.cortexm.tflite.support import Kind, Problem
 # Outside the arena: the interpreter with the deepest stack seen, and the operator resolver.
 INTERPRETER_RAM_BYTES = 1536
 RESOLVER_BYTES_PER_OPERATOR = 36
+_NOTABLE_SOFTMAX_SHARE = 0.01
 
 
 def budget(
@@ -123,5 +124,22 @@ def _cost(graph: Graph, model: ModelDetail, core: Core) -> Cost:
         instructions=model.instructions[core],
         source="estimated",
         runs=runs,
-        notes=tuple(problem.message for problem in model.problems),
+        notes=tuple(problem.message for problem in model.problems) + _compiler_notes(model, core),
+    )
+
+
+def _compiler_notes(model: ModelDetail, core: Core) -> tuple[str, ...]:
+    total = model.instructions[core]
+    if ISA[core] != "helium" or not total:
+        return ()
+    softmax = sum(
+        op.instructions[core] or 0
+        for op in model.operators
+        if (op.name, op.dtype) == ("SOFTMAX", "int8")
+    )
+    if softmax < _NOTABLE_SOFTMAX_SHARE * total:
+        return ()
+    return (
+        "Helium figures assume CMSIS-NN's vector SOFTMAX. GCC 12.2 builds a scalar one, about 7 "
+        "times slower: compile arm_softmax_s8.c with clang",
     )

@@ -45,7 +45,7 @@ _RANKS: dict[str, tuple[tuple[int, int], ...]] = {
     "FULLY_CONNECTED": ((1, MAX_RANK), _MATRIX),
     "BATCH_MATMUL": (_MATRIX, _MATRIX),
     **dict.fromkeys(_POOLS, (_IMAGE,)),
-    **dict.fromkeys((*BINARY, *REDUCTIONS, "SPLIT", "TRANSPOSE"), (_ANY, _ANY)),
+    **dict.fromkeys((*BINARY, *REDUCTIONS, "SPLIT", "TRANSPOSE", "GATHER"), (_ANY, _ANY)),
 }
 
 

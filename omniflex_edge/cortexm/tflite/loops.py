@@ -129,6 +129,26 @@ def _convolution(op: Operator, isa: Isa) -> tuple[str, Counts]:
     return "int64" * wide, {name: batch * groups * times for name, times in counts.items()}
 
 
+def _transposed_convolution(op: Operator, isa: Isa) -> tuple[str, Counts]:
+    batch, height, width, channels = op.data.shape
+    taps, columns = math.prod(op.options.window), op.output.depth
+    if not windows.runs_reversed(op):
+        rows = _nest({"": batch * height}, _unrolled("pixel", width, 4))
+        counts = _product(rows, {"tap": taps * columns}, _vectors("k", channels, isa, 16, 4))
+        outputs = _nest({"output": op.output.size // columns}, _vectors("c", columns, isa, 4))
+        return "", counts | outputs | {"line": batch * height * columns}
+    pixels, depth = math.prod(op.output.shape[1:3]), taps * channels
+    row_step, column_step = (4, 1) if isa == "helium" else (2, 2)
+    counts = _product(
+        _unrolled("row", pixels, row_step),
+        _unrolled("col", columns, column_step),
+        _vectors("k", depth, isa, 16, 4),
+    )
+    moves = {"fill": pixels * taps, "copy": height * width * taps, "reverse": columns * taps}
+    counts |= _nest(moves, ONCE | _copy(channels, isa))
+    return "reversed", {name: batch * times for name, times in counts.items()}
+
+
 def _copy(size: int, isa: Isa) -> Counts:
     """arm_memcpy_s8 or arm_memset_s8."""
     return _vectors("byte", size, isa, 16)
@@ -189,7 +209,8 @@ def _vector_products(op: Operator, depth: int, isa: Isa) -> Counts:
     """arm_nn_vec_mat_mult_t and its kin, called once for each row of the output."""
     columns = op.output.depth
     if op.data.dtype == "int8":
-        step, steps = 2 if isa == "dsp" else 3, _vectors("k", depth, isa, 16, 4)
+        step = {"scalar": 3, "dsp": 2, "helium": 4}[isa]
+        steps = _vectors("k", depth, isa, 16, 4)
     else:
         step = {"scalar": 1, "dsp": 2, "helium": 4}[isa]
         steps = _depth16(depth, isa, wide=True)
@@ -268,14 +289,33 @@ def _elements(op: Operator, isa: Isa) -> tuple[str, Counts]:
     return "", {"element": op.output.size}
 
 
+def _sum_of_many(op: Operator, isa: Isa) -> tuple[str, Counts]:
+    return "", _nest({"element": op.output.size}, {"": 1, "input": len(op.inputs)})
+
+
+def _mirror_pad(op: Operator, isa: Isa) -> tuple[str, Counts]:
+    return "", _nest({"element": op.output.size}, {"": 1, "axis": len(op.output.shape)})
+
+
+def _gather(op: Operator, isa: Isa) -> tuple[str, Counts]:
+    """One copy of all that follows the axis. If several axes suit the shapes, the slowest."""
+    shape, picks = op.data.shape, op.inputs[1].shape
+    tails = [
+        math.prod(shape[axis + 1 :])
+        for axis in range(len(shape))
+        if shape[:axis] + picks + shape[axis + 1 :] == op.output.shape
+    ]
+    copies = max(op.output.size // min(tails, default=1), 1)
+    return "", _memcpy(copies, op.output.bytes // copies)
+
+
 def _walk(op: Operator, isa: Isa) -> tuple[str, Counts]:
     """Nested loops over every axis."""
-    # CMSIS-NN's transpose walks the input. The other kernels walk the output.
-    by_input = op.name == "TRANSPOSE" and op.data.dtype == "int8"
-    shape = op.data.shape if by_input else op.output.shape
+    cmsis_transpose = op.name == "TRANSPOSE" and op.data.dtype == "int8"
+    shape = op.data.shape if cmsis_transpose or op.name == "SPACE_TO_DEPTH" else op.output.shape
     levels = ("element", "row", "plane", "block")
     counts = {name: math.prod(shape[: max(len(shape) - n, 0)]) for n, name in enumerate(levels)}
-    if by_input and len(shape) == 2:
+    if cmsis_transpose and len(shape) == 2:
         columns = _nest({"column": shape[1]}, ONCE | _vectors("row", shape[0], isa, 8))
         return "matrix", {"row": shape[0]} | columns
     if op.name == "STRIDED_SLICE":
@@ -310,7 +350,8 @@ def _pieces(op: Operator, isa: Isa) -> tuple[str, Counts]:
     return "", counts
 
 
-def _resize(op: Operator, isa: Isa) -> tuple[str, Counts]:
+def _pixels(op: Operator, isa: Isa) -> tuple[str, Counts]:
+    """One copy for each pixel."""
     pixels = op.output.size // op.output.depth
     return "", _memcpy(pixels, op.output.bytes // pixels)
 
@@ -318,17 +359,24 @@ def _resize(op: Operator, isa: Isa) -> tuple[str, Counts]:
 _KERNELS: dict[str, Callable[[Operator, Isa], tuple[str, Counts]]] = {
     "CONV_2D": _convolution,
     "DEPTHWISE_CONV_2D": _depthwise,
+    "TRANSPOSE_CONV": _transposed_convolution,
+    "ADD_N": _sum_of_many,
+    "MIRROR_PAD": _mirror_pad,
+    "GATHER": _gather,
     "FULLY_CONNECTED": _fully_connected,
     "BATCH_MATMUL": _batch_matmul,
     **dict.fromkeys(("MAX_POOL_2D", "AVERAGE_POOL_2D"), _pool),
     **dict.fromkeys(BINARY, _binary),
     **dict.fromkeys(REDUCTIONS, _reduction),
-    **dict.fromkeys(("SOFTMAX", "ARG_MAX", "ARG_MIN"), _rows),
+    **dict.fromkeys(("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION", "ARG_MAX", "ARG_MIN"), _rows),
     **dict.fromkeys(("TRANSPOSE", "SLICE", "STRIDED_SLICE"), _walk),
+    **dict.fromkeys(("DEPTH_TO_SPACE", "SPACE_TO_DEPTH"), _walk),
     **dict.fromkeys(("PAD", "PADV2"), _pad),
     **dict.fromkeys(("CONCATENATION", "PACK", "SPLIT", "SPLIT_V", "UNPACK"), _pieces),
-    **dict.fromkeys(("RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR"), _resize),
+    **dict.fromkeys(("RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR"), _pixels),
+    **dict.fromkeys(("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"), _pixels),
     **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "SHAPE"), _elements),
     **dict.fromkeys(("QUANTIZE", "DEQUANTIZE", "ABS", "RSQRT", "LOGISTIC", "TANH"), _elements),
+    **dict.fromkeys(("SQUARE", "SQRT", "NEG", "CAST", "ELU"), _elements),
     **dict.fromkeys(("RELU", "RELU6", "LEAKY_RELU", "HARD_SWISH"), _elements),
 }

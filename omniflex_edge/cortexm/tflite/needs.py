@@ -34,12 +34,18 @@ _STATE = {
     **dict.fromkeys(("SPLIT", "SPLIT_V", "PACK", "UNPACK", "SHAPE", "ARG_MAX", "ARG_MIN"), (8, 8)),
     **dict.fromkeys(("RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR"), (4, 4)),
     **dict.fromkeys(("MAXIMUM", "MINIMUM", "TRANSPOSE", "SLICE", "EXPAND_DIMS"), (0, 0)),
+    **dict.fromkeys(("SQUARE", "SQRT", "NEG", "CAST"), (0, 0)),
+    **dict.fromkeys(("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "GATHER"), (48, 48)),
+    **dict.fromkeys(("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND", "MIRROR_PAD"), (48, 48)),
+    **dict.fromkeys(("L2_NORMALIZATION", "LOG_SOFTMAX", "ADD_N"), (64, 64)),
+    "TRANSPOSE_CONV": (112, 128),
 }
 # Enough for any other kernel whose state has a fixed size. ELU keeps a table.
 _OTHER_STATE = 320
-_UNMODELLED = frozenset(
-    ("ADD_N", "MIRROR_PAD", "SVDF", "TRANSPOSE_CONV", "UNIDIRECTIONAL_SEQUENCE_LSTM")
-) | {"IF", "WHILE", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"}
+_UNMODELLED = (
+    *("SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM", "IF", "WHILE"),
+    *("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"),
+)
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,7 @@ def is_modelled(op: Operator) -> bool:
     return (
         op.name in BUILTINS
         and op.name not in _UNMODELLED
+        and (op.name != "TRANSPOSE_CONV" or op.data.dtype == "int8")
         and all(tensor.dtype != "int4" for tensor in op.inputs)
     )
 
@@ -77,6 +84,8 @@ def _tables(op: Operator, build: Build) -> list[int]:
     match op.name:
         case "CONV_2D" | "DEPTHWISE_CONV_2D" if op.data.dtype != "float32" or build == "host":
             return [per_channel] * 2  # Multipliers and shifts.
+        case "TRANSPOSE_CONV":
+            return [per_channel] * 2
         case "FULLY_CONNECTED":
             sums = _sums_weights(op, build) and op.inputs[1].constant
             return [per_channel] * (2 * (op.inputs[1].scales > 1) + sums)
@@ -102,6 +111,13 @@ def _scratch(op: Operator, build: Build) -> list[int]:
     if op.name in REDUCTIONS:
         sums = 4 * op.output.size * (quantized and op.name in ("MEAN", "SUM"))
         return [sums, 4 * len(op.data.shape), 4 * op.inputs[1].size]
+    match op.name:
+        case "ADD_N":
+            return [(8 if build == "host" else 4) * len(op.inputs)]
+        case "MIRROR_PAD":
+            return [4 * len(op.data.shape)] * 2
+        case "TRANSPOSE_CONV":
+            return [4 * op.output.size] if build == "host" else _transposed_convolution(op, build)
     if build == "host" or not quantized:
         return []
     match op.name:
@@ -133,7 +149,20 @@ def _convolution(op: Operator, isa: Isa) -> int:
             left = windows.padding(op, 1)
             right = windows.padded_outputs(op)[1] if windows.overhang(op, 1) % 2 else left
             return depth + channels * max(left, right - 1)
-    return 4 * align(depth, 16 if isa == "helium" else 4)
+    return _unrolled_windows(op, isa)
+
+
+def _unrolled_windows(op: Operator, isa: Isa) -> int:
+    return 4 * align(math.prod(op.options.window) * op.data.depth, 16 if isa == "helium" else 4)
+
+
+def _transposed_convolution(op: Operator, isa: Isa) -> list[int]:
+    if windows.runs_reversed(op):
+        return [_unrolled_windows(op, isa), op.inputs[1].size]
+    # A few rows of 32-bit sums. The second buffer is requested even when it is empty.
+    (height, width), (down, across) = op.options.window, op.options.stride
+    row = (op.data.shape[2] - 1) * across + max(width, down)
+    return [4 * row * max(height, down) * op.output.depth, 1]
 
 
 def _depthwise(op: Operator, isa: Isa) -> int:

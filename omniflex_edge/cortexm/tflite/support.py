@@ -22,6 +22,10 @@ BUILTINS = frozenset(
     """.split()  # noqa: SIM905
 )
 _FLOAT_ONLY = ("CEIL", "COS", "EXP", "FLOOR", "LOG", "NEG", "ROUND", "SIN", "SQRT", "SQUARE")
+_NO_INT16 = (
+    *("ADD_N", "BATCH_TO_SPACE_ND", "DEPTH_TO_SPACE", "ELU", "GATHER", "L2_NORMALIZATION"),
+    *("LOG_SOFTMAX", "MIRROR_PAD", "SPACE_TO_BATCH_ND", "SPACE_TO_DEPTH"),
+)
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 MAX_CONCATENATION_INPUTS = 10
 SOFTMAX_FAULT_ROW = 512
@@ -77,7 +81,7 @@ def _faults(op: Operator) -> Iterator[tuple[Kind, str]]:
     elif reason := _refusal(op):
         yield "unsupported", f"TFLite Micro cannot run {name} {reason}"
     if any("float" in tensor.dtype for tensor in op.inputs + op.outputs):
-        yield "float", "the model has float tensors: convert it to full int8, input and output too"
+        yield "float", "the model has float tensors, which CMSIS-NN does not speed up"
     if name == "SOFTMAX" and op.output.dtype == "int8" and op.output.depth >= SOFTMAX_FAULT_ROW:
         yield (
             "wrong-output",
@@ -97,6 +101,8 @@ def _refusal(op: Operator) -> str | None:
     types = _types(op)
     if op.name in _FLOAT_ONLY and types[0] != "float32":
         return f"on {types[0]}: the kernel is float only"
+    if op.name in _NO_INT16 and types[0] == "int16":
+        return "on int16"
     if op.name in _WEIGHTED and types[:2] not in (
         ("float32", "float32"),
         ("int8", "int8"),

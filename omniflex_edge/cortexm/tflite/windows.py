@@ -55,6 +55,11 @@ def padded_outputs(op: Operator) -> tuple[int, int]:
     return -(-left // stride), -(-right // stride)
 
 
+def runs_reversed(op: Operator) -> bool:
+    """Whether a TRANSPOSE_CONV becomes a plain convolution, with its filter reversed."""
+    return max(op.options.stride) <= 2 and op.data.depth > 16
+
+
 def depthwise_route(
     op: Operator, isa: Isa
 ) -> Literal["convolution", "3x3", "im2col", "by_4", "generic"]:

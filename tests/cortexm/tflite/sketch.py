@@ -93,6 +93,14 @@ class Sketch:
         options["depthMultiplier"] = multiplier
         return self.add("DEPTHWISE_CONV_2D", inputs, outputs, "DepthwiseConv2D", **options)
 
+    def upsample(self, x, channels, window=(3, 3), stride=2):
+        batch, height, width, depth = self.shape(x)
+        shape = [batch, height * stride, width * stride, channels]
+        _, weights, bias = self.weighted(x, [channels, *window, depth])
+        inputs, outputs = [self.integers(shape), weights, x, bias], [self.tensor(shape)]
+        options = {"strideH": stride, "strideW": stride}
+        return self.add("TRANSPOSE_CONV", inputs, outputs, "TransposeConv", **options)
+
     def pool(self, name, x, window=(2, 2), stride=2, same=True):
         outputs, options = self.windowed(x, self.shape(x)[3], window, stride, same)
         options |= {"filterHeight": window[0], "filterWidth": window[1]}
@@ -233,4 +241,56 @@ def random_attention(seed, dtype="int8", tiles=None):
     variance = sketch.binary("MAXIMUM", variance, sketch.tensor([1], data=[9]))
     x = sketch.binary("MUL", x, sketch.unary("RSQRT", variance))
     sketch.softmax(sketch.dense(sketch.reduce("MEAN", x, [1]), 10))
+    return sketch
+
+
+def rare_step(sketch, name, x):
+    """One of RARE on an image whose sides are even and whose channels divide by 4."""
+    batch, height, width, depth = shape = sketch.shape(x)
+    blocks = [sketch.integers([2, 2]), sketch.integers([[0, 0], [0, 0]])] if "BATCH" in name else []
+    match name:
+        case "TRANSPOSE_CONV":
+            return sketch.upsample(x, 8)
+        case "ADD_N":
+            inputs = [x] * int(sketch.rng.integers(2, 6))
+            return sketch.add(name, inputs, [sketch.tensor(shape)])
+        case "GATHER":
+            axis = int(sketch.rng.integers(1, 4))
+            picks = sketch.integers(sketch.rng.integers(shape[axis], size=2 * shape[axis]))
+            shape[axis] *= 2
+            return sketch.add(name, [x, picks], [sketch.tensor(shape)], "Gather", axis=axis)
+        case "MIRROR_PAD":
+            inputs = [x, sketch.integers([[0, 0], [1, 1], [1, 1], [0, 0]])]
+            output = sketch.tensor([batch, height + 2, width + 2, depth])
+            return sketch.add(name, inputs, [output], "MirrorPad")
+        case "DEPTH_TO_SPACE":
+            output = sketch.tensor([batch, height * 2, width * 2, depth // 4])
+            return sketch.add(name, [x], [output], "DepthToSpace", blockSize=2)
+        case "SPACE_TO_DEPTH":
+            output = sketch.tensor([batch, height // 2, width // 2, depth * 4])
+            return sketch.add(name, [x], [output], "SpaceToDepth", blockSize=2)
+        case "SPACE_TO_BATCH_ND":
+            output = sketch.tensor([batch * 4, height // 2, width // 2, depth])
+            split = sketch.add(name, [x, *blocks], [output])
+            return sketch.add("BATCH_TO_SPACE_ND", [split, *blocks], [sketch.tensor(shape)])
+        case "L2_NORMALIZATION":
+            return sketch.add(name, [x], [sketch.tensor(shape, scale=1 / 128, zero=0)], "L2Norm")
+        case "LOG_SOFTMAX":
+            return sketch.unary(name, x, scale=1 / 16, zero=127)
+    return sketch.unary(name, x)
+
+
+RARE = (
+    *("TRANSPOSE_CONV", "ADD_N", "GATHER", "MIRROR_PAD", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH"),
+    *("SPACE_TO_BATCH_ND", "L2_NORMALIZATION", "LOG_SOFTMAX", "ELU"),
+)
+
+
+def random_rare(seed, dtype="int8"):
+    """Convolutions between operators that few classifiers use."""
+    sketch = Sketch(dtype, seed)
+    x = sketch.input(1, 16, 16, 3)
+    for name in sketch.rng.choice(RARE, 3, replace=False):
+        x = sketch.conv(x, sketch.rng.choice([4, 12, 24]), (1, 1))
+        x = rare_step(sketch, str(name), x)
     return sketch

@@ -45,8 +45,8 @@ def test_an_operator_that_tflite_micro_lacks_is_named(name):
 
 
 def test_an_operator_without_a_cost_is_not_free():
-    row, problems = budget(followed_by("ELU"))
-    assert "int8 ELU" in problems["no-cost"].message
+    row, problems = budget(followed_by("BROADCAST_TO"))
+    assert "int8 BROADCAST_TO" in problems["no-cost"].message
     assert (row.fits, row.instructions, row.latency_ms) == (True, None, None)
 
 
