@@ -12,8 +12,9 @@ from omniflex_edge.spec import MODELS, ModelSpec, parse_stem
 
 RecipeName = Literal["paper", "tuned"]
 
-_TUNED_LEARNING_RATE = 8e-3
 _TUNED_STEPS = 6000
+_TINY_SIDE = 16
+_MANY_IMAGES = 5000
 
 
 class Recipe(Record):
@@ -30,6 +31,10 @@ class Recipe(Record):
     shift: int = 0
     """Training images move by up to this many pixels each way."""
     mirror: bool = False
+    weight_decay: float = 0.0
+    """Each step shrinks the kernels by this times the learning rate."""
+    epoch_images: int | None = None
+    """Images in an epoch, if that is not one pass over the training images."""
 
 
 @dataclass(frozen=True)
@@ -81,15 +86,23 @@ def choose_recipe(dataset: Dataset, options: TrainOptions) -> Recipe:
             seed=options.seed,
         )
     images, side = len(dataset.train), min(dataset.input_shape[:2])
-    batch_size = 64 if images >= 5000 else 32
+    batch_size = 64 if images >= _MANY_IMAGES else 32
+    if side < _TINY_SIDE:
+        # A pixel is too far to move these, and their small models take a high rate.
+        rate, decay, shift = 8e-3, 0.0, 0
+    elif images >= _MANY_IMAGES:
+        rate, decay, shift = 5e-3, 0.05, side // 16
+    else:
+        rate, decay, shift = 3e-3, 0.1, side // 8
     return Recipe(
         name=name,
         epochs=options.epochs or min(max(_TUNED_STEPS * batch_size // images, 8), 60),
         batch_size=batch_size,
-        learning_rate=_TUNED_LEARNING_RATE,
+        learning_rate=rate,
         seed=options.seed,
-        shift=side // 16,
+        shift=shift,
         mirror=dataset.mirror_safe,
+        weight_decay=decay,
     )
 
 

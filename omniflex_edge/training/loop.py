@@ -39,7 +39,7 @@ def train(
     log.info(
         f"Training {spec.model} on {dataset.name} for {recipe.epochs} epochs, on the {device}."
     )
-    trainer = Trainer(spec, recipe.seed)
+    trainer = Trainer(spec, recipe.seed, recipe.weight_decay)
     trained = run_epochs(trainer, recipe, dataset, resume, on_epoch)
     record = RunRecord(
         key=run_key(spec, recipe, dataset),
@@ -66,8 +66,13 @@ def run_epochs(
     dataset: Dataset,
     resume: Checkpoint | None = None,
     on_epoch: Callable[[Checkpoint], None] | None = None,
+    deadline: float = math.inf,
 ) -> Trained:
-    """Train without looking at the test images, and leave the kept weights in `trainer`."""
+    """Train without looking at the test images, and leave the kept weights in `trainer`.
+
+    To end by `deadline`, a value of `time.perf_counter`, epochs are shortened as needed. The
+    learning rate still runs its whole course, which matters more than the images left out.
+    """
     if recipe.name == "tuned":
         dataset = datasets.with_validation(dataset)
     history: list[Epoch] = []
@@ -79,7 +84,12 @@ def run_epochs(
         log.info(f"Resuming after epoch {len(history)}.")
     validation = dataset.validation if recipe.name == "tuned" else None
     for index in range(len(history), recipe.epochs):
-        history.append(_epoch(trainer, recipe, index, dataset.train, validation))
+        allowed = max(deadline - time.perf_counter(), 1e-9) / (recipe.epochs - index)
+        epoch, whole = _epoch(trainer, recipe, index, dataset.train, allowed)
+        if validation is not None and (whole or index == recipe.epochs - 1):
+            right = float(np.mean(trainer.classify(validation) == validation.labels))
+            epoch = epoch.model_copy(update={"validation_accuracy": 100 * right})
+        history.append(epoch)
         if _best(history) == len(history):
             kept = trainer.weights()
         if on_epoch:
@@ -91,25 +101,28 @@ def run_epochs(
 
 
 def _epoch(
-    trainer: Trainer, recipe: Recipe, index: int, images: Split, validation: Split | None
-) -> Epoch:
+    trainer: Trainer, recipe: Recipe, index: int, images: Split, allowed: float
+) -> tuple[Epoch, bool]:
+    """The epoch, and whether all of it fitted into `allowed` seconds."""
     rng = np.random.default_rng([recipe.seed, index])
-    order = rng.permutation(len(images))
-    totals, started = np.zeros(2), time.perf_counter()
-    with bar(f"epoch {index + 1}/{recipe.epochs}", len(images), "image") as progress:
-        for start in range(0, len(images), recipe.batch_size):
-            batch = images[order[start : start + recipe.batch_size]]
-            rate = learning_rate(recipe, (index + start / len(images)) / recipe.epochs)
+    count = recipe.epoch_images or len(images)
+    passes = [rng.permutation(len(images)) for _ in range(math.ceil(count / len(images)))]
+    order = np.concatenate(passes)[:count]
+    totals, seen, late, started = np.zeros(2), 0, 0.0, time.perf_counter()
+    with bar(f"epoch {index + 1}/{recipe.epochs}", count, "image") as progress:
+        while seen < count and late < 1:
+            batch = images[order[seen : seen + recipe.batch_size]]
+            rate = learning_rate(recipe, (index + max(seen / count, late)) / recipe.epochs)
             totals += trainer.step(augment(batch.floats(), recipe, rng), batch.labels, rate, rng)
+            seen += len(batch)
             progress.update(len(batch))
+            late = (time.perf_counter() - started) / allowed
     seconds = time.perf_counter() - started
-    loss, accuracy = totals / len(images)
+    loss, accuracy = totals / seen
     if not math.isfinite(loss):
         raise CheckFailedError(f"training diverged in epoch {index + 1}: try another --seed")
-    held_out = None
-    if validation is not None:
-        held_out = 100 * float(np.mean(trainer.classify(validation) == validation.labels))
-    return Epoch(loss=loss, accuracy=100 * accuracy, validation_accuracy=held_out, seconds=seconds)
+    epoch = Epoch(loss=loss, accuracy=100 * accuracy, validation_accuracy=None, seconds=seconds)
+    return epoch, seen == count
 
 
 def _best(history: list[Epoch]) -> int:

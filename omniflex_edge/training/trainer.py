@@ -22,12 +22,15 @@ def device_name() -> str:
 
 
 class Trainer:
-    def __init__(self, spec: ModelSpec, seed: int) -> None:
+    def __init__(self, spec: ModelSpec, seed: int, weight_decay: float = 0.0) -> None:
         keras.utils.set_random_seed(seed)
         tf.config.experimental.enable_tensor_float_32_execution(False)
         self.spec = spec
         self.variables = stock.variables(stock.build(spec), spec)
-        self.optimizer = keras.optimizers.Adam()
+        self.optimizer = keras.optimizers.Adam(weight_decay=weight_decay or None)
+        self.optimizer.exclude_from_weight_decay(
+            [variable for name, variable in self.variables.items() if not name.endswith("kernel")]
+        )
         self.optimizer.build(list(self.variables.values()))
         scores = spec.heads * spec.tokens**2 if spec.has_attention else spec.tokens
         self._piece = max(1, _SCORES_AT_ONCE[device_name()[:3]] // scores)
@@ -36,6 +39,11 @@ class Trainer:
         self.gradients = tf.function(self._gradients, batch)
         self._compiled_step = tf.function(self._step, [*batch, tf.TensorSpec(())])
         self._compiled_logits = tf.function(lambda x: self._logits(x, 1.0), [images])
+
+    def compile(self) -> None:
+        """Trace the steps now, rather than on their first use."""
+        self._compiled_step.get_concrete_function()
+        self._compiled_logits.get_concrete_function()
 
     def step(
         self, images: Floats, labels: Labels, learning_rate: float, rng: np.random.Generator
