@@ -1,0 +1,62 @@
+"""The command that searches for a model."""
+
+from typing import Any
+
+import click
+
+from omniflex_edge.cli.common import DATASET_HELP, cc_option, command, data_options, show
+
+
+@command
+@click.option(
+    "--dataset", metavar="D", required=True, help=DATASET_HELP.replace(" (the default)", "")
+)
+@click.option("--target", metavar="T", required=True, help="A part or a TOML file.")
+@click.option("--max-latency", metavar="TIME", help="For the slow end of the range, such as 100ms.")
+@click.option("--max-ram", metavar="SIZE", help="Such as 96KiB.  [default: all that the part has]")
+@click.option("--max-flash", metavar="SIZE", help="[default: all that the part has]")
+@click.option(
+    "--clock", metavar="MHZ", type=float, help="The clock.  [default: the part's fastest]"
+)
+@click.option("--out", metavar="DIR", help="[default: export/fit-<dataset>-<target>]")
+@click.option(
+    "--time",
+    metavar="TIME",
+    default="15min",
+    show_default=True,
+    help="Shorten the training as needed to end within this.",
+)
+@click.option(
+    "--effort", type=float, default=1, show_default=True, help="Scales the length of each training."
+)
+@click.option(
+    "--candidates", type=int, default=16, show_default=True, help="Models in the first round."
+)
+@click.option(
+    "--mirror/--no-mirror",
+    default=None,
+    help="Whether to train on mirrored pictures too.  [default: if validation shows it is safe]",
+)
+@click.option("--seed", type=int, default=0, show_default=True)
+@click.option("--jobs", type=int, help="Trainings at once.  [default: the cores, up to 4]")
+@click.option("--scheduler", metavar="ADDRESS", help="Train on this Dask cluster.")
+@click.option(
+    "--format",
+    type=click.Choice(["savedmodel", "onnx", "tflite", "c", "all"], case_sensitive=False),
+    multiple=True,
+    help="Export this as well as C; repeatable. The limits apply to the C.",
+)
+@click.option("--name", default="model", show_default=True, help="The prefix of generated C names.")
+@cc_option
+@data_options
+def fit(as_json: bool, **arguments: Any) -> None:
+    """Find the most accurate model that fits a part, and export it to OUT/best."""
+    from omniflex_edge.api.fit import NothingFitsError, fit
+    from omniflex_edge.reports.fit.tables import tables
+
+    try:
+        report = fit(**arguments)
+    except NothingFitsError as error:
+        show(as_json, error.report, tables(error.report))
+        raise
+    show(as_json, report, tables(report))

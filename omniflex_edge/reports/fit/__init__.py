@@ -1,0 +1,33 @@
+"""The report of `fit`."""
+
+import base64
+
+from omniflex_edge.reports.fit import tables
+from omniflex_edge.reports.html.page import render
+from omniflex_edge.reports.tables import to_csv, to_markdown
+from omniflex_edge.search.records import FitReport
+
+
+def files(report: FitReport) -> dict[str, bytes]:
+    """Every form of the report, by file name."""
+    from omniflex_edge.reports.fit.plot import accuracy_against_latency
+
+    plot, summary = accuracy_against_latency(report), tables.summary(report)
+    details = tables.details(report)
+    page = render(
+        "fit.html.j2",
+        subject=tables.subject(report),
+        tone="good" if report.winner else "bad",
+        headline=tables.headline(report),
+        summary=summary,
+        details=details,
+        plot=base64.b64encode(plot).decode(),
+    )
+    markdown = to_markdown(f"Fit: {tables.subject(report)}", [summary, *details])
+    return {
+        "fit.json": report.to_json().encode(),
+        "fit.md": f"{markdown}\n![Validation accuracy against latency](fit.png)\n".encode(),
+        "fit.csv": to_csv(tables.csv_rows(report)).encode(),
+        "fit.html": page.encode(),
+        "fit.png": plot,
+    }

@@ -1,0 +1,56 @@
+"""The plot of a search."""
+
+import io
+
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from omniflex_edge.search.board import footprint
+from omniflex_edge.search.records import FitReport
+from omniflex_edge.spec import MODELS
+
+_COLOURS = dict(zip(MODELS, ("#1f66c1", "#108573", "#c95a0c"), strict=True))
+_SHAPES = dict(zip(MODELS, "o^s", strict=True))
+_SIZES = {1: 4.0, 2: 7.0, 3: 10.5}
+
+
+def accuracy_against_latency(report: FitReport) -> bytes:
+    """A PNG with a point for each training. Those of one model lie above one another."""
+    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    axes = figure.subplots()
+    for trial in reversed(report.trials):
+        axes.plot(
+            trial.cost.latency_ms[1],
+            trial.validation_accuracy,
+            marker=_SHAPES[trial.spec.model],
+            color=_COLOURS[trial.spec.model],
+            markersize=_SIZES[trial.round],
+            alpha=0.8,
+        )
+    keys = [
+        Line2D([], [], ls="", marker=_SHAPES[model], color=_COLOURS[model], label=model)
+        for model in MODELS
+        if any(trial.spec.model == model for trial in report.trials)
+    ] + [
+        Line2D([], [], ls="", marker="o", color="gray", ms=_SIZES[round], label=f"round {round}")
+        for round in sorted({trial.round for trial in report.trials})
+    ]
+    if winner := report.winner:
+        place = footprint(winner.budget).latency_ms[1], winner.trial.validation_accuracy
+        keys += axes.plot(*place, "ko", ms=17, mfc="none", label="winner, emulated")
+    if report.closest:
+        keys.append(axes.axvline(report.closest.cost.latency_ms[1], c="gray", label="closest"))
+    slowest = max((trial.cost.latency_ms[1] for trial in report.trials), default=float("inf"))
+    # A limit far beyond every model would squeeze them all against the axis.
+    if (limit := report.limits.latency_ms) is not None and limit < 3 * slowest:
+        keys.append(axes.axvline(limit, color="#ab2420", linestyle="--", label="limit"))
+    axes.margins(y=0.08)
+    axes.set_xlim(left=0)
+    axes.set_xlabel("Estimated latency, slow end (ms)")
+    axes.set_ylabel("Validation accuracy of the int8 model (%)")
+    axes.set_title(f"{report.target.core} at {report.limits.mhz:g} MHz")
+    axes.grid(alpha=0.3)
+    figure.legend(handles=keys, loc="outside right upper", frameon=False, labelspacing=0.9)
+    stream = io.BytesIO()
+    figure.savefig(stream, format="png", dpi=110)
+    return stream.getvalue()

@@ -1,0 +1,95 @@
+"""The part that a model must fit: a shape's estimated cost there, and a library's emulated one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from omniflex_edge.ccode.cost import estimate
+from omniflex_edge.cortexm import gates
+from omniflex_edge.cortexm.budget import BudgetRow, Options
+from omniflex_edge.cortexm.cores import ISA, latency_ms
+from omniflex_edge.cortexm.emulation import rows, with_qemu
+from omniflex_edge.cortexm.targets import Target
+from omniflex_edge.cortexm.toolchain import find_compiler
+from omniflex_edge.datasets.base import Pixels
+from omniflex_edge.errors import UnavailableError
+from omniflex_edge.search.records import Footprint, Limits, Miss
+from omniflex_edge.spec import ModelSpec
+from omniflex_edge.units import format_size, format_time
+
+
+@dataclass(frozen=True)
+class Board:
+    target: Target
+    options: Options
+    gates: gates.Limits
+    cc: str | None = None
+
+    def check_tools(self) -> None:
+        """Fail before any training, if its result could not be confirmed."""
+        find_compiler(self.cc)
+        if ISA[self.target.core] == "helium" and with_qemu.executable() is None:
+            raise UnavailableError(
+                f"confirming a model's cost on {self.target.core} needs qemu-system-arm, "
+                "which is not installed"
+            )
+
+    @property
+    def limits(self) -> Limits:
+        def tighter(room: int, allowed: int | None) -> int:
+            return max(room if allowed is None else min(room, allowed), 0)
+
+        target, options = self.target, self.options
+        return Limits(
+            ram_bytes=tighter(target.ram_bytes - options.reserve_ram, self.gates.max_ram),
+            flash_bytes=tighter(target.flash_bytes - options.reserve_flash, self.gates.max_flash),
+            latency_ms=self.gates.max_latency_ms,
+            mhz=options.mhz or target.mhz,
+        )
+
+    def estimate(self, spec: ModelSpec) -> Footprint:
+        found = estimate(spec, self.target.core)
+        return Footprint(
+            ram_bytes=found.ram_bytes,
+            flash_bytes=found.flash_bytes,
+            instructions=found.instructions,
+            latency_ms=latency_ms(self.target.core, found.instructions, self.limits.mhz),
+            source="estimated",
+        )
+
+    def emulate(self, library: Path, images: Pixels) -> BudgetRow:
+        """The row that `budget` would give for a `c/` folder."""
+        return rows.budget(library, images, [self.target], self.options, self.cc).rows[0]
+
+    def load(self, cost: Footprint, slack: float = 0.0) -> float:
+        """The largest share that `cost` takes of any limit, were it slower by the share `slack`."""
+        limits = self.limits
+        shares = [
+            cost.ram_bytes / max(limits.ram_bytes, 1),
+            cost.flash_bytes / max(limits.flash_bytes, 1),
+        ]
+        if limits.latency_ms is not None:
+            shares.append(cost.latency_ms[1] * (1 + slack) / max(limits.latency_ms, 1e-9))
+        return max(shares)
+
+    def miss(self, spec: ModelSpec, cost: Footprint) -> Miss | None:
+        limits = self.limits
+        reasons = [
+            f"{name} is {format_size(need)}, over the limit of {format_size(room)} "
+            f"by {format_size(need - room)}"
+            for name, need, room in (
+                ("RAM", cost.ram_bytes, limits.ram_bytes),
+                ("flash", cost.flash_bytes, limits.flash_bytes),
+            )
+            if need > room
+        ]
+        slow = cost.latency_ms[1]
+        if limits.latency_ms is not None and slow > limits.latency_ms:
+            reasons.append(
+                f"latency is up to {format_time(slow)}, over the limit of "
+                f"{format_time(limits.latency_ms)} by {format_time(slow - limits.latency_ms)}"
+            )
+        return Miss(spec=spec, cost=cost, reasons=tuple(reasons)) if reasons else None
+
+
+def footprint(row: BudgetRow) -> Footprint:
+    return Footprint.model_validate(row.model_dump() | {"source": row.sources.instructions})
