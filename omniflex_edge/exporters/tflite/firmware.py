@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from omniflex_edge.ccode import text
-from omniflex_edge.cortexm.tflite import cost
+from omniflex_edge.cortexm.cores import COUNTED_CORES
+from omniflex_edge.cortexm.tflite import arena, cost
 from omniflex_edge.cortexm.tflite.graph import read
 from omniflex_edge.exporters.job import Job
 from omniflex_edge.exporters.tflite.graph import PIXELS, PROBABILITIES
@@ -23,7 +24,8 @@ def write(job: Job, chosen: Candidate, folder: Path) -> None:
     golden = job.test[:_GOLDEN_IMAGES].pixels()
     session = TfliteSession(chosen.content, reference=True)
     expected = PROBABILITIES.round(session.predict(golden / np.float32(255)))
-    registrations = cost.registrations(read(chosen.content))
+    graph = read(chosen.content)
+    registrations = cost.registrations(graph)
     fields = {
         "name": f"{job.options.name}_tflm",
         "NAME": f"{job.options.name}_tflm".upper(),
@@ -32,6 +34,10 @@ def write(job: Job, chosen: Candidate, folder: Path) -> None:
         "preprocessing": job.preprocessing,
         "model": chosen,
         "core": job.options.target.core if job.options.target else "any Cortex-M core",
+        "least": {
+            "host": arena.arena_bytes(graph, "host"),
+            **{core: arena.arena_bytes(graph, core) for core in COUNTED_CORES},
+        },
         "input": PIXELS,
         "output": PROBABILITIES,
         "operators": [_operator(*pair) for pair in sorted(registrations.items())],
