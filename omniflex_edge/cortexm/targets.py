@@ -45,6 +45,12 @@ class Target(Record):
             raise ValueError(f"{value!r} is not one of {', '.join(CORES)}")
         return f"cortex-{short}"
 
+    @field_validator("mhz", mode="before")
+    @classmethod
+    def _clock(cls, value: object) -> str:
+        """As text, so that `true` is not read as 1, and "80 MHz" is read as 80."""
+        return str(value).lower().removesuffix("mhz").strip()
+
     @field_validator("ram_bytes", "flash_bytes", mode="before")
     @classmethod
     def _size(cls, value: Any) -> int:
@@ -85,7 +91,7 @@ def _read(path: Path) -> Target:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
     version = fields.pop("format_version", FORMAT_VERSION)
-    if version != FORMAT_VERSION:
+    if str(version) != str(FORMAT_VERSION):
         raise InputError(
             f"{path} has format version {version!r}, and this release reads {FORMAT_VERSION}"
         )

@@ -3,7 +3,7 @@ import csv
 import pytest
 
 from omniflex_edge.cortexm.tflite import arena, graph
-from tests.cortexm.tflite.sketch import Sketch, random_attention, random_cnn
+from tests.cortexm.tflite.sketch import Sketch, random_attention, random_cnn, random_rare
 
 
 def test_arena_is_just_above_every_emulated_figure(shared):
@@ -24,6 +24,16 @@ def test_host_arena_is_enough_for_tflite_micro_and_no_more(make, dtype):
         runtime.Interpreter.from_bytes(content, arena_size=size)
         with pytest.raises(RuntimeError):
             runtime.Interpreter.from_bytes(content, arena_size=size - 256)
+
+
+def test_host_arena_is_enough_for_rare_operators():
+    runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+    for seed in range(12):
+        content = random_rare(seed).content()
+        size = arena.arena_bytes(graph.read(content), "host")
+        runtime.Interpreter.from_bytes(content, arena_size=size)
+        with pytest.raises(RuntimeError):
+            runtime.Interpreter.from_bytes(content, arena_size=size - 512)
 
 
 def test_a_skip_connection_stays_live():

@@ -1,12 +1,13 @@
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 
 from omniflex_edge.cortexm import targets
 from omniflex_edge.cortexm.budget import BudgetReport
 from omniflex_edge.cortexm.tflite import estimate, graph
-from tests.cortexm.tflite.sketch import Sketch, random_attention, random_cnn
+from tests.cortexm.tflite.sketch import Sketch, random_attention, random_cnn, random_rare
 
 
 def budget(sketch):
@@ -20,8 +21,10 @@ def followed_by(name):
     return sketch
 
 
-@pytest.mark.parametrize("dtype", ["int8", "int16"])
-@pytest.mark.parametrize("make", [random_cnn, random_attention])
+@pytest.mark.parametrize(
+    ("make", "dtype"),
+    [*product([random_cnn, random_attention], ["int8", "int16"]), (random_rare, "int8")],
+)
 def test_ordinary_models_get_full_budgets(make, dtype, tmp_path):
     parts = targets.builtin()
     for seed in range(6):
@@ -91,6 +94,21 @@ def test_what_cmsis_nn_cannot_do_in_int16():
         sketch = Sketch("int16")
         sketch.dense(sketch.input(1, 8), 4, **options)
         assert list(budget(sketch)[1]) == [kind]
+
+
+def test_an_int8_only_kernel_is_named():
+    sketch = Sketch("int16")
+    sketch.unary("ELU", sketch.input(1, 8))
+    assert "ELU on int16" in budget(sketch)[1]["unsupported"].message
+
+
+def test_helium_rows_say_when_the_compiler_matters():
+    parts = [targets.load("apollo510"), targets.load("stm32f411")]
+    for dtype, expected in (("int8", [True, False]), ("int16", [False, False])):
+        sketch = Sketch(dtype)
+        sketch.softmax(sketch.input(16, 64))
+        rows = estimate.budget(graph.read(sketch.content()), "m.tflite", parts).rows
+        assert ["clang" in " ".join(row.notes) for row in rows] == expected
 
 
 def test_tensorflow_is_not_imported():

@@ -5,7 +5,7 @@ import pytest
 from omniflex_edge.cortexm import targets
 from omniflex_edge.cortexm.tflite import arena, estimate, graph
 from omniflex_edge.errors import InputError
-from tests.cortexm.tflite.sketch import Sketch, random_attention, random_cnn
+from tests.cortexm.tflite.sketch import Sketch, random_attention, random_cnn, random_rare
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
@@ -52,13 +52,16 @@ def test_damaged_files_give_a_budget_or_an_input_error():
         random_cnn(3).content(),
         random_cnn(8).content(),
         random_attention(1, tiles=1).content(),
+        *(random_rare(seed).content() for seed in range(3)),
     ]
     refused = 0
     for _ in range(300):
         content = bytearray(rng.choice(files))
         for _ in range(rng.choice([1, 3, 10])):
             # The tables are at the two ends of a file, and the weights between them.
-            content[rng.randrange(-3000, 1000)] = rng.choice([0, 1, 2, 255, rng.randrange(256)])
+            content[rng.randrange(-3000, 1000) % len(content)] = rng.choice(
+                [0, 1, 2, 255, rng.randrange(256)]
+            )
         try:
             model = graph.read(bytes(content))
         except InputError:

@@ -1,0 +1,181 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+
+import omniflex_edge
+from omniflex_edge.exporters.tflite import graph
+from omniflex_edge.exporters.tflite.calibration import calibrate
+from omniflex_edge.fold import fold
+from omniflex_edge.spec import ModelSpec, parse_stem
+from omniflex_edge.weights import Weights
+from tests.cortexm.tflite.sketch import Sketch
+
+BOARD = 'core = "cortex-m4"\nmhz = 80\nram = "8KiB"\nflash = "1MiB"\n'
+
+
+def save(path, channels=8, then=None):
+    sketch = Sketch()
+    x = sketch.conv(sketch.input(1, 28, 28, 1), channels)
+    x = sketch.unary(then, x) if then else x
+    sketch.softmax(sketch.dense(sketch.reduce("MEAN", x, [1, 2]), 10))
+    path.write_bytes(sketch.content())
+    return path
+
+
+@pytest.fixture
+def model(tmp_path):
+    return save(tmp_path / "model.tflite")
+
+
+@pytest.fixture
+def budget(cli, model):
+    return lambda *words: cli("budget", model, "--target", "nrf52840", *words)
+
+
+def row_of(result):
+    (row,) = json.loads(result.stdout)["rows"]
+    return row
+
+
+def test_json_has_a_row_for_each_part_and_matches_the_files(cli, model, tmp_path):
+    result = cli("budget", model, "--json", "--out", "reports")
+    assert result.exit_code == 0
+    report = json.loads(result.stdout)
+    parts = json.loads(cli("targets", "--json").stdout)["rows"]
+    assert [row["target"] for row in report["rows"]] == [part["name"] for part in parts]
+    for row in report["rows"]:
+        assert (row["engine"], row["fits"]) == ("tflm", True)
+        assert row["ram_bytes"] > row["arena_bytes"] > 28 * 28 * (1 + 8)
+        assert row["flash_bytes"] > model.stat().st_size
+        assert row["latency_ms"][0] < row["latency_ms"][1]
+    assert report["models"][0]["macs"] == 28 * 28 * 8 * 9 + 8 * 10
+    assert json.loads((tmp_path / "reports/budget.json").read_text()) == report
+    lines = csv.DictReader((tmp_path / "reports/budget.csv").read_text().splitlines())
+    assert [int(line["ram_bytes"]) for line in lines] == [r["ram_bytes"] for r in report["rows"]]
+
+
+@pytest.mark.parametrize("figure", ["ram", "flash"])
+def test_a_size_gate_is_exact_and_says_by_how_much(budget, figure):
+    size = row_of(budget("--json"))[f"{figure}_bytes"]
+    assert budget(f"--max-{figure}", size).exit_code == 0
+    missed = budget(f"--max-{figure}", size - 7, "--json")
+    assert missed.exit_code == 1
+    assert "by 7 B" in missed.stderr
+    assert [f["gate"] for f in json.loads(missed.stdout)["failures"]] == [f"max-{figure}"]
+
+
+def test_the_latency_gate_takes_the_slow_end_at_the_given_clock(budget):
+    fast, slow = row_of(budget("--json"))["latency_ms"]
+    between = f"{(fast + slow) / 2:.3f}ms"
+    assert budget("--max-latency", f"{slow + 0.01:.3f}ms").exit_code == 0
+    assert budget("--max-latency", between).exit_code == 1
+    doubled = budget("--max-latency", between, "--clock", 128, "--json")
+    assert doubled.exit_code == 0
+    assert row_of(doubled)["latency_ms"] == pytest.approx([fast / 2, slow / 2])
+
+
+def test_reserved_memory_decides_the_fit(budget):
+    spare = 256 * 1024 - row_of(budget("--json"))["ram_bytes"]
+    assert budget("--reserve-ram", spare, "--must-fit").exit_code == 0
+    assert budget("--reserve-ram", spare + 1, "--must-fit").exit_code == 1
+    ungated = budget("--reserve-flash", "1MiB", "--json")
+    assert (ungated.exit_code, row_of(ungated)["fits"]) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("operator", "gate"),
+    [
+        ("BROADCAST_TO", ["--max-latency", "1h"]),
+        ("CUSTOM:Mine", ["--max-ram", "1GiB"]),
+        ("CUSTOM:Mine", ["--must-fit"]),
+        ("GELU", ["--max-flash", "1GiB"]),
+    ],
+)
+def test_unknown_never_passes(budget, model, operator, gate):
+    save(model, then=operator)
+    assert budget().exit_code == 0
+    result = budget(*gate)
+    assert result.exit_code == 1
+    assert "unknown" in result.stderr
+    assert operator.removeprefix("CUSTOM:") in result.stdout
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_growth_past_a_baseline_fails(budget, model, tmp_path, encoding):
+    (tmp_path / "old.json").write_text(budget("--json").stdout, encoding)
+    assert budget("--baseline", "old.json", "--tolerance", 0).exit_code == 0
+    save(model, channels=10)
+    grown = budget("--baseline", "old.json")
+    assert grown.exit_code == 1
+    assert "RAM grew" in grown.stderr
+    assert budget("--baseline", "old.json", "--tolerance", 50).exit_code == 0
+
+
+def test_a_baseline_in_the_output_folder_is_not_overwritten(budget, model):
+    budget()
+    save(model, channels=10)
+    assert [budget("--baseline", "profiles/budget.json").exit_code for _ in range(2)] == [1, 1]
+
+
+def test_a_target_of_your_own(cli, model, tmp_path):
+    (tmp_path / "tiny.toml").write_text(BOARD)
+    row = row_of(cli("budget", model, "--target", "tiny.toml", "--target", "./tiny.toml", "--json"))
+    assert (row["target"], row["mhz"], row["fits"]) == ("tiny", 80, False)
+    assert row["verdict"].startswith("RAM over by")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["missing.tflite"], "does not exist"),
+        (["rp2040.toml"], "not a .tflite"),
+        (["cut.tflite"], "cut short"),
+        (["."], "manifest.json"),
+        (["--target", "nrf52804"], "Did you mean nrf52840"),
+        (["--target", "rp2040", "--target", "rp2040.toml"], "two different targets"),
+        (["--max-ram", "lots"], "not a size"),
+        (["--max-latency", "50"], "with a unit"),
+        (["--clock", "64000000"], "MHz"),
+        (["--tolerance", "-1"], "tolerance"),
+        (["--baseline", "rp2040.toml"], "not a budget report"),
+        (["--engine", "c"], "needs a bundle"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_written(budget, model, tmp_path, words, cause):
+    (tmp_path / "rp2040.toml").write_text(BOARD)
+    (tmp_path / "cut.tflite").write_bytes(model.read_bytes()[:600])
+    result = budget(*words, "--json")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert cause in result.stderr
+    assert not (tmp_path / "profiles").exists()
+
+
+def test_a_missed_gate_raises_with_the_whole_report(model):
+    with pytest.raises(omniflex_edge.BudgetExceededError) as caught:
+        omniflex_edge.budget(model, target=["rp2040", "ra8m1"], max_latency="20ms")
+    report = caught.value.report
+    assert len(report.rows) == 2
+    assert [failure.target for failure in report.failures] == ["rp2040"]
+
+
+@pytest.mark.parametrize("name", ["omnivig", "flexivit", "hybrid"])
+def test_every_graph_that_we_export_gets_a_full_budget(name, tmp_path):
+    spec = ModelSpec.create(
+        model=name, input_shape=(12, 12, 1), classes=10, stem=parse_stem("8x3s1"), position=True
+    )
+    folded = fold(Weights.random(spec))
+    calibration = calibrate(folded, np.random.default_rng(0).random((8, 12, 12, 1), np.float32))
+    for bits, tiles in ((8, 1), (8, 3), (16, 1), (16, 12)):
+        (tmp_path / "m.tflite").write_bytes(graph.build(folded, calibration, bits, tiles))
+        report = omniflex_edge.budget(tmp_path / "m.tflite")
+        assert not report.models[0].problems
+        assert all(row.fits is not None and row.latency_ms for row in report.rows)
+
+
+def test_a_bundle_stands_for_its_tflite_file(cli, digits_bundle):
+    result = cli("budget", digits_bundle.path, "--engine", "tflm", "--target", "rp2040", "--json")
+    row, plan = row_of(result), digits_bundle.manifest.artifacts["tflite"].plan
+    assert row["artifact"].endswith("model.tflite")
+    assert row["arena_bytes"] <= plan.arena_bytes
