@@ -138,7 +138,7 @@ def _common_arrays(model: QuantizedModel) -> list[_Array]:
         output = model.affine("output")
         arrays |= {
             "exp_table": arithmetic.EXP_TABLE,
-            "sharpness": model.arrays["sharpness"],
+            "head_sharpness": model.arrays["sharpness"],
             "output_scales": np.stack([output.multiplier, output.bias, model.arrays["skip"]], 1),
         }
     return _declare(arrays)

@@ -16,6 +16,7 @@ KernelPath = Literal["portable", "dsp", "helium"]
 PATHS: tuple[KernelPath, ...] = get_args(KernelPath)
 
 LANES = 4
+_BLENDED_DEPTHS = range(17, 513)
 _POOLING = Conv(channels=1, kernel=3, stride=1)
 
 
@@ -122,6 +123,8 @@ class Layout:
         if self.path == "portable":
             packed = matrix + 128
         elif self.path == "dsp":
+            if len(weights) in _BLENDED_DEPTHS and not wide:
+                matrix[1::2] -= matrix[::2] < 0  # the even row borrows, as an int16's low byte
             pairs = len(weights) // 4 * 2 + min(len(weights) % 4, 2)
             tiles = matrix.reshape(rows // 2, 2, -1, 2, 2).transpose(0, 2, 4, 3, 1)
             packed = tiles.reshape(rows // 2, -1, 4)[:, :pairs]

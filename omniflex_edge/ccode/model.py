@@ -115,6 +115,9 @@ class QuantizedModel:
 
     def _check_bounds(self) -> None:
         spec, arrays = self.spec, self.arrays
+        for name, array in arrays.items():
+            if array.dtype == np.int8:
+                _require(f"array {name}", array, -127, 127)
         for index in range(len(spec.stem)):
             reach = self.affine(f"stem{index}").reach()
             if spec.position and index == len(spec.stem) - 1:
@@ -127,7 +130,6 @@ class QuantizedModel:
             _require("the output shift", arrays["output_shift"], 0, 30)
             _require("the normalization's epsilon", arrays["epsilon"], 1, 2**22)
             output = self.affine("output")
-            _require("the output weights", output.weights, -127, 127)
             reach = output.reach(MAX_CONTEXT, int(arrays["output_shift"]))
             _require("the residual", reach + 128 * _magnitude(arrays["skip"]), 0, SUM_LIMIT)
         _require("the head's bias", arrays["head_bias"], -(2**30), 2**30)

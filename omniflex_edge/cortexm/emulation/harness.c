@@ -66,8 +66,8 @@ __attribute__((noinline)) static void run(void)
     since = start = CLOCK;
     answer = PREDICT(IMAGE, workspace, logits);
     elapsed = CLOCK - start;
-    while (painted[untouched] == PAINT) ++untouched;
     enter_stage(0);
+    while (painted[untouched] == PAINT) ++untouched;
     for (uint32_t i = 0; i < GUARD_WORDS; ++i) guard |= dirty[WORKSPACE_BYTES / 4 + i] ^ PAINT;
 
     REGISTER(0x49303010) = 16; /* the UART's baud divider, */

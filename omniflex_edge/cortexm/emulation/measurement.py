@@ -12,7 +12,7 @@ import numpy as np
 from omniflex_edge import __version__
 from omniflex_edge.ccode import reference
 from omniflex_edge.ccode.library import DATA_FILE, Library
-from omniflex_edge.cortexm.cores import Core
+from omniflex_edge.cortexm.cores import ISA, Core
 from omniflex_edge.cortexm.emulation import with_qemu, with_unicorn
 from omniflex_edge.cortexm.emulation.firmware import Firmware, Run, build
 from omniflex_edge.cortexm.toolchain import Compiler, find_compiler
@@ -128,7 +128,7 @@ def _run_all(
         progress.unit_scale = True
 
         def checked(image: Pixels) -> Run:
-            run = _emulate(firmware, staged, image.tobytes(), spec, progress.update)
+            run = emulate(firmware, image.tobytes(), spec, staged, progress.update)
             expected = reference.logits(library.model, image[None])[0]
             if run.overran_workspace:
                 raise CheckFailedError(f"on {core}, the C library wrote past its workspace")
@@ -154,18 +154,19 @@ def extreme_images(spec: ModelSpec) -> Pixels:
     return np.stack([np.zeros_like(noise), np.full_like(noise, 255), noise])
 
 
-def _emulate(
+def emulate(
     firmware: Firmware,
-    staged: Firmware | None,
     image: bytes,
     spec: ModelSpec,
-    progress: Callable[[int], object],
+    staged: Firmware | None = None,
+    progress: Callable[[int], object] = lambda _: None,
 ) -> Run:
+    """Run one image in the emulator for the firmware's core. `staged` is as for QEMU's `run`."""
     # Far above what any shape needs, even one that is nearly all padding.
     outputs = sum(height * width for height, width, _ in spec.shapes)
     work = spec.folded_macs.total + spec.has_attention * spec.heads * spec.tokens**2 * 4
     limit = 100 * work + 10**4 * outputs * spec.heads + 10**7
-    if staged is None:
+    if ISA[firmware.core] != "helium":
         return with_unicorn.run(firmware, image, limit, progress)
     run = with_qemu.run(firmware, staged, image, limit)
     progress(run.instructions)

@@ -40,10 +40,14 @@ def executable() -> str | None:
     return shutil.which("qemu-system-arm")
 
 
-def run(firmware: Firmware, staged: Firmware, image: bytes, limit: int) -> Run:
-    """Count `firmware`'s instructions, and share them among stages as `staged` spends them."""
-    report, _, logits = _boot(firmware, image, limit)
-    _, visits, _ = _boot(staged, image, limit)
+def run(firmware: Firmware, staged: Firmware | None, image: bytes, limit: int) -> Run:
+    """Count `firmware`'s instructions, and share them among stages as `staged` spends them.
+
+    Without `staged`, all count as the first stage, and the run must be shorter than 1.6 billion.
+    """
+    report, visits, logits = _boot(firmware, image, limit)
+    if staged:
+        _, visits, _ = _boot(staged, image, limit)
     per_instruction = report.loop_ticks / _LOOP_INSTRUCTIONS
     ticks = visits[:, 0] + visits[:, 1] * 2.0**32
     # The 32-bit clock wraps on a long run. The stages' sum says how often.

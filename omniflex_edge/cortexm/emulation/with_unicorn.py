@@ -72,7 +72,7 @@ class _Counter:
 
 def run(firmware: Firmware, image: bytes, limit: int, progress: Callable[[int], object]) -> Run:
     """Classify `image` within `limit` instructions, telling `progress` of each batch done."""
-    engine = _load(firmware, image)
+    engine = load(firmware, image)
     counter = _Counter(engine, firmware)
     workspace, stack, logits = (firmware.symbols[n] for n in ("workspace", "stack", "logits"))
     stop = firmware.symbols["reset"].address
@@ -92,8 +92,9 @@ def run(firmware: Firmware, image: bytes, limit: int, progress: Callable[[int], 
         job = thread.submit(engine.emu_start, firmware.symbols[firmware.entry].address | 1, stop)
         try:
             done = 0
-            while not job.done() and done <= limit:
-                wait([job], timeout=0.2)
+            finished = False
+            while not finished and done <= limit:
+                finished = bool(wait([job], timeout=0.2).done)
                 done, before = int(counter.counts.sum()), done
                 progress(done - before)
         finally:
@@ -114,7 +115,8 @@ def run(firmware: Firmware, image: bytes, limit: int, progress: Callable[[int], 
     )
 
 
-def _load(firmware: Firmware, image: bytes) -> unicorn.Uc:
+def load(firmware: Firmware, image: bytes) -> unicorn.Uc:
+    """An engine with the firmware and the image in its memory."""
     engine = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
     engine.ctl_set_cpu_model(_CPUS[firmware.core])
     flash, ram = firmware.sections[".library"].address, firmware.sections[".buffers"].address

@@ -7,6 +7,7 @@
  * Activations are int8, and -128 stands for 0.0. A "pitch" is a channel count, padded for the path.
  * A path defines these:
  *
+ *   copy_pixels    pixels to activations
  *   put            copy activations into one lane; offset and count are padded like a pitch
  *   put_zeros      the same for padding
  *   multiply       weights times vectors; may destroy the vectors
@@ -18,19 +19,35 @@
  *   mix            the tokens, taken as 0..255, summed under those weights
  *   put_context    those sums to weighted means of 0..4095, as vectors
  *   multiply_wide  weights times such vectors
+ *   add_tokens     scale those sums and add each lane's token, in place, noting their spread
+ *   centre         offset and shorten them, in place, and sum their squares
+ *   pool_tokens    add them to per-channel sums, each lane times its factor
+ *   weigh          such sums times one class's weights
  *
  * Shifting a negative number right must keep its sign, as it does with every current compiler.
  */
 
+#if defined(__GNUC__) && defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'
+#define CORTEX_M 1
+#else
+#define CORTEX_M 0
+#endif
+
 #if defined(__GNUC__)
 #define ALWAYS_INLINE static inline __attribute__((always_inline, unused))
-#define NEVER_INLINE static __attribute__((noinline))
+#define NEVER_INLINE static __attribute__((noinline, unused))
 #define ALIGNED __attribute__((aligned(4)))
+#define UNROLL(times) _Pragma(QUOTED(GCC unroll times)) /* 1 keeps a loop rolled, to spare flash */
+#define OPAQUE(value) __asm__("" : "+r"(value)) /* stops a compiler rewriting our sums */
 #else
 #define ALWAYS_INLINE static inline
 #define NEVER_INLINE static
 #define ALIGNED
+#define UNROLL(times)
+#define OPAQUE(value) ((void)0)
 #endif
+#define TEXT(macro) QUOTED(macro)
+#define QUOTED(text) #text
 
 /* One convolution. Its output goes to a ring of whole rows, just as many as the next step needs. */
 typedef struct {
@@ -46,20 +63,19 @@ typedef struct {
 
 /* How one lane's weighted sums become means. */
 typedef struct {
-    int32_t drop[4];
-    int32_t reciprocal[4];
+    int32_t total[4], drop[4], reciprocal[4];
 } divisors_t;
+
+/* Each lane's values before they are normalized. */
+typedef struct {
+    int32_t total[4], low[4], high[4];
+} spread_t;
 
 ALWAYS_INLINE int32_t larger(int32_t a, int32_t b) { return a > b ? a : b; }
 
 ALWAYS_INLINE int32_t smaller(int32_t a, int32_t b) { return a < b ? a : b; }
 
 #if HAS_ATTENTION
-
-ALWAYS_INLINE uint32_t weighted_mean(int32_t sum, const divisors_t *by, int lane)
-{
-    return (((uint32_t)sum >> by->drop[lane]) * (uint32_t)by->reciprocal[lane] + (1u << 18)) >> 19;
-}
 
 /* By how many bits `value` exceeds `bits` bits. */
 ALWAYS_INLINE int32_t excess_bits(uint32_t value, int bits)
@@ -76,26 +92,26 @@ ALWAYS_INLINE int32_t excess_bits(uint32_t value, int bits)
 #endif
 }
 
-static uint32_t divide(uint32_t dividend, uint32_t divisor)
+#if CORTEX_M && !defined(__ARM_FEATURE_IDIV)
+NEVER_INLINE uint32_t divide(uint32_t dividend, uint32_t divisor)
 {
-#if defined(__arm__) && !defined(__ARM_FEATURE_IDIV)
     /* Spelled out, so that the library needs nothing from the compiler's run-time. */
-    uint32_t quotient = 0;
-    for (int bit = 22; bit >= 0; --bit) { /* no quotient here is longer */
-        if (dividend >> bit >= divisor) {
-            dividend -= divisor << bit;
-            quotient |= 1u << bit;
-        }
-    }
+    uint32_t quotient = 0, spare;
+    __asm__(".syntax unified\n" /* no quotient here is longer than 23 bits */
+            ".irp bit, 22,21,20,19,18,17,16,15,14,13,12,11,10,9,8,7,6,5,4,3,2,1\n"
+            "lsrs %2, %1, #\\bit\n cmp %2, %3\n bcc 1f\n lsls %2, %3, #\\bit\n subs %1, %2\n"
+            "1: adcs %0, %0\n .endr\n cmp %1, %3\n adcs %0, %0\n"
+            : "+&l"(quotient), "+&l"(dividend), "=&l"(spare) : "l"(divisor) : "cc");
     return quotient;
-#else
-    return dividend / divisor;
-#endif
 }
+#else
+ALWAYS_INLINE uint32_t divide(uint32_t dividend, uint32_t divisor) { return dividend / divisor; }
+#endif
 
-static uint32_t square_root(uint32_t value)
+NEVER_INLINE uint32_t square_root(uint32_t value)
 {
     uint32_t root = 0;
+    UNROLL(4)
     for (uint32_t bit = 1u << 15; bit != 0; bit >>= 1) {
         if ((root + bit) * (root + bit) <= value) root += bit;
     }

@@ -5,12 +5,15 @@
  * one pair.
  *
  * Vectors:  int16 [pair][lane][2].
- * Weights:  [row / 2][pair][2][row % 2].
+ * Weights:  [row / 2][pair][2][row % 2]. Where BLENDED, two such bytes are the int16
+ *           256 * odd row + even row. That needs no widening, and the odd row's sum, which fits 24
+ *           bits at those depths, is what remains when the even row's is taken away.
  * Tokens:   [token / 2][pair of channels][2][token % 2], plus 128. One copy serves both products.
  */
 
 #define VECTOR_WORDS(depth) (2 * (depth))
 #define WIDE_WORDS(depth) (2 * (depth))
+#define BLENDED(depth) ((depth) > 16 && (depth) <= 512)
 
 typedef uint32_t __attribute__((may_alias)) word_t;
 
@@ -19,8 +22,6 @@ typedef uint32_t __attribute__((may_alias)) word_t;
     __extension__({ uint32_t out_; __asm__(text : "=r"(out_) : "r"(a)); out_; })
 #define ARM2(text, a, b) \
     __extension__({ uint32_t out_; __asm__(text : "=&r"(out_) : "r"(a), "r"(b) : "cc"); out_; })
-#define TEXT(macro) QUOTED(macro)
-#define QUOTED(text) #text
 
 /* The product keeps 2 rows by 4 lanes in r0-r7, and needs all fourteen registers to do so, which
  * no compiler will give it. `WIDEN` loads a tile through r12 and leaves its rows in r8 and r9. */
@@ -64,24 +65,42 @@ ALWAYS_INLINE product_t plan(const uint8_t *matrix, int32_t rows, int32_t steps,
     return product;
 }
 
-NEVER_INLINE void multiply(const uint8_t *weights, int32_t rows, int32_t depth, int32_t *vectors,
-                           int32_t *sums)
+ALWAYS_INLINE int32_t pairs_in(int32_t depth) { return (depth >> 2) * 2 + smaller(depth & 3, 2); }
+
+NEVER_INLINE void multiply_wide(const uint8_t *weights, int32_t rows, int32_t depth,
+                                int32_t *vectors, int32_t *sums)
 {
-    const int32_t pairs = (depth >> 2) * 2 + smaller(depth & 3, 2);
-    const product_t product = plan(weights, rows, pairs, vectors, 4, sums);
+    const product_t product = plan(weights, rows, pairs_in(depth), vectors, 4, sums);
     PRODUCT(product, "ldr r9, [r12], #4\n sxtb16 r8, r9\n sxtb16 r9, r9, ror #8\n", 8, "");
+}
+
+#define UNBLEND(odd, even) "subs " #odd ", " #even "\n asrs " #odd ", #8\n"
+
+NEVER_INLINE void multiply_blended(const uint8_t *weights, int32_t rows, int32_t depth,
+                                   int32_t *vectors, int32_t *sums)
+{
+    const product_t product = plan(weights, rows, pairs_in(depth), vectors, 4, sums);
+    PRODUCT(product, "ldr r9, [r12], #4\n sxtb16 r8, r9\n", 8,
+            UNBLEND(r4, r0) UNBLEND(r5, r1) UNBLEND(r6, r2) UNBLEND(r7, r3));
+}
+
+ALWAYS_INLINE void multiply(const uint8_t *weights, int32_t rows, int32_t depth, int32_t *vectors,
+                            int32_t *sums)
+{
+    if (BLENDED(depth)) multiply_blended(weights, rows, depth, vectors, sums);
+    else multiply_wide(weights, rows, depth, vectors, sums);
 }
 
 ALWAYS_INLINE void put(int32_t *vectors, int lane, int32_t offset, const int8_t *from, int32_t count)
 {
-    const word_t *word = (const word_t *)(const void *)from, *stop = word + (count >> 2);
+    const word_t *word = (const word_t *)(const void *)from;
     int32_t *to = vectors + 2 * offset + lane;
-    do {
-        const uint32_t bytes = *word++;
+    UNROLL(4)
+    for (int32_t i = 0; i < count >> 2; ++i, to += 8) {
+        const uint32_t bytes = word[i];
         to[0] = (int32_t)ARM1("sxtb16 %0, %1", bytes);
         to[4] = (int32_t)ARM1("sxtb16 %0, %1, ror #8", bytes);
-        to += 8;
-    } while (word != stop);
+    }
 }
 
 #if LAYER_COUNT > 1
@@ -92,27 +111,9 @@ ALWAYS_INLINE void put_zeros(int32_t *vectors, int lane, int32_t offset, int32_t
 }
 #endif
 
-ALWAYS_INLINE int8_t to_int8(int32_t sum, int32_t multiplier, int32_t bias, const int16_t *position,
-                             int lane)
+ALWAYS_INLINE int8_t to_int8(int32_t value)
 {
-    if (position) bias += position[lane] * (1 << POSITION_SHIFT);
-    return (int8_t)ARM1("ssat %0, #8, %1, asr #" TEXT(AFFINE_SHIFT), sum * multiplier + bias);
-}
-
-ALWAYS_INLINE void requantize(const int32_t *sums, const int32_t *scales, int32_t pitch,
-                              const int16_t *position, int8_t *to)
-{
-    const int8_t *stop = to + pitch;
-    do {
-        const int32_t multiplier = scales[0], bias = scales[1];
-        const int32_t a = sums[0], b = sums[1], c = sums[2], d = sums[3];
-        to[3 * pitch] = to_int8(d, multiplier, bias, position, 3);
-        to[2 * pitch] = to_int8(c, multiplier, bias, position, 2);
-        to[pitch] = to_int8(b, multiplier, bias, position, 1);
-        *to++ = to_int8(a, multiplier, bias, position, 0);
-        sums += 4, scales += 2;
-        if (position) position += 4;
-    } while (to != stop);
+    return (int8_t)ARM1("ssat %0, #8, %1, asr #" TEXT(AFFINE_SHIFT), value);
 }
 
 #if HAS_GRAPH
@@ -205,20 +206,21 @@ ALWAYS_INLINE uint32_t weight(int32_t score, uint32_t sharpness, uint32_t best)
 ALWAYS_INLINE void soften(int32_t *scores, int32_t sharpness, int32_t *totals)
 {
     int32_t a = scores[0], b = scores[1], c = scores[2], d = scores[3];
-#pragma GCC unroll 4
+    UNROLL(8)
     for (const int32_t *at = scores; at != scores + 4 * TOKEN_COUNT; at += 4) {
         a = larger(a, at[0]), b = larger(b, at[1]), c = larger(c, at[2]), d = larger(d, at[3]);
     }
     totals[0] = a, totals[1] = b, totals[2] = c, totals[3] = d;
+    UNROLL(1)
     for (int lane = 0; lane < 4; ++lane) {
         const uint32_t factor = (uint32_t)sharpness;
         uint32_t best = (uint32_t)totals[lane] * factor + (1u << SCORE_SHIFT >> 1), total = 0;
         int32_t *at = scores + lane;
-        __asm__("" : "+r"(best)); /* or the compiler turns each MLS back into SUB and MUL */
-#pragma GCC unroll 4
+        OPAQUE(best);
+        UNROLL(8)
         for (int pair = 0; pair < TOKEN_COUNT / 2; ++pair, at += 8) {
             const uint32_t both = weight(at[0], factor, best) | weight(at[4], factor, best) << 16;
-            __asm__("usada8 %0, %1, %2, %0" : "+r"(total) : "r"(both), "r"(0));
+            __asm__ volatile("usada8 %0, %1, %2, %0" : "+r"(total) : "r"(both), "r"(0));
             *at = (int32_t)both;
         }
         if (TOKEN_COUNT % 2) total += (uint32_t)(*at = (int32_t)weight(*at, factor, best));
@@ -247,16 +249,19 @@ ALWAYS_INLINE void mix(const uint8_t *store, int32_t *weights, int32_t *sums)
 ALWAYS_INLINE void put_context(const int32_t *restrict sums, const divisors_t *restrict by,
                                int32_t *restrict vectors)
 {
+    UNROLL(1)
     for (int lane = 0; lane < 4; ++lane) {
-#pragma GCC unroll 2
-        for (int i = 0; i < 2 * TOKEN_PITCH; i += 4) {
-            const uint32_t first = weighted_mean(sums[2 * i + lane], by, lane);
-            const uint32_t second = weighted_mean(sums[2 * i + 4 + lane], by, lane);
-            vectors[i + lane] = (int32_t)(first | second << 16);
+        const divisor_t divisor = divisor_of(by, lane);
+        const int32_t *from = sums + lane;
+        int32_t *to = vectors + lane;
+        UNROLL(1)
+        for (int c = 0; c < TOKEN_PITCH; c += 4, from += 16, to += 8) {
+            OPAQUE(from);
+            OPAQUE(to);
+            to[0] = weighted_mean(from[0], divisor) | weighted_mean(from[4], divisor) << 16;
+            to[4] = weighted_mean(from[8], divisor) | weighted_mean(from[12], divisor) << 16;
         }
     }
 }
-
-#define multiply_wide multiply
 
 #endif

@@ -12,6 +12,7 @@
 
 enum { STEM, GRAPH, QUERIES, SCORES, SOFTMAX, CONTEXT, OUTPUT, NORM, HEAD };
 
+#define ROW_BYTES (IMAGE_COLUMNS * IMAGE_CHANNELS)
 #define LAST_LAYER (LAYER_COUNT - 1)
 #define POOLED_PARTS (2 * HAS_GRAPH + HAS_ATTENTION)
 
@@ -21,7 +22,7 @@ typedef struct {
     union {
         struct {
             int32_t vectors[VECTOR_WORDS(DEEPEST)];
-            int8_t patch[PATCH_BYTES];
+            int32_t patch[PATCH_BYTES / 4];
             int8_t rings[RING_BYTES];
         } stem;
 #if HAS_ATTENTION
@@ -53,89 +54,133 @@ ALWAYS_INLINE const int8_t *ring_row(const workspace_t *work, const layer_t *lay
     return work->of.stem.rings + layer->ring_offset + row * layer->columns * layer->pitch;
 }
 
-static void gather_pixels(const uint8_t *restrict image, int32_t top, int32_t left,
-                          int8_t *restrict patch)
+/* Through a volatile pointer, so that no compiler makes it a call to memset. */
+ALWAYS_INLINE void fill(volatile int32_t *words, int count, int32_t value)
+{
+    UNROLL(4)
+    while (count > 0) words[--count] = value;
+}
+
+NEVER_INLINE void gather_edge_pixels(const uint8_t *image, int32_t top, int32_t first,
+                                     int32_t *patch)
 {
     const int32_t kernel = layers[0].kernel, run = kernel * IMAGE_CHANNELS;
-    const int32_t row_bytes = IMAGE_COLUMNS * IMAGE_CHANNELS, first = left * IMAGE_CHANNELS;
-    if (top >= 0 && top + kernel <= IMAGE_ROWS && first >= 0 && first + run <= row_bytes) {
-        image += top * row_bytes + first;
-        for (int32_t y = 0; y < kernel; ++y, patch += run) {
-            for (int32_t i = 0; i < run; ++i) patch[i] = (int8_t)(image[y * row_bytes + i] - 128);
-        }
-        return;
+    const int32_t start = larger(first, 0), count = smaller(first + run, ROW_BYTES) - start;
+    const int32_t bottom = smaller(top + kernel, IMAGE_ROWS);
+    fill(patch, (layers[0].depth + 3) / 4, -0x7F7F7F80); /* -128 in every byte */
+    UNROLL(1)
+    for (int32_t y = larger(top, 0); y < bottom; ++y) {
+        int8_t *to = (int8_t *)patch + ((y - top) * run + start - first);
+        copy_pixels(to, image + y * ROW_BYTES + start, smaller(count, run));
     }
-    for (int32_t y = top; y < top + kernel; ++y) {
-        for (int32_t i = first; i < first + run; ++i) {
-            const int inside = (uint32_t)y < IMAGE_ROWS && (uint32_t)i < (uint32_t)row_bytes;
-            *patch++ = (int8_t)(inside ? image[y * row_bytes + i] - 128 : -128);
+}
+
+ALWAYS_INLINE void gather_pixels(const uint8_t *image, int32_t top, int32_t left, int32_t *patch)
+{
+    const int32_t kernel = layers[0].kernel, run = kernel * IMAGE_CHANNELS;
+    const int32_t first = left * IMAGE_CHANNELS;
+    if (top >= 0 && top + kernel <= IMAGE_ROWS && first >= 0 && first + run <= ROW_BYTES) {
+        image += top * ROW_BYTES + first;
+        UNROLL(3)
+        for (int32_t y = 0; y < kernel; ++y) {
+            copy_pixels((int8_t *)patch + y * run, image + y * ROW_BYTES, run);
         }
+    } else {
+        gather_edge_pixels(image, top, first, patch);
     }
 }
 
 #if LAYER_COUNT > 1
-NEVER_INLINE void gather_features(workspace_t *work, const layer_t *layer, int32_t top,
-                                  int32_t left, int lane)
+NEVER_INLINE void gather_edge_features(workspace_t *work, const layer_t *layer, int32_t top,
+                                       int32_t left, int lane)
 {
     const layer_t *input = layer - 1;
     const int32_t pitch = input->pitch, right = left + layer->kernel;
     const int32_t first = larger(left, 0), count = (smaller(right, input->columns) - first) * pitch;
     const int32_t before = (first - left) * pitch, run = layer->kernel * pitch;
+    const int32_t after = run - before - count;
     int32_t *vectors = work->of.stem.vectors;
     for (int32_t y = top, offset = 0; offset < layer->depth; ++y, offset += run) {
-        const int inside = (uint32_t)y < (uint32_t)input->rows;
-        if (!inside || count < run) put_zeros(vectors, lane, offset, run);
-        if (inside) {
-            put(vectors, lane, offset + before, ring_row(work, input, y) + first * pitch, count);
+        if ((uint32_t)y >= (uint32_t)input->rows) {
+            put_zeros(vectors, lane, offset, run);
+            continue;
         }
+        if (before) put_zeros(vectors, lane, offset, before);
+        if (after) put_zeros(vectors, lane, offset + before + count, after);
+        put(vectors, lane, offset + before, ring_row(work, input, y) + first * pitch, count);
+    }
+}
+
+ALWAYS_INLINE void gather_features(workspace_t *work, const layer_t *layer, int32_t top,
+                                   int32_t left, int lane)
+{
+    const layer_t *input = layer - 1;
+    const int32_t run = layer->kernel * input->pitch;
+    int32_t *vectors = work->of.stem.vectors;
+    if (left < 0 || left + layer->kernel > input->columns) {
+        gather_edge_features(work, layer, top, left, lane);
+        return;
+    }
+    UNROLL(1)
+    for (int32_t y = top, offset = 0; offset < layer->depth; ++y, offset += run) {
+        if ((uint32_t)y >= (uint32_t)input->rows) put_zeros(vectors, lane, offset, run);
+        else put(vectors, lane, offset, ring_row(work, input, y) + left * input->pitch, run);
     }
 }
 #endif
 
 /* Compute a convolution's next four positions. Those past the end of the map come to no use. */
-static void convolve(const uint8_t *image, workspace_t *work, int index, cursor_t *at)
+ALWAYS_INLINE void convolve(const uint8_t *image, workspace_t *work, int index, cursor_t *at)
 {
-    const layer_t *layer = &layers[LAYER_COUNT > 1 ? index : 0];
-    int8_t *to = work->of.stem.rings + layer->ring_offset + at->slot * layer->pitch;
+    const layer_t *layer = &layers[index];
     const int16_t *position = NULL;
+    int32_t x = at->x, y = at->y;
 #if HAS_POSITION
-    if (index == LAST_LAYER) position = position_bias + (at->y * MAP_COLUMNS + at->x) * TOKEN_PITCH;
+    if (index == LAST_LAYER) position = position_bias + (y * MAP_COLUMNS + x) * TOKEN_PITCH;
 #endif
+    UNROLL(1)
     for (int lane = 0; lane < 4; ++lane) {
-        const int32_t top = at->y * layer->stride - layer->pad_top;
-        const int32_t left = at->x * layer->stride - layer->pad_left;
+        const int32_t top = y * layer->stride - layer->pad_top;
+        const int32_t left = x * layer->stride - layer->pad_left;
         if (index == 0) {
             gather_pixels(image, top, left, work->of.stem.patch);
-            put(work->of.stem.vectors, lane, 0, work->of.stem.patch, PATCH_BYTES);
+            put(work->of.stem.vectors, lane, 0, (int8_t *)work->of.stem.patch, PATCH_BYTES);
         }
 #if LAYER_COUNT > 1
         else gather_features(work, layer, top, left, lane);
 #endif
-        if (++at->x == layer->columns) at->x = 0, ++at->y;
+        if (++x == layer->columns) x = 0, ++y;
     }
+    at->x = (int16_t)x, at->y = (int16_t)y;
     multiply(layer->weights, layer->pitch, layer->depth, work->of.stem.vectors, work->sums);
-    if (position) requantize(work->sums, layer->scales, TOKEN_PITCH, position, to);
-    else requantize(work->sums, layer->scales, layer->pitch, NULL, to);
+    requantize(work->sums, layer->scales, layer->pitch, position,
+               work->of.stem.rings + layer->ring_offset + at->slot * layer->pitch);
     if ((at->slot += 4) == layer->ring_rows * layer->columns) at->slot = 0;
 }
 
-/* How many rows of its input a convolution's next four positions need. */
-ALWAYS_INLINE int32_t rows_needed(const layer_t *layer, const cursor_t *at)
+/* Whether the layer before has made all the rows that a convolution's next four positions need. */
+ALWAYS_INLINE int is_ready(int index, const cursor_t *at)
 {
-    int32_t y = at->y;
-    for (int32_t x = at->x + 3; x >= layer->columns; x -= layer->columns) ++y;
-    y = smaller(y, layer->rows - 1);
-    return smaller(y * layer->stride - layer->pad_top + layer->kernel, layer[-1].rows);
+    const layer_t *layer = &layers[index];
+    const int32_t x = at[index].x + 3, columns = layer->columns;
+    int32_t y = at[index].y + (x >= columns) + (x >= 2 * columns) + (x >= 3 * columns);
+    if (index == 0) return 1;
+    y = smaller(y, layer->rows - 1) * layer->stride - layer->pad_top + layer->kernel;
+    return at[index - 1].y >= smaller(y, layer[-1].rows);
 }
+
+/* Each layer gets its own copy of `convolve`, in which all its sizes are constants. */
+#define TRY_LAYER(index) \
+    if (index < LAYER_COUNT && is_ready(index % LAYER_COUNT, at)) \
+        convolve(image, work, index % LAYER_COUNT, &at[index % LAYER_COUNT]);
 
 /* Run the stem until the feature map has `rows` rows. No layer gets further ahead than it must. */
 NEVER_INLINE void stage_stem(const uint8_t *image, workspace_t *work, cursor_t *at, int32_t rows)
 {
     OMNIFLEX_STAGE(STEM);
     while (at[LAST_LAYER].y < rows) {
-        int index = LAST_LAYER;
-        while (index > 0 && at[index - 1].y < rows_needed(&layers[index], &at[index])) --index;
-        convolve(image, work, index, &at[index]);
+        TRY_LAYER(7) else TRY_LAYER(6) else TRY_LAYER(5) else TRY_LAYER(4)
+        else TRY_LAYER(3) else TRY_LAYER(2) else TRY_LAYER(1) else TRY_LAYER(0)
     }
 }
 
@@ -162,7 +207,9 @@ NEVER_INLINE void stage_stem_tokens(workspace_t *work, int32_t y)
 
 static void put_lanes(int32_t *vectors, const int8_t *from)
 {
-    for (int lane = 0; lane < 4; ++lane) put(vectors, lane, 0, from + lane * TOKEN_PITCH, TOKEN_PITCH);
+    for (int lane = 0; lane < 4; ++lane) {
+        put(vectors, lane, 0, from + lane * TOKEN_PITCH, TOKEN_PITCH);
+    }
 }
 
 NEVER_INLINE void stage_queries(workspace_t *work, int32_t first, int head, int32_t *vectors)
@@ -188,11 +235,10 @@ NEVER_INLINE void stage_scores(workspace_t *work, int32_t *queries)
 
 NEVER_INLINE void stage_softmax(workspace_t *work, int head, divisors_t *by)
 {
-    int32_t totals[4];
     OMNIFLEX_STAGE(SOFTMAX);
-    soften(work->of.attention.scores, sharpness[head], totals);
+    soften(work->of.attention.scores, head_sharpness[head], by->total);
     for (int lane = 0; lane < 4; ++lane) {
-        const uint32_t total = (uint32_t)totals[lane];
+        const uint32_t total = (uint32_t)by->total[lane];
         by->drop[lane] = excess_bits(total, 12);
         by->reciprocal[lane] = (int32_t)divide(1u << 31, total << 8 >> by->drop[lane]);
     }
@@ -212,35 +258,31 @@ NEVER_INLINE void stage_output(workspace_t *work)
                   work->of.attention.contexts, work->sums);
 }
 
-/* Add one lane's token to its attention, normalize that, and add the result to the pooled sums. */
-NEVER_INLINE void stage_norm(workspace_t *work, int lane)
+/* Add each lane's token to its attention, normalize that, and pool the first `lanes` results. */
+NEVER_INLINE void stage_norm(workspace_t *work, int32_t lanes)
 {
-    const int8_t *token = work->of.attention.tokens + lane * TOKEN_PITCH;
-    int32_t *values = work->sums + lane, *pooled = work->pooled[POOLED_PARTS - 1];
-    int32_t total = 0, mean, drop, offset, reciprocal;
-    uint32_t bits = NORM_EPSILON, squares;
+    spread_t spread;
+    int32_t offsets[4], drops[4], factors[4];
+    uint32_t squares[4];
     OMNIFLEX_STAGE(NORM);
-    for (int c = 0; c < TOKEN_CHANNELS; ++c) {
-        const int32_t *scale = output_scales + 3 * c;
-        const int32_t sum = (values[4 * c] >> OUTPUT_SHIFT) * scale[0] + scale[1];
-        total += values[4 * c] = (sum + token[c] * scale[2]) >> RESIDUAL_SHIFT;
-    }
-    mean = (int32_t)divide((uint32_t)larger(total, -total), TOKEN_CHANNELS);
-    if (total < 0) mean = -mean;
-    for (int c = 0; c < TOKEN_CHANNELS; ++c) {
-        const int32_t centred = values[4 * c] - mean;
-        bits |= (uint32_t)(centred < 0 ? -centred : centred);
-    }
+    add_tokens(work->sums, work->of.attention.tokens, &spread);
     /* Epsilon joins the vector as one more element, and all are cut to 11 bits and a sign. */
-    drop = excess_bits(bits, 11);
-    offset = (1 << drop >> 1) - mean;
-    squares = (uint32_t)((NORM_EPSILON >> drop) * (NORM_EPSILON >> drop));
-    for (int c = 0; c < TOKEN_CHANNELS; ++c) {
-        const int32_t centred = values[4 * c] = (values[4 * c] + offset) >> drop;
-        squares += (uint32_t)(centred * centred);
+    for (int lane = 0; lane < 4; ++lane) {
+        const int32_t total = spread.total[lane];
+        const int32_t size = (int32_t)divide((uint32_t)larger(total, -total), TOKEN_CHANNELS);
+        const int32_t mean = total < 0 ? -size : size;
+        const int32_t reach = larger(spread.high[lane] - mean, mean - spread.low[lane]);
+        drops[lane] = excess_bits((uint32_t)larger(reach, NORM_EPSILON), 11);
+        offsets[lane] = (1 << drops[lane] >> 1) - mean;
     }
-    reciprocal = (int32_t)divide(1u << (NORM_BITS + 15), square_root(squares));
-    for (int c = 0; c < TOKEN_CHANNELS; ++c) pooled[c] += values[4 * c] * reciprocal >> 15;
+    centre(work->sums, offsets, drops, squares);
+    UNROLL(1)
+    for (int lane = 0; lane < 4; ++lane) {
+        const uint32_t epsilon = (uint32_t)NORM_EPSILON >> drops[lane];
+        const uint32_t length = square_root(squares[lane] + epsilon * epsilon);
+        factors[lane] = lane < lanes ? (int32_t)divide(1u << (NORM_BITS + 15), length) : 0;
+    }
+    pool_tokens(work->sums, factors, work->pooled[POOLED_PARTS - 1]);
 }
 
 static void attend(workspace_t *work)
@@ -255,7 +297,7 @@ static void attend(workspace_t *work)
             stage_context(work, &by, vectors);
         }
         stage_output(work);
-        for (int lane = 0; lane < 4 && first + lane < TOKEN_COUNT; ++lane) stage_norm(work, lane);
+        stage_norm(work, TOKEN_COUNT - first);
     }
 }
 
@@ -277,21 +319,13 @@ NEVER_INLINE int stage_head(workspace_t *work, int32_t *logits)
     }
     for (int k = 0; k < CLASS_COUNT; ++k) {
         int32_t logit = head_bias[k];
-        for (int part = 0; part < POOLED_PARTS; ++part) {
-            for (int c = 0; c < TOKEN_CHANNELS; ++c) {
-                logit += work->pooled[part][c] * *weights++ >> HEAD_SHIFT;
-            }
+        for (int part = 0; part < POOLED_PARTS; ++part, weights += TOKEN_CHANNELS) {
+            logit += weigh(work->pooled[part], weights);
         }
         logits[k] = logit;
         if (logit > logits[best]) best = k;
     }
     return best;
-}
-
-/* Through a volatile pointer, so that no compiler makes it a call to memset. */
-ALWAYS_INLINE void clear(volatile int32_t *words, int count)
-{
-    while (count > 0) words[--count] = 0;
 }
 
 ALWAYS_INLINE int forward(const uint8_t *image, workspace_t *work, int32_t *logits)
@@ -300,8 +334,8 @@ ALWAYS_INLINE int forward(const uint8_t *image, workspace_t *work, int32_t *logi
     for (volatile cursor_t *each = at; each != at + LAYER_COUNT; ++each) {
         each->x = 0, each->y = 0, each->slot = 0;
     }
-    for (int part = 0; part < POOLED_PARTS; ++part) clear(work->pooled[part], TOKEN_PITCH);
-    for (int i = 1; i <= 3; ++i) work->of.stem.patch[PATCH_BYTES - i] = 0; /* read, if padding */
+    for (int part = 0; part < POOLED_PARTS; ++part) fill(work->pooled[part], TOKEN_PITCH, 0);
+    fill(work->of.stem.patch, PATCH_BYTES / 4, 0); /* its padding is read too */
     for (int32_t y = 0; y < MAP_ROWS; ++y) {
         stage_stem(image, work, at, smaller(y + 2, MAP_ROWS));
 #if HAS_GRAPH

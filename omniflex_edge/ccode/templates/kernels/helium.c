@@ -54,6 +54,15 @@ NEVER_INLINE void multiply(const uint8_t *weights, int32_t rows, int32_t depth, 
     PRODUCT("s8", "vldrb.u8", 16, weights, rows, (depth + 15) >> 4, vectors, sums);
 }
 
+ALWAYS_INLINE void copy_pixels(int8_t *to, const uint8_t *from, int32_t count)
+{
+    for (int32_t i = 0; i < count; i += 16) {
+        const mve_pred16_t wanted = vctp8q((uint32_t)(count - i));
+        const uint8x16_t pixels = vldrbq_z_u8(from + i, wanted);
+        vstrbq_p_u8((uint8_t *)to + i, veorq_u8(pixels, vdupq_n_u8(128)), wanted);
+    }
+}
+
 ALWAYS_INLINE void put(int32_t *vectors, int lane, int32_t offset, const int8_t *from, int32_t count)
 {
     int8_t *to = (int8_t *)(vectors + offset + 4 * lane);
@@ -68,7 +77,7 @@ ALWAYS_INLINE void put_zeros(int32_t *vectors, int lane, int32_t offset, int32_t
 }
 #endif
 
-/* Store each lane's word at its own offset. GCC 12 does not know that its intrinsic writes memory. */
+/* Store each lane's word at its own offset. GCC 12's intrinsic hides that it writes memory. */
 ALWAYS_INLINE void scatter(void *to, uint32x4_t offsets, uint32x4_t words)
 {
     __asm__ volatile("vstrw.32 %q2, [%0, %q1]" : : "r"(to), "w"(offsets), "w"(words) : "memory");
@@ -99,6 +108,19 @@ ALWAYS_INLINE void requantize(const int32_t *sums, const int32_t *scales, int32_
         scatter(to, lanes, vreinterpretq_u32_s8(bytes));
         if (position) position += 16;
     }
+}
+
+ALWAYS_INLINE int32_t weigh(const int32_t *pooled, const int16_t *weights)
+{
+    int32_t total = 0;
+    int c = 0;
+    UNROLL(4)
+    for (; c + 4 <= TOKEN_CHANNELS; c += 4) {
+        const int32x4_t terms = vmulq_s32(vldrwq_s32(pooled + c), vldrhq_s32(weights + c));
+        total = vaddvaq_s32(total, vshrq_n_s32(terms, HEAD_SHIFT));
+    }
+    for (; c < TOKEN_CHANNELS; ++c) total += pooled[c] * weights[c] >> HEAD_SHIFT;
+    return total;
 }
 
 #if HAS_GRAPH
@@ -161,11 +183,15 @@ ALWAYS_INLINE uint32_t token_offset(uint32_t token)
 
 ALWAYS_INLINE void store_token(uint8_t *store, uint32_t token, const int8_t *from)
 {
+    static const uint32_t offsets[4] = {0, 16, 2 * TOKEN_SLOTS, 2 * TOKEN_SLOTS + 16};
+    const uint32x4_t down = vldrwq_u32(offsets);
     int8_t *row = (int8_t *)store + token_offset(token);
     uint8_t *column = store + TRANSPOSED + token / 16 * 32 + token % 16;
     for (int c = 0; c < TOKEN_PITCH; c += 16) vstrbq_s8(row + 2 * c, vldrbq_s8(from + c));
-    for (int c = 0; c < TOKEN_PITCH; c += 2, column += 2 * TOKEN_SLOTS) {
-        column[0] = (uint8_t)(from[c] + 128), column[16] = (uint8_t)(from[c + 1] + 128);
+    for (int c = 0; c < TOKEN_PITCH; c += 4, column += 4 * TOKEN_SLOTS) {
+        const int32x4_t bytes = vaddq_n_s32(vldrbq_s32(from + c), 128);
+        __asm__ volatile("vstrb.32 %q2, [%0, %q1]"
+                         : : "r"(column), "w"(down), "w"(bytes) : "memory");
     }
 }
 
@@ -194,17 +220,18 @@ ALWAYS_INLINE void soften(int32_t *scores, int32_t sharpness, int32_t *totals)
     uint16x8_t even = vdupq_n_u16(0), odd = even;
     uint8x16_t index = vdupq_n_u8(0);
     uint32_t a = 0, b = 0, c = 0, d = 0;
-#pragma GCC unroll 8
+    UNROLL(8)
     for (int i = 0; i < TOKEN_COUNT; ++i) best = vmaxq_s32(best, vldrwq_s32(scores + 4 * i));
     for (uint8_t *block = weights; block != weights + 4 * TOKEN_SLOTS; block += 64) {
-#pragma GCC unroll 4
+        UNROLL(4)
         for (int i = 0; i < 16; i += 4, scores += 16) {
             even = vqrshrnbq_n_u32(even, gap(scores, best, sharpness), SCORE_SHIFT);
             odd = vqrshrnbq_n_u32(odd, gap(scores + 4, best, sharpness), SCORE_SHIFT);
             even = vqrshrntq_n_u32(even, gap(scores + 8, best, sharpness), SCORE_SHIFT);
             odd = vqrshrntq_n_u32(odd, gap(scores + 12, best, sharpness), SCORE_SHIFT);
             index = vqmovntq_u16(vqmovnbq_u16(index, even), odd);
-            scatter(block + i, lanes, vreinterpretq_u32_u8(vldrbq_gather_offset_u8(exp_table, index)));
+            index = vldrbq_gather_offset_u8(exp_table, index);
+            scatter(block + i, lanes, vreinterpretq_u32_u8(index));
         }
     }
     for (int i = TOKEN_COUNT; i < TOKEN_SLOTS; ++i) {
@@ -234,7 +261,7 @@ ALWAYS_INLINE void put_context(const int32_t *sums, const divisors_t *by, int32_
     const int32x4_t shift = vnegq_s32(vldrwq_s32(by->drop));
     const int32x4_t reciprocal = vldrwq_s32(by->reciprocal);
     for (int c = 0; c < TOKEN_PITCH; c += 8, vectors += 16) {
-#pragma GCC unroll 4
+        UNROLL(4)
         for (int pair = 0; pair < 4; ++pair, sums += 8) {
             const uint32x4_t both = vsliq_n_u32(means(sums, shift, reciprocal),
                                                 means(sums + 4, shift, reciprocal), 16);
@@ -247,6 +274,43 @@ ALWAYS_INLINE void multiply_wide(const uint8_t *weights, int32_t rows, int32_t d
                                  int32_t *vectors, int32_t *sums)
 {
     PRODUCT("s16", "vldrb.s16", 8, weights, rows, depth / 8, vectors, sums);
+}
+
+ALWAYS_INLINE void add_tokens(int32_t *sums, const int8_t *tokens, spread_t *of)
+{
+    const uint32x4_t lanes = vmulq_n_u32(vidupq_n_u32(0, 1), TOKEN_PITCH);
+    const int32_t *scale = output_scales;
+    int32x4_t total = vdupq_n_s32(0), low = vdupq_n_s32(INT32_MAX), high = vdupq_n_s32(INT32_MIN);
+    for (int c = 0; c < TOKEN_CHANNELS; ++c, sums += 4, scale += 3) {
+        int32x4_t value = vshlq_r_s32(vldrwq_s32(sums), -OUTPUT_SHIFT);
+        value = vmlaq_n_s32(vdupq_n_s32(scale[1]), value, scale[0]);
+        value = vmlaq_n_s32(value, vldrbq_gather_offset_s32(tokens + c, lanes), scale[2]);
+        value = vshrq_n_s32(value, RESIDUAL_SHIFT);
+        vstrwq_s32(sums, value);
+        total = vaddq_s32(total, value), low = vminq_s32(low, value), high = vmaxq_s32(high, value);
+    }
+    vstrwq_s32(of->total, total), vstrwq_s32(of->low, low), vstrwq_s32(of->high, high);
+}
+
+ALWAYS_INLINE void centre(int32_t *values, const int32_t *offsets, const int32_t *drops,
+                          uint32_t *squares)
+{
+    const int32x4_t offset = vldrwq_s32(offsets), shift = vnegq_s32(vldrwq_s32(drops));
+    int32x4_t total = vdupq_n_s32(0);
+    for (int c = 0; c < TOKEN_CHANNELS; ++c, values += 4) {
+        const int32x4_t centred = vshlq_s32(vaddq_s32(vldrwq_s32(values), offset), shift);
+        vstrwq_s32(values, centred);
+        total = vaddq_s32(total, vmulq_s32(centred, centred));
+    }
+    vstrwq_u32(squares, vreinterpretq_u32_s32(total));
+}
+
+ALWAYS_INLINE void pool_tokens(const int32_t *values, const int32_t *factors, int32_t *pooled)
+{
+    const int32x4_t factor = vldrwq_s32(factors);
+    for (int c = 0; c < TOKEN_CHANNELS; ++c, values += 4) {
+        pooled[c] = vaddvaq_s32(pooled[c], vshrq_n_s32(vmulq_s32(vldrwq_s32(values), factor), 15));
+    }
 }
 
 #endif

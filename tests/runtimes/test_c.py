@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+from omniflex_edge.errors import InputError
+from omniflex_edge.runtimes.c import CSession, ReferenceSession
+from tests.ccode import cases
+
+
+@pytest.fixture
+def library(tmp_path):
+    return cases.write(cases.quantized(cases.SMALL), tmp_path, "eyes")
+
+
+def test_the_compiled_library_equals_its_reference(library):
+    pixels = cases.noise(cases.SMALL, 20)
+    compiled, reference = CSession(library), ReferenceSession(library)
+    assert np.array_equal(compiled.logits(pixels), reference.logits(pixels))
+    assert np.array_equal(compiled.logits(pixels[::-3]), reference.logits(pixels)[::-3])
+    probabilities = compiled.predict(pixels.astype(np.float32) / 255)
+    assert np.allclose(probabilities.sum(1), 1)
+    assert np.array_equal(probabilities.argmax(1), reference.logits(pixels).argmax(1))
+
+
+def test_images_of_another_shape_never_reach_the_c(library):
+    with pytest.raises(InputError, match=r"\(7, 9, 2\)"):
+        CSession(library).logits(np.zeros((1, 7, 9, 1), np.uint8))
+
+
+def test_edited_c_is_not_run_on_the_host(library):
+    source = library / "eyes.c"
+    source.write_text(source.read_text() + "int more;\n")
+    with pytest.raises(InputError, match="will not be run"):
+        CSession(library)
+
+
+def test_windows_line_ends_are_no_edit(library):
+    source, pixels = library / "eyes.c", cases.noise(cases.SMALL)
+    source.write_bytes(source.read_bytes().replace(b"\n", b"\r\n"))
+    assert np.array_equal(
+        CSession(library).logits(pixels), ReferenceSession(library).logits(pixels)
+    )
