@@ -79,4 +79,6 @@ def _printable(text: str) -> str:
 
 
 def _markdown(text: str) -> str:
-    return re.sub(r"([\\`*_|<>\[\]&~$]|^[-+#])", r"\\\1", _printable(text))
+    escaped = re.sub(r"([\\`*_|<>\[\]&~$])", r"\\\1", _printable(text))
+    # These would open a list or a heading.
+    return re.sub(r"^(\d+(?=[.)] )|(?=[-+] |#+ ))", r"\1\\", escaped)
