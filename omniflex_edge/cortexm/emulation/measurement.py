@@ -60,14 +60,15 @@ class Measurement(Document):
     """Instructions by stage, in running order."""
 
 
-def measure(folder: Path, core: Core, images: Pixels, cc: str | None = None) -> Measurement:
-    """Measure a bundle's `c/` folder on NHWC `images`, and on black, white and random ones."""
+def measure(
+    folder: Path, core: Core, images: Pixels, cc: str | None = None, *, extremes: bool = True
+) -> Measurement:
+    """Measure a bundle's `c/` folder on NHWC `images`, and with `extremes`, on `extreme_images`."""
     library, compiler, target = Library.load(folder), find_compiler(cc), BUILT_FOR[core]
     reference.check_images(library.model.spec, images)
     if not len(images):
         raise InputError("measuring needs at least one image")
-    runnable = target != _HELIUM or with_qemu.executable() is not None
-    key = [__version__, target, compiler.description, str(runnable)]
+    key = [__version__, target, compiler.description, str(_runnable(target)), str(extremes)]
     for name in (*library.source_names, DATA_FILE):
         check_file(folder / name, _MAX_SOURCE_BYTES)
         key.append(sha256(folder / name))
@@ -77,10 +78,14 @@ def measure(folder: Path, core: Core, images: Pixels, cc: str | None = None) -> 
         found = Measurement.load(cached)
     except InputError:
         with tempfile.TemporaryDirectory() as scratch:
-            found = _measure(folder, library, target, images, compiler, Path(scratch), runnable)
+            found = _measure(folder, library, target, images, compiler, Path(scratch), extremes)
         with suppress(OSError):  # a read-only cache only costs time
             found.save(cached)
     return found.model_copy(update={"core": core})
+
+
+def _runnable(core: Core) -> bool:
+    return core != _HELIUM or with_qemu.executable() is not None
 
 
 def _measure(
@@ -90,18 +95,18 @@ def _measure(
     images: Pixels,
     compiler: Compiler,
     scratch: Path,
-    runnable: bool,
+    extremes: bool,
 ) -> Measurement:
     source, header = (folder / name for name in library.source_names)
     log.info("Measuring the C library for %s", core)
     firmware = build([source], header, core, compiler, scratch)
     runs = []
-    if runnable:
+    if _runnable(core):
         staged = None
         if core == _HELIUM:
             hook = [with_qemu.STAGE_HOOK]
             staged = build([source], header, core, compiler, scratch / "staged", hook)
-        runs = _run_all(library, firmware, staged, images)
+        runs = _run_all(library, firmware, staged, images, extremes)
     worst = max(runs, key=lambda run: run.instructions, default=None)
     parts = {
         "image_bytes": images[0].size,
@@ -121,7 +126,7 @@ def _measure(
 
 
 def _run_all(
-    library: Library, firmware: Firmware, staged: Firmware | None, images: Pixels
+    library: Library, firmware: Firmware, staged: Firmware | None, images: Pixels, extremes: bool
 ) -> list[Run]:
     spec, core = library.model.spec, firmware.core
     with bar(f"Emulating {core}", None, " instructions") as progress:
@@ -142,7 +147,7 @@ def _run_all(
         runs = [checked(images[0])]
         others = list(images[1:])
         # Only Armv6-M, which has to branch for a maximum, takes notably longer on some images.
-        if core == "cortex-m0plus" or runs[0].instructions < _QUICK_INSTRUCTIONS:
+        if extremes and (core == "cortex-m0plus" or runs[0].instructions < _QUICK_INSTRUCTIONS):
             others += list(extreme_images(spec))
         progress.total = runs[0].instructions * (1 + len(others))
         return runs + [checked(image) for image in others]

@@ -14,12 +14,12 @@ def budget(
 ) -> BudgetReport:
     """A bundle's `c/` folder on each target. Each kind of core is measured once."""
     builds = dict.fromkeys(BUILT_FOR[target.core] for target in targets)
-    costs = {core: _cost(str(folder), measure(folder, core, images, cc)) for core in builds}
+    costs = {core: to_cost(str(folder), measure(folder, core, images, cc)) for core in builds}
     rows = (make_row(costs[BUILT_FOR[target.core]], target, options) for target in targets)
     return BudgetReport(rows=tuple(rows))
 
 
-def _cost(artifact: str, found: Measurement) -> Cost:
+def to_cost(artifact: str, found: Measurement) -> Cost:
     notes = [f"the C library was built with {found.compiler}, at -O2"]
     if found.instructions is None:
         notes.append(
