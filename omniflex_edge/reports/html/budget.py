@@ -113,8 +113,8 @@ def _cell(row: BudgetRow, failures: Sequence[Failure]) -> Cell:
 
 
 def _brief(low: float, high: float) -> str:
-    """A range of milliseconds, rounded outwards to two figures of its slow end."""
-    step = 10.0 ** (math.floor(math.log10(high or 1)) - 1)
+    """A range of milliseconds, rounded outwards to at most two figures of its slow end."""
+    step = max(10.0 ** (math.floor(math.log10(high or 1)) - 1), 0.01)
     wider = math.floor(low / step) * step, math.ceil(high / step) * step
     return budget.latency_range(wider).replace(" to ", "–").replace(" ", "\u00a0")
 
