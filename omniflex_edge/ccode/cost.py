@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from omniflex_edge.ccode.layout import LANES, Layout
+from omniflex_edge.ccode.layout import LANES, Layer, Layout
 from omniflex_edge.ccode.model import pooled_features
 from omniflex_edge.errors import InputError
 from omniflex_edge.spec import ModelSpec
@@ -34,8 +34,8 @@ def estimate(spec: ModelSpec, core: str) -> Estimate:
     fitted = _fitted(core)
     layout = Layout(spec, fitted["path"])
     instructions = sum(fitted["instructions"][name] * n for name, n in loops(layout).items())
-    code = sum(fitted["code"][name] * n for name, n in parts(spec).items())
-    stack = sum(fitted["stack"][name] * n for name, n in parts(spec).items())
+    code = sum(fitted["code"][name] * n for name, n in parts(layout).items())
+    stack = sum(fitted["stack"][name] * n for name, n in parts(layout).items())
     return Estimate(
         instructions=round(instructions),
         ram_bytes=math.prod(spec.input_shape) + layout.workspace_bytes + math.ceil(stack),
@@ -46,22 +46,24 @@ def estimate(spec: ModelSpec, core: str) -> Estimate:
 def loops(layout: Layout) -> dict[str, int]:
     """How often each of the library's loops turns."""
     spec, pitch = layout.spec, layout.pitch
-    first, *later = [(-(-each.rows * each.columns // LANES), each) for each in layout.layers]
+    first, *later = stem = _stem_groups(layout)
     pixel_groups, pixels = first
-    edge = min(pixels.kernel // 2 / pixels.stride, pixels.rows, pixels.columns)
+    edges = pixels.rows * pixels.columns - _clear(spec, 0) * _clear(spec, 1)
     groups = -(-spec.tokens // LANES)
     passes = groups * spec.heads * spec.has_attention
     return {
-        "image": 1,
         "pixel_groups": pixel_groups,
+        "pixel_rows": pixel_groups * pixels.kernel,
         "pixels": pixel_groups * pixels.depth,
-        "edge_pixels": round(edge * (pixels.rows + pixels.columns) * pixels.depth),
+        "edge_rows": edges * pixels.kernel,
+        "edge_pixels": edges * pixels.depth,
         "feature_groups": sum(n for n, _ in later),
         "feature_rows": sum(n * layer.kernel for n, layer in later),
         "features": sum(n * layer.depth for n, layer in later),
-        "stem_outputs": sum(n * layer.pitch for n, layer in (first, *later)),
-        "stem_products": sum(
-            n * layer.pitch * layout.padded(layer.depth) for n, layer in (first, *later)
+        "stem_outputs": sum(n * layer.pitch for n, layer in stem),
+        "stem_products": sum(n * layer.pitch * layout.walked(layer.depth) for n, layer in stem),
+        "unblended_products": sum(
+            n * layer.pitch * layer.depth for n, layer in stem if not layout.blends(layer.depth)
         ),
         "positions": groups * pitch * spec.position,
         "pooled_rows": spec.feature_shape[0] * pitch * spec.has_graph,
@@ -78,8 +80,9 @@ def loops(layout: Layout) -> dict[str, int]:
     }
 
 
-def parts(spec: ModelSpec) -> dict[str, int]:
+def parts(layout: Layout) -> dict[str, int]:
     """What decides which code is compiled."""
+    spec = layout.spec
     return {
         "always": 1,
         "graph": spec.has_graph,
@@ -99,6 +102,23 @@ def constant_bytes(layout: Layout) -> int:
     if spec.has_attention:
         total += spec.heads * ((2 * pitch + 8) * pitch + 4) + 12 * spec.width + 256
     return total
+
+
+def _stem_groups(layout: Layout) -> list[tuple[int, Layer]]:
+    """Each convolution's groups of four positions. Last rows that a stride skips are never made."""
+    found, rows = [], layout.layers[-1].rows
+    for layer in reversed(layout.layers):
+        rows = min(rows, layer.rows)
+        found.append((-(-rows * layer.columns // LANES), layer))
+        rows = (rows - 1) * layer.stride - layer.pad_top + layer.kernel
+    return found[::-1]
+
+
+def _clear(spec: ModelSpec, axis: int) -> int:
+    """How many of the first convolution's steps along an axis touch no padding."""
+    conv, side = spec.stem[0], spec.input_shape[axis]
+    before = conv.padding(side)[0]
+    return max((side + before - conv.kernel) // conv.stride + 1 + before // -conv.stride, 0)
 
 
 @cache

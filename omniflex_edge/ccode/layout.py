@@ -16,7 +16,6 @@ KernelPath = Literal["portable", "dsp", "helium"]
 PATHS: tuple[KernelPath, ...] = get_args(KernelPath)
 
 LANES = 4
-_BLENDED_DEPTHS = range(17, 513)
 _POOLING = Conv(channels=1, kernel=3, stride=1)
 
 
@@ -47,6 +46,16 @@ class Layout:
 
     def padded(self, count: int) -> int:
         return round_up(count, 16 if self.path == "helium" else 4)
+
+    def walked(self, depth: int) -> int:
+        """The terms that a product of this depth takes, padding included."""
+        if self.path == "dsp":  # in pairs, in the order 0 2 1 3
+            return depth // 4 * 4 + 2 * min(depth % 4, 2)
+        return self.padded(depth)
+
+    def blends(self, depth: int) -> bool:
+        """`BLENDED` in dsp.c."""
+        return self.path == "dsp" and 16 < depth <= 512
 
     @property
     def pitch(self) -> int:
@@ -123,9 +132,9 @@ class Layout:
         if self.path == "portable":
             packed = matrix + 128
         elif self.path == "dsp":
-            if len(weights) in _BLENDED_DEPTHS and not wide:
+            if self.blends(len(weights)) and not wide:
                 matrix[1::2] -= matrix[::2] < 0  # the even row borrows, as an int16's low byte
-            pairs = len(weights) // 4 * 2 + min(len(weights) % 4, 2)
+            pairs = self.walked(len(weights)) // 2
             tiles = matrix.reshape(rows // 2, 2, -1, 2, 2).transpose(0, 2, 4, 3, 1)
             packed = tiles.reshape(rows // 2, -1, 4)[:, :pairs]
         else:
