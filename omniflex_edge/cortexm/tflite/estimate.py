@@ -17,7 +17,7 @@ from omniflex_edge.cortexm.tflite.graph import Graph, Operator
 from omniflex_edge.cortexm.tflite.support import Kind, Problem
 
 # Outside the arena: the interpreter with the deepest stack seen, and the operator resolver.
-INTERPRETER_RAM_BYTES = 1536
+INTERPRETER_RAM_BYTES = 1792
 RESOLVER_BYTES_PER_OPERATOR = 36
 _NOTABLE_SOFTMAX_SHARE = 0.01
 

@@ -26,6 +26,8 @@ def write(job: Job, chosen: Candidate, folder: Path) -> None:
     expected = PROBABILITIES.round(session.predict(golden / np.float32(255)))
     graph = read(chosen.content)
     registrations = cost.registrations(graph)
+    least: dict[str, int] = {core: arena.arena_bytes(graph, core) for core in COUNTED_CORES}
+    least["host"] = arena.arena_bytes(graph, "host")
     fields = {
         "name": f"{job.options.name}_tflm",
         "NAME": f"{job.options.name}_tflm".upper(),
@@ -34,10 +36,7 @@ def write(job: Job, chosen: Candidate, folder: Path) -> None:
         "preprocessing": job.preprocessing,
         "model": chosen,
         "core": job.options.target.core if job.options.target else "any Cortex-M core",
-        "least": {
-            "host": arena.arena_bytes(graph, "host"),
-            **{core: arena.arena_bytes(graph, core) for core in COUNTED_CORES},
-        },
+        "least": least,
         "input": PIXELS,
         "output": PROBABILITIES,
         "operators": [_operator(*pair) for pair in sorted(registrations.items())],
