@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+import omniflex_edge
 from omniflex_edge.cli.common import DATASET_HELP, cc_option, command, data_options, show
 
 
@@ -51,12 +52,11 @@ from omniflex_edge.cli.common import DATASET_HELP, cc_option, command, data_opti
 @data_options
 def fit(as_json: bool, **arguments: Any) -> None:
     """Find the most accurate model that fits a part, and export it to OUT/best."""
-    from omniflex_edge.api.fit import NothingFitsError, fit
     from omniflex_edge.reports.fit.tables import tables
 
     try:
-        report = fit(**arguments)
-    except NothingFitsError as error:
+        report = omniflex_edge.fit(**arguments)
+    except omniflex_edge.NothingFitsError as error:
         show(as_json, error.report, tables(error.report))
         raise
     show(as_json, report, tables(report))
