@@ -197,7 +197,7 @@ def _load(
     errors: dict[str, OmniflexError] = {}
     for source in sorted(sources, key=lambda source: source in named):
         try:
-            found = load_dataset(source, options)  # type: ignore[arg-type]
+            found = load_dataset(source, options)
         except OmniflexError as error:
             if source not in named:
                 raise

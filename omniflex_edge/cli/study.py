@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+import omniflex_edge
 from omniflex_edge.cli.common import DATASET_HELP, MODEL, command, data_options, show
 
 _PHASE = click.Choice(["latency", "int8", "saliency", "noise"])
@@ -47,12 +48,11 @@ def study(as_json: bool, **arguments: Any) -> None:
     Trains datasets x models x seeds, then writes the paper's tables, tests and figures as one
     report. Stop it at any time: the next call goes on from there, and adds to the same report.
     """
-    from omniflex_edge.api import study as api
     from omniflex_edge.reports.study.tables import tables
 
     try:
-        report = api.study(**arguments)
-    except api.StudyFailedError as error:
+        report = omniflex_edge.study(**arguments)
+    except omniflex_edge.StudyFailedError as error:
         show(as_json, error.report, tables(error.report))
         raise
     show(as_json, report, tables(report))
@@ -72,8 +72,7 @@ def saliency(
 
     RUN is the folder of a run or of a bundle.
     """
-    from omniflex_edge.api import study as api
     from omniflex_edge.reports.study.tables import saliency_table
 
-    report = api.saliency([run, *compare], images, out=out)
+    report = omniflex_edge.saliency([run, *compare], images, out=out)
     show(as_json, report, [saliency_table(report.rows)])

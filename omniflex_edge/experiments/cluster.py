@@ -194,8 +194,13 @@ def _work(
 
 
 def _release() -> None:
-    """Free the GPU, unless a job is using it."""
-    if _turn.acquire(blocking=False):
-        if _process:
-            _process.stop()
-        _turn.release()
+    """Free the GPU, unless another caller's job is using it."""
+
+    def stop() -> None:
+        if _turn.acquire(timeout=_CONNECT_SECONDS):
+            if _process:
+                _process.stop()
+            _turn.release()
+
+    # Not in the worker's event loop, which a job that is just ending still needs.
+    threading.Thread(target=stop, daemon=True).start()

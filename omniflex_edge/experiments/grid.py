@@ -12,7 +12,7 @@ from omniflex_edge.recipes import Recipe, TrainOptions, choose_recipe, choose_sp
 from omniflex_edge.spec import ModelSpec
 from omniflex_edge.training import store
 
-# What training on one image costs one core of a cloud Xeon, roughly.
+# What training on one image costs one core of a server CPU, roughly.
 _SECONDS_PER_MAC, _SECONDS_PER_FEATURE, _SECONDS_PER_IMAGE = 1.1e-10, 1.5e-8, 3e-5
 
 

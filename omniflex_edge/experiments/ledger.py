@@ -63,7 +63,7 @@ class Ledger:
         record, known = run.record, self._entries.get(run.path.name)
         if known and known.weights_digest == record.weights_digest:
             return
-        self._entries[run.path.name] = Entry(
+        new = Entry(
             dataset=record.dataset,
             model=record.spec.model,
             seed=record.recipe.seed,
@@ -77,6 +77,9 @@ class Ledger:
             device=record.device,
             trained=conditions,
         )
+        # Another release's recipe may have filled the same cell under another name.
+        kept = (entry for entry in self._entries.values() if _cell(entry) != _cell(new))
+        self._entries = {entry.run: entry for entry in (*kept, new)}
         self._on_change(self.report())
 
     def set(self, training: Training, phase: str, result: object) -> None:
@@ -91,3 +94,7 @@ class Ledger:
 
 def _setting(entry: Entry) -> tuple[str, str, int]:
     return entry.dataset.kind, entry.dataset.digest, entry.epochs
+
+
+def _cell(entry: Entry) -> tuple[object, ...]:
+    return entry.dataset.name, _setting(entry), entry.model, entry.seed

@@ -9,6 +9,7 @@ from omniflex_edge.progress import bar, log
 from omniflex_edge.units import format_time
 
 _NOTICE_SECONDS = 30
+_SETUP_SECONDS = 3  # To build, trace and score one model.
 
 
 class Progress:
@@ -18,8 +19,9 @@ class Progress:
         self._left = {cell: cell.recipe.epochs for cell in cells}
         self._count, self._worked = len(cells), 0.0
         self._started = self._noticed = time.monotonic()
+        seconds = self._work_left() + _SETUP_SECONDS * len(cells)
         log.info(
-            f"Training {counted(len(cells), 'run')}: roughly {_duration(self._work_left())} "
+            f"Training {counted(len(cells), 'run')}: roughly {_duration(seconds)} "
             "on one CPU core (estimated)."
         )
         self._bar = stack.enter_context(bar("training", sum(self._left.values()), "epoch"))

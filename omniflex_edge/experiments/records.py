@@ -1,6 +1,9 @@
 """What a study stores and reports. Scores are in per cent, latencies in milliseconds an image."""
 
+from pathlib import PurePath
 from typing import Literal, get_args
+
+from pydantic import field_validator
 
 from omniflex_edge import paper
 from omniflex_edge.cortexm.budget import BudgetRow
@@ -11,6 +14,7 @@ from omniflex_edge.spec import ModelName
 
 Phase = Literal["latency", "int8", "saliency", "noise"]
 PHASES: tuple[Phase, ...] = get_args(Phase)
+Step = Phase | Literal["data", "training"]
 IntegerFormat = Literal["c", "tflite"]
 INTEGER_FORMATS: tuple[IntegerFormat, ...] = get_args(IntegerFormat)
 PAPER_SEEDS = (0, 1, 2)
@@ -111,6 +115,16 @@ class Entry(Record):
     saliency: SaliencyMap | None = None
     noise: Noise | None = None
 
+    @field_validator("dataset")
+    @classmethod
+    def _usable(cls, dataset: DatasetInfo) -> DatasetInfo:
+        """The name becomes part of the figures' file names."""
+        if PurePath(f"-{dataset.name}-").name != f"-{dataset.name}-" or "\0" in dataset.name:
+            raise ValueError(f"{dataset.name!r} is not a dataset's name")
+        if dataset.as_published and dataset.name not in paper.SETUPS:
+            raise ValueError(f"{dataset.name!r} is not one of the paper's datasets")
+        return dataset
+
     @property
     def reproduction(self) -> bool:
         """Whether it had the paper's data and the paper's budget."""
@@ -121,7 +135,7 @@ class Failure(Record):
     dataset: str
     model: ModelName | None = None
     seed: int | None = None
-    phase: Phase | Literal["data", "training"]
+    phase: Step
     error: str
 
     def __str__(self) -> str:

@@ -14,7 +14,7 @@ from omniflex_edge.experiments.executor import Executor, Job
 from omniflex_edge.experiments.grid import Training
 from omniflex_edge.experiments.ledger import Ledger
 from omniflex_edge.experiments.pace import Progress, counted
-from omniflex_edge.experiments.records import PHASES, Conditions, Failure, Latency, Phase
+from omniflex_edge.experiments.records import PHASES, Conditions, Failure, Latency, Phase, Step
 from omniflex_edge.files import locked
 from omniflex_edge.progress import bar, log
 from omniflex_edge.runs import Run
@@ -48,7 +48,7 @@ class Runner:
             if cells:
                 self._measure(cells, phase)
 
-    def _train(self, cells: Sequence[Training], phase: Any) -> None:
+    def _train(self, cells: Sequence[Training], phase: Step) -> None:
         def keep(cell: Training, run: Run | None, conditions: Conditions | None = None) -> bool:
             if run:
                 self._runs[cell] = run
@@ -58,7 +58,8 @@ class Runner:
 
         waiting = [c for c in cells if not keep(c, store.finished(self._folder / c.folder, c.key))]
         if len(waiting) < len(cells):
-            log.info(f"Keeping {counted(len(cells) - len(waiting), 'finished run')}.")
+            purpose = " for the noise study" * (phase == "noise")
+            log.info(f"Keeping {counted(len(cells) - len(waiting), 'finished run')}{purpose}.")
         if not waiting:
             return
         locks: dict[Training, ExitStack] = {}
@@ -151,7 +152,7 @@ class Runner:
                 weights, recipe = self._runs[cell.for_noise].weights, cell.for_noise.recipe
                 return noise.measure, (weights, dataset, recipe.seed, recipe.epochs)
 
-    def _fail(self, cell: Training, phase: Any, error: str | None) -> None:
+    def _fail(self, cell: Training, phase: Step, error: str | None) -> None:
         dataset, model, seed = cell.dataset.name, cell.spec.model, cell.recipe.seed
         self._ledger.fail(
             Failure(dataset=dataset, model=model, seed=seed, phase=phase, error=str(error))

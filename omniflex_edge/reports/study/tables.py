@@ -125,7 +125,7 @@ def _time_notes(summaries: list[Summary], runs: list[Entry]) -> list[str]:
                 "others were not timed, or were timed on other hardware or beside other work."
             )
     if any(s.published for s in summaries):
-        notes.append("The published times are an NVIDIA T4's, so a difference is one of hardware.")
+        notes.append("The published times are an NVIDIA T4's: compare them with care.")
     if {run.model for run in runs if run.latency} - {s.model for s, _ in pooled}:
         notes.append(
             "† Timed while other work ran, so each seed stands alone and none is averaged."
@@ -161,7 +161,7 @@ def exports(report: StudyReport, dataset: str) -> Table:
     columns = ("Model", "Format", ">Accuracy %", ">From float", ">Images", ">RAM", ">Flash")
     return Table(
         f"{dataset}: the integer exports",
-        (*columns, ">Instructions", ">Latency", "Part", "Seeds"),
+        (*columns, ">Instructions", ">Estimated latency", "Part", "Seeds"),
         [_export_row(kind) for kind in kinds],
         notes,
     )

@@ -1,0 +1,46 @@
+"""Functions for the executor's workers. They import little, so that a worker starts quickly."""
+
+import os
+import time
+from pathlib import Path
+
+
+def count(last, dies_at=(), resume=None, on_epoch=None):
+    """Count to `last`, and return where this process began."""
+    first = resume or 0
+    for step in range(first + 1, last + 1):
+        on_epoch(step)
+        if step in dies_at:
+            os._exit(3)
+    return first
+
+
+def crash():
+    os.write(2, b"out of registers\n")
+    os._exit(3)
+
+
+def meet(folder, name, other):
+    """End only once the job `other` has begun."""
+    print("this must not reach the pipe")
+    Path(folder, name).touch()
+    while not Path(folder, other).exists():
+        time.sleep(0.01)
+
+
+def interval():
+    started = time.time()
+    time.sleep(0.2)
+    return started, time.time()
+
+
+def linger(path):
+    Path(f"{path}.new").write_text(str(os.getpid()))
+    Path(f"{path}.new").rename(path)
+    time.sleep(600)
+
+
+def mark(dataset):
+    """How often this very object has been seen."""
+    vars(dataset)["seen"] = vars(dataset).get("seen", 0) + 1
+    return vars(dataset)["seen"]
