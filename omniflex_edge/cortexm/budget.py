@@ -7,12 +7,21 @@ from pydantic import Field
 
 from omniflex_edge.cortexm.cores import TIMING, Core, latency_ms
 from omniflex_edge.cortexm.targets import Target
-from omniflex_edge.cortexm.tflite.support import Problem
 from omniflex_edge.errors import InputError
 from omniflex_edge.records import Document, Record, Source
 from omniflex_edge.units import format_size
 
 Engine = Literal["tflm", "c"]
+Kind = Literal["unsupported", "custom", "float", "dynamic", "wrong-output", "no-cost", "no-memory"]
+
+
+class Problem(Record):
+    """Something that a reader of the budget must know. Only `unsupported` stops the model."""
+
+    kind: Kind
+    message: str
+    operators: tuple[int, ...] = ()
+    """Places in the graph, from 0."""
 
 
 class Cost(Record):

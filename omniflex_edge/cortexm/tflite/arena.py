@@ -28,6 +28,7 @@ class _Sizes:
 _DEVICE = _Sizes(176, 4, 12, 32, 44, 12, 24)
 _HOST = _Sizes(560, 8, 24, 64, 88, 16, 32)
 _PLANNER_BYTES_PER_BUFFER = 40
+_PLANNER_SLACK = 128  # for aligning the planner's own space; up to 56 bytes were measured
 _SPARE_SCRATCH_REQUESTS = 12
 
 
@@ -74,6 +75,7 @@ def arena_bytes(graph: Graph, core: Core | Literal["host"]) -> int:
     planning = align(
         requests + sizes.pointer + sizes.allocation_info * (len(graph.tensors) + len(scratch))
     ) + _PLANNER_BYTES_PER_BUFFER * len(buffers)
+    planning += _PLANNER_SLACK
     running = _plan(buffers) + sum(
         align(sizes.pointer * len(ends)) + sum(_described(tensor, sizes) for tensor in ends)
         for ends in (graph.inputs, graph.outputs)

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from omniflex_edge.cortexm.budget import (
     BudgetReport,
     Cost,
+    Kind,
     ModelDetail,
     OperatorDetail,
     Options,
+    Problem,
     make_row,
 )
 from omniflex_edge.cortexm.cores import COUNTED_CORES, ISA, Core
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.cortexm.tflite import arena, cost, needs, support
 from omniflex_edge.cortexm.tflite.graph import Graph, Operator
-from omniflex_edge.cortexm.tflite.support import Kind, Problem
 
 # Outside the arena: the interpreter with the deepest stack seen, and the operator resolver.
 INTERPRETER_RAM_BYTES = 1792
@@ -60,6 +61,11 @@ def detail(graph: Graph, artifact: str) -> ModelDetail:
         operators=operators,
         problems=tuple(problems),
     )
+
+
+def ram_outside_arena(graph: Graph) -> int:
+    kinds = {op.name for op in graph.operators}
+    return INTERPRETER_RAM_BYTES + RESOLVER_BYTES_PER_OPERATOR * len(kinds)
 
 
 def _operator(op: Operator, live: int) -> OperatorDetail:
@@ -113,12 +119,10 @@ def _cost(graph: Graph, model: ModelDetail, core: Core) -> Cost:
     sized = runs and support.has_fixed_shapes(graph)
     sized &= all(problem.kind != "no-memory" for problem in model.problems)
     arena_bytes = arena.arena_bytes(graph, core) if sized else None
-    kinds = {op.name for op in graph.operators}
-    outside = INTERPRETER_RAM_BYTES + RESOLVER_BYTES_PER_OPERATOR * len(kinds)
     return Cost(
         artifact=model.artifact,
         engine="tflm",
-        ram_bytes=None if arena_bytes is None else arena_bytes + outside,
+        ram_bytes=None if arena_bytes is None else arena_bytes + ram_outside_arena(graph),
         arena_bytes=arena_bytes,
         flash_bytes=cost.flash_bytes(graph, core) if runs else None,
         instructions=model.instructions[core],

@@ -1,10 +1,9 @@
 """What TFLite Micro can run, and what is wrong with a graph that it cannot."""
 
 from collections.abc import Iterator
-from typing import Literal
 
+from omniflex_edge.cortexm.budget import Kind, Problem
 from omniflex_edge.cortexm.tflite.graph import Graph, Operator
-from omniflex_edge.records import Record
 
 BUILTINS = frozenset(
     """
@@ -29,17 +28,6 @@ _NO_INT16 = (
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 MAX_CONCATENATION_INPUTS = 10
 SOFTMAX_FAULT_ROW = 512
-
-Kind = Literal["unsupported", "custom", "float", "dynamic", "wrong-output", "no-cost", "no-memory"]
-
-
-class Problem(Record):
-    """Something that a reader of the budget must know. Only `unsupported` stops the model."""
-
-    kind: Kind
-    message: str
-    operators: tuple[int, ...] = ()
-    """Places in the graph, from 0."""
 
 
 def problems(graph: Graph) -> list[Problem]:

@@ -206,7 +206,10 @@ class _Graph:
         """TFLite fixes a softmax's output grid. An int16 one is moved to `grid`, if given."""
         if self.bits == 8 and x.shape[-1] <= _MAX_PLAIN_SOFTMAX:
             return self.apply("SOFTMAX", [x], x.shape, PROBABILITIES, name, beta=1.0)
-        fixed = Grid(16, 1 / 32768) if self.bits == 16 else Grid(16, 1 / 65536, -32768)
+        if self.bits == 8:
+            # Softmax ignores the zero point. From int16 it is a table, and ten times faster.
+            x = self.apply("CAST", [x], x.shape, Grid(16, x.grid.scale))
+        fixed = Grid(16, 1 / 32768)
         wide = self.apply("SOFTMAX", [x], x.shape, fixed, "" if grid else name, beta=1.0)
         return self.quantize(wide, grid, name) if grid else wide
 

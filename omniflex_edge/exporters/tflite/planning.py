@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 from omniflex_edge import fold
 from omniflex_edge.cortexm.cores import COUNTED_CORES
-from omniflex_edge.cortexm.tflite import arena, cost
+from omniflex_edge.cortexm.tflite import arena, cost, estimate
 from omniflex_edge.cortexm.tflite.graph import read
 from omniflex_edge.errors import CheckFailedError
 from omniflex_edge.exporters.job import Job
@@ -22,43 +23,41 @@ class Candidate:
     tiles: int
     arena_bytes: int
     content: bytes
+    limit: int | None = None
+    """The largest arena that the options allow."""
+
+    @property
+    def fits(self) -> bool:
+        return self.limit is None or self.arena_bytes <= self.limit
 
 
 def choose(job: Job, calibration: Calibration) -> tuple[Candidate, str]:
     """The file to ship, and the reason for its precision."""
-    options = job.options
-    limits = [options.max_arena, options.target.ram_bytes if options.target else None]
-    limit = min((size for size in limits if size is not None), default=None)
-
-    def tiled(bits: int) -> Candidate:
-        return _fewest_tiles(job, calibration, bits, limit)
-
-    def fits(candidate: Candidate) -> bool:
-        return limit is None or candidate.arena_bytes <= limit
-
-    if options.precision != "auto":
-        chosen, reason = tiled(int(options.precision[3:])), f"--precision {options.precision}"
-    else:
-        holds, reason = _int8_holds(job, calibration)
-        chosen = tiled(8 if holds else 16)
-        if holds and options.target and fits(wide := tiled(16)):
-            counts = [
-                cost.instructions(read(c.content), options.target.core) for c in (chosen, wide)
-            ]
-            if counts[0] and counts[1] and counts[1] < counts[0]:
-                chosen = wide
-                reason = (
-                    f"int16 is faster on {options.target.name}: about {format_count(counts[1])} "
-                    f"instructions against {format_count(counts[0])}"
-                )
-    if not fits(chosen):
+    chosen, reason = _by_precision(job, calibration)
+    if not chosen.fits:
         raise CheckFailedError(
-            f"the TFLite Micro arena cannot be brought down to {limit:,} bytes. The smallest is "
-            f"{math.ceil(chosen.arena_bytes / 1024)} KiB ({chosen.arena_bytes:,} bytes), with "
-            f"{chosen.tiles} tile(s) and int{chosen.bits} activations ({reason}). "
+            f"the TFLite Micro arena cannot be brought down to {chosen.limit:,} bytes. The "
+            f"smallest is {math.ceil(chosen.arena_bytes / 1024)} KiB ({chosen.arena_bytes:,} "
+            f"bytes), with {chosen.tiles} tile(s) and int{chosen.bits} activations ({reason}). "
             "--format c needs far less RAM"
         )
     return chosen, reason
+
+
+def _by_precision(job: Job, calibration: Calibration) -> tuple[Candidate, str]:
+    precision, target = job.options.precision, job.options.target
+    tiled = cache(lambda bits: _fewest_tiles(job, calibration, bits))
+    if precision != "auto":
+        return tiled(int(precision[3:])), f"--precision {precision}"
+    if target and tiled(16).fits:
+        narrow, wide = (cost.instructions(read(tiled(b).content), target.core) for b in (8, 16))
+        if narrow and wide and wide < narrow:
+            return tiled(16), (
+                f"int16 is faster on {target.name}: about {format_count(wide)} instructions "
+                f"against {format_count(narrow)}"
+            )
+    holds, reason = _int8_holds(job, calibration)
+    return tiled(8 if holds else 16), reason
 
 
 def _int8_holds(job: Job, calibration: Calibration) -> tuple[bool, str]:
@@ -80,8 +79,8 @@ def _int8_holds(job: Job, calibration: Calibration) -> tuple[bool, str]:
     return True, f"int8 kept {count - changed} of {count} held-out training answers"
 
 
-def _fewest_tiles(job: Job, calibration: Calibration, bits: int, limit: int | None) -> Candidate:
-    """The first tiling within `limit`, or else the smallest of all."""
+def _fewest_tiles(job: Job, calibration: Calibration, bits: int) -> Candidate:
+    """The first tiling that fits, or else the smallest of all."""
     spec, target = job.weights.spec, job.options.target
     cores = (target.core,) if target else COUNTED_CORES
 
@@ -92,15 +91,18 @@ def _fewest_tiles(job: Job, calibration: Calibration, bits: int, limit: int | No
         size = max(
             arena.arena_bytes(parsed, "host"), *(arena.arena_bytes(parsed, c) for c in cores)
         )
-        return Candidate(bits, tiles, size, content)
+        limits = [] if job.options.max_arena is None else [job.options.max_arena]
+        if target:
+            limits.append(max(target.ram_bytes - estimate.ram_outside_arena(parsed), 0))
+        return Candidate(bits, tiles, size, content, min(limits, default=None))
 
     best = candidate(1)
-    if limit is None or not spec.has_attention:
+    if not spec.has_attention:
         return best
     # Only counts that shorten the longest tile can lower the peak.
     counts = sorted({math.ceil(spec.tokens / size) for size in range(1, spec.tokens)})
     for tiles in counts:
-        if best.arena_bytes <= limit:
+        if best.fits:
             break
         tried = candidate(tiles)
         if tried.arena_bytes < best.arena_bytes:

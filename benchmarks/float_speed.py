@@ -1,0 +1,107 @@
+"""ONNX inference and a training step on the CPU, against stock Keras layers and converters.
+
+Both sides take turns in one process, and the medians are compared. Exits 1 on a missed bar.
+"""
+
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from omniflex_edge import fold, paper
+from omniflex_edge.exporters import floats
+from omniflex_edge.models import keras, stock, tf
+from omniflex_edge.profiling import machine
+from omniflex_edge.reports.tables import Table, to_terminal
+from omniflex_edge.runtimes.onnx import OnnxSession
+from omniflex_edge.spec import ModelSpec
+from omniflex_edge.training.trainer import Trainer
+from omniflex_edge.units import format_time
+
+ONNX_BARS = {"digits": 1.5, "mnist": 1.5, "cifar10": 1.0}
+TRAINING_BARS = {"mnist": 1.3, "cifar10": 1.3}
+
+Call = Callable[[], object]
+
+
+def race(theirs: Call, ours: Call, seconds: float) -> tuple[float, float]:
+    """The median milliseconds of each, over at least five turns."""
+    times: tuple[list[float], list[float]] = ([], [])
+    theirs(), ours()
+    while len(times[0]) < 5 or sum(map(sum, times)) < 1000 * seconds:
+        for call, samples in zip((theirs, ours), times, strict=True):
+            started = time.perf_counter()
+            call()
+            samples.append(1000 * (time.perf_counter() - started))
+    return statistics.median(times[0]), statistics.median(times[1])
+
+
+def onnx_sessions(spec: ModelSpec) -> tuple[OnnxSession, OnnxSession]:
+    import tf2onnx
+
+    model = stock.build(spec)
+    signature = [tf.TensorSpec(model.input_shape, name="image")]
+    converted, _ = tf2onnx.convert.from_function(
+        tf.function(model), signature, opset=floats.ONNX_OPSET
+    )
+    folded = floats.to_onnx(fold.fold(stock.snapshot(spec, stock.variables(model, spec))))
+    with tempfile.TemporaryDirectory() as folder:
+        paths = Path(folder, "stock.onnx"), Path(folder, "folded.onnx")
+        paths[0].write_bytes(converted.SerializeToString())
+        paths[1].write_bytes(folded)
+        return OnnxSession(paths[0]), OnnxSession(paths[1])
+
+
+def training_steps(spec: ModelSpec, batch_size: int) -> tuple[Call, Call]:
+    rng = np.random.default_rng(0)
+    images = rng.random((batch_size, *spec.input_shape), np.float32)
+    labels = rng.integers(spec.classes, size=batch_size)
+    model, trainer = stock.build(spec), Trainer(spec, seed=0)
+    model.compile(keras.optimizers.Adam(), "sparse_categorical_crossentropy")
+    return (
+        lambda: model.train_on_batch(images, labels),
+        lambda: trainer.step(images, labels, paper.LEARNING_RATE, rng),
+    )
+
+
+def main() -> int:
+    tf.config.set_visible_devices([], "GPU")
+    results = []
+    for dataset, bar in ONNX_BARS.items():
+        spec = paper.SETUPS[dataset].spec("hybrid")
+        sessions = onnx_sessions(spec)
+        for batch in (1, 32):
+            images = np.random.default_rng(0).random((batch, *spec.input_shape), np.float32)
+            np.testing.assert_allclose(*(s.run(images[:2]) for s in sessions), atol=1e-4)
+            times = race(*(session.prepare(images) for session in sessions), seconds=2)
+            results.append(("ONNX, one thread", spec, batch, *times, bar))
+    for dataset, bar in TRAINING_BARS.items():
+        setup = paper.SETUPS[dataset]
+        spec = setup.spec("hybrid")
+        times = race(*training_steps(spec, setup.batch_size), seconds=5)
+        results.append(("training step", spec, setup.batch_size, *times, bar))
+
+    rows = [
+        (
+            job,
+            f"{spec.tokens} x {spec.width}",
+            str(batch),
+            format_time(theirs),
+            format_time(ours),
+            f"{theirs / ours:.2f}x",
+            f"{bar:g}x" + " MISSED" * (theirs / ours < bar),
+        )
+        for job, spec, batch, theirs, ours, bar in results
+    ]
+    here = machine.describe()
+    columns = ("job", "tokens x width", ">batch", ">stock", ">ours", ">faster", "bar")
+    print(to_terminal([Table(f"The hybrid on {here.cpu}, {here.cores} cores", columns, rows)]))
+    return any("MISSED" in row[-1] for row in rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
