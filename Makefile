@@ -5,8 +5,10 @@ BIN := $(VENV)/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 
 export ORT_DISABLE_TELEMETRY := 1
+# The tests start many processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench pin small-environments
+.PHONY: demo test lint bench reference schemas pin small-environments
 .NOTPARALLEL:
 
 demo: $(VENV)/.ready
@@ -29,7 +31,7 @@ bench: $(VENV)/.ready
 
 $(VENV)/.ready: requirements/pinned.txt setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python $(PIP) --no-compile -r requirements/pinned.txt
+	$(BIN)/python $(PIP) -r requirements/pinned.txt
 	$(BIN)/python $(PIP) --no-deps --editable .
 	touch $@
 
@@ -42,6 +44,11 @@ small-environments: $(VENV)/.ready
 		$(PYTHON) -m venv .venv-$$name && \
 		.venv-$$name/bin/python $(PIP) -r requirements/$$name.txt && \
 		.venv-$$name/bin/python $(PIP) --no-deps --force-reinstall dist/*.whl || exit 1; done
+
+schemas: $(VENV)/.ready
+	mkdir -p docs/schemas
+	for name in manifest run profile budget predict fit study saliency doctor; do \
+		$(BIN)/omniflex-edge schema $$name >docs/schemas/$$name.json || exit 1; done
 
 # Needs uv. Keeps the present versions where it can; delete the file's lines to upgrade them.
 pin:

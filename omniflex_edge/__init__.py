@@ -9,9 +9,11 @@ if TYPE_CHECKING:
     from omniflex_edge.api.budget import BudgetExceededError, budget, targets
     from omniflex_edge.api.doctor import doctor
     from omniflex_edge.api.export import export
+    from omniflex_edge.api.fit import NothingFitsError, fit
     from omniflex_edge.api.predict import predict
     from omniflex_edge.api.profile import profile
     from omniflex_edge.api.schema import schema
+    from omniflex_edge.api.study import StudyFailedError, saliency, study
     from omniflex_edge.api.train import train
     from omniflex_edge.bundle import Bundle
     from omniflex_edge.runs import Run
@@ -22,15 +24,20 @@ __all__ = [
     "Bundle",
     "CheckFailedError",
     "InputError",
+    "NothingFitsError",
     "OmniflexError",
     "Run",
+    "StudyFailedError",
     "UnavailableError",
     "budget",
     "doctor",
     "export",
+    "fit",
     "predict",
     "profile",
+    "saliency",
     "schema",
+    "study",
     "targets",
     "train",
 ]
@@ -39,7 +46,10 @@ __all__ = [
 _MODULES = {
     "BudgetExceededError": "api.budget",
     "Bundle": "bundle",
+    "NothingFitsError": "api.fit",
     "Run": "runs",
+    "StudyFailedError": "api.study",
+    "saliency": "api.study",
     "targets": "api.budget",
 }
 

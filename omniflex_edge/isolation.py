@@ -31,7 +31,9 @@ def call(what: str, function: Callable[..., _T], *arguments: object) -> _T:
         folder = Path(name)
         (folder / "call").write_bytes(pickle.dumps((function, arguments)))
         command = [sys.executable, "-P", "-m", __name__, name, str(log.getEffectiveLevel())]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        # NumPy's products here are small, and on a busy machine its threads spin for each other.
+        environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
         with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) as child:
             try:
                 status = child.wait()

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from filelock import FileLock
+from threadpoolctl import threadpool_limits
 
 import omniflex_edge
 from omniflex_edge import datasets
@@ -12,6 +13,9 @@ from omniflex_edge.cli import main
 from omniflex_edge.progress import log
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# The workers already fill the cores, and NumPy's threads would spin for each other.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+threadpool_limits(1, "blas")
 
 
 @pytest.fixture(scope="session")

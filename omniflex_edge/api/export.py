@@ -117,6 +117,8 @@ def _given(
     run, path = (source, source.path) if isinstance(source, Run) else (None, Path(source))
     if run is None and (path.is_dir() or path.name == RECORD_FILE):
         run = Run.open(path if path.is_dir() else path.parent)
+    if run is None and not path.exists():
+        raise InputError(f"{path} does not exist")
     weights = run.weights if run else isolation.call(f"Reading {path}", _import, path)
     spec = weights.spec
     if model not in (None, spec.model):

@@ -11,6 +11,9 @@ DOCUMENTS = {
     "profile": "profiling.records:ProfileReport",
     "budget": "cortexm.gated:GatedReport",
     "predict": "predictions:Predictions",
+    "fit": "search.records:FitReport",
+    "study": "experiments.records:StudyReport",
+    "saliency": "experiments.records:SaliencyReport",
     "doctor": "installation:Diagnosis",
 }
 

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import omniflex_edge
-from omniflex_edge.cli import about, build, measure
+from omniflex_edge.cli import about, build, fit, measure, study
 from omniflex_edge.errors import OmniflexError
 
 
@@ -41,6 +41,9 @@ class _Commands(click.Group):
         measure.profile,
         measure.budget,
         measure.predict,
+        fit.fit,
+        study.study,
+        study.saliency,
         about.targets,
         about.doctor,
         about.schema,

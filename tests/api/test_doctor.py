@@ -1,0 +1,44 @@
+import json
+import shutil
+
+import jsonschema
+import numpy as np
+
+import omniflex_edge
+from omniflex_edge import installation
+from omniflex_edge.runtimes import tflite
+
+
+def test_a_whole_install(cli):
+    document = json.loads(cli("doctor", "--json").stdout)
+    jsonschema.validate(document, omniflex_edge.schema("doctor"))
+    works = {row["name"]: row["works"] for row in document["rows"]}
+    assert all(works[name] for name in ("TensorFlow", "onnxruntime", "TFLite", "ziglang"))
+    assert works["QEMU"] == bool(shutil.which("qemu-system-arm"))
+    assert all(bool(row["remedy"]) != row["works"] for row in document["rows"])
+
+
+def test_missing_tools(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    qemu = next(finding for finding in installation._tools() if finding.name == "QEMU")
+    assert (qemu.works, qemu.remedy) == (False, "apt-get install qemu-system-arm")
+
+
+def test_two_onnxruntime_packages(monkeypatch, tmp_path):
+    for name in ("onnxruntime", "onnxruntime_gpu"):
+        (tmp_path / f"{name}-1.0.dist-info").mkdir()
+        (tmp_path / f"{name}-1.0.dist-info/METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    (finding,) = installation._onnxruntime()
+    assert "installed over each other" in finding.detail
+    assert finding.remedy.startswith("pip uninstall -y onnxruntime onnxruntime-gpu && ")
+
+
+def test_tflite_runtime_with_numpy_2(monkeypatch):
+    monkeypatch.setattr(
+        tflite.importlib.util, "find_spec", lambda name: name == "tflite_runtime" or None
+    )
+    monkeypatch.setattr(np, "__version__", "2.0.0")
+    finding = list(installation._runtimes())[-1]
+    assert "does not work with NumPy 2" in finding.detail
+    assert finding.remedy == "pip install 'numpy<2'"
