@@ -5,7 +5,6 @@ import io
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from omniflex_edge.search.board import footprint
 from omniflex_edge.search.records import FitReport
 from omniflex_edge.spec import MODELS
 
@@ -36,8 +35,8 @@ def accuracy_against_latency(report: FitReport) -> bytes:
         for round in sorted({trial.round for trial in report.trials})
     ]
     if winner := report.winner:
-        place = footprint(winner.budget).latency_ms[1], winner.trial.validation_accuracy
-        keys += axes.plot(*place, "ko", ms=17, mfc="none", label="winner, emulated")
+        place = winner.trial.cost.latency_ms[1], winner.trial.validation_accuracy
+        keys += axes.plot(*place, "ko", ms=17, mfc="none", label="winner")
     if report.closest:
         keys.append(axes.axvline(report.closest.cost.latency_ms[1], c="gray", label="closest"))
     slowest = max((trial.cost.latency_ms[1] for trial in report.trials), default=float("inf"))
@@ -45,7 +44,7 @@ def accuracy_against_latency(report: FitReport) -> bytes:
     if (limit := report.limits.latency_ms) is not None and limit < 3 * slowest:
         keys.append(axes.axvline(limit, color="#ab2420", linestyle="--", label="limit"))
     axes.margins(y=0.08)
-    axes.set_xlim(left=0)
+    axes.set_xlim(0, 1.03 * axes.get_xlim()[1])
     axes.set_xlabel("Estimated latency, slow end (ms)")
     axes.set_ylabel("Validation accuracy of the int8 model (%)")
     axes.set_title(f"{report.target.core} at {report.limits.mhz:g} MHz")
