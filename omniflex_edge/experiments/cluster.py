@@ -24,7 +24,7 @@ from omniflex_edge.progress import log
 try:
     import distributed
 except ImportError:
-    raise UnavailableError("--scheduler needs Dask: pip install 'omniflex-edge[dask]'") from None
+    raise UnavailableError("--scheduler needs Dask: pip install 'dask[distributed]'") from None
 
 _CONNECT_SECONDS = 10
 
