@@ -24,6 +24,9 @@
  *   pool_tokens    add them to per-channel sums, each lane times its factor
  *   weigh          such sums times one class's weights
  *
+ * A product in assembly has a function to itself: compilers take no account of `.rept`, and could
+ * put a branch or a constant out of reach across it.
+ *
  * Shifting a negative number right must keep its sign, as it does with every current compiler.
  */
 

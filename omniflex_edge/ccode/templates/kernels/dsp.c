@@ -235,7 +235,7 @@ ALWAYS_INLINE void soften(int32_t *scores, int32_t sharpness, int32_t *totals)
 #endif
 
 /* Here the pair is two tokens, so each tile is transposed as it is widened. */
-ALWAYS_INLINE void mix(const uint8_t *store, int32_t *weights, int32_t *sums)
+NEVER_INLINE void mix(const uint8_t *store, int32_t *weights, int32_t *sums)
 {
     product_t product = plan(store, TOKEN_PITCH, TOKEN_PAIRS, weights, 8, sums);
     product.rewind = 4 - TOKEN_PAIRS * 2 * TOKEN_PITCH;

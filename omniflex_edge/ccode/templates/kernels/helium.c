@@ -244,7 +244,7 @@ ALWAYS_INLINE void soften(int32_t *scores, int32_t sharpness, int32_t *totals)
     totals[0] = (int32_t)a, totals[1] = (int32_t)b, totals[2] = (int32_t)c, totals[3] = (int32_t)d;
 }
 
-ALWAYS_INLINE void mix(const uint8_t *store, int32_t *weights, int32_t *sums)
+NEVER_INLINE void mix(const uint8_t *store, int32_t *weights, int32_t *sums)
 {
     PRODUCT("u8", "vldrb.u8", 16, store + TRANSPOSED, TOKEN_PITCH, TOKEN_SLOTS / 16, weights, sums);
 }
