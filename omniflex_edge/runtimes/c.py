@@ -15,9 +15,9 @@ from omniflex_edge.ccode.library import Library
 from omniflex_edge.ccode.model import Integers
 from omniflex_edge.cortexm.toolchain import host_library, zig_description
 from omniflex_edge.datasets.base import Pixels
-from omniflex_edge.errors import InputError
 from omniflex_edge.files import read_bytes
 from omniflex_edge.fold import softmax
+from omniflex_edge.progress import log
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
 from omniflex_edge.weights import Floats
 
@@ -27,6 +27,7 @@ class _IntegerSession(Session):
 
     def __init__(self, folder: Path, name: str, provider: str) -> None:
         self.library = Library.load(folder)
+        self.input_shape = self.library.model.spec.input_shape
         self.info = RuntimeInfo(
             name=name, version=__version__, device="cpu", provider=provider, threads=1
         )
@@ -63,19 +64,16 @@ class CSession(_IntegerSession):
     """The library's portable path, compiled for this machine.
 
     A bundle may come from anyone, so its C is never run here. What is compiled is generated anew
-    from the bundle's data, and the bundle's C must be the same text.
+    from the bundle's data. If that is another text, as after an upgrade, `info` says so.
     """
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, "c", zig_description())
         files = sources(self.library)
-        for name, text in files.items():
-            found = read_bytes(folder / name, max(2 * len(text), 2**20))
-            if found.replace(b"\r\n", b"\n") != text.encode():
-                raise InputError(
-                    f"{folder / name} is not what this release generates from the bundle's data, "
-                    "so it will not be run on this machine. Export the model again"
-                )
+        if not all(_holds(folder / name, text) for name, text in files.items()):
+            provider = f"{self.info.provider}, on this release's kernels and not the bundle's"
+            self.info = self.info.model_copy(update={"provider": provider})
+            log.warning(f"Warning: {folder} has other C than this release generates from its data.")
         name = self.library.info.name
         self._predict = ctypes.CDLL(str(host_library(files)))[f"{name}_predict"]
         self._predict.argtypes = [ctypes.c_void_p] * 3
@@ -97,3 +95,8 @@ class CSession(_IntegerSession):
             return logits
 
         return call
+
+
+def _holds(path: Path, text: str) -> bool:
+    found = read_bytes(path, max(8 * len(text), 2**22))
+    return found.replace(b"\r\n", b"\n") == text.encode()

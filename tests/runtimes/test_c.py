@@ -28,14 +28,13 @@ def test_images_of_another_shape_never_reach_the_c(library):
 
 def test_edited_c_is_not_run_on_the_host(library):
     source = library / "eyes.c"
-    source.write_text(source.read_text() + "int more;\n")
-    with pytest.raises(InputError, match="will not be run"):
-        CSession(library)
+    source.write_text("#error this was compiled\n")
+    session, pixels = CSession(library), cases.noise(cases.SMALL)
+    assert "not the bundle's" in session.info.provider
+    assert np.array_equal(session.logits(pixels), ReferenceSession(library).logits(pixels))
 
 
 def test_windows_line_ends_are_no_edit(library):
-    source, pixels = library / "eyes.c", cases.noise(cases.SMALL)
+    source = library / "eyes.c"
     source.write_bytes(source.read_bytes().replace(b"\n", b"\r\n"))
-    assert np.array_equal(
-        CSession(library).logits(pixels), ReferenceSession(library).logits(pixels)
-    )
+    assert "not the bundle's" not in CSession(library).info.provider

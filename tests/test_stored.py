@@ -1,0 +1,64 @@
+"""What users stored with a release must open, whole, in every later one.
+
+The files under fixtures/ were written by the release of their format version. Never write them
+again; see CONTRIBUTING.md. The stored study is opened in api/test_study.py.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import omniflex_edge
+from omniflex_edge import Bundle, Run
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(Path(__file__).parent / "fixtures/v1", tmp_path / "v1")
+
+
+def assert_whole(record, stored):
+    """Every stored field is still there with its value. Later releases may add others."""
+    if isinstance(stored, dict):
+        for name, value in stored.items():
+            assert_whole(record[name], value)
+    elif isinstance(stored, list):
+        for pair in zip(record, stored, strict=True):
+            assert_whole(*pair)
+    else:
+        assert record == stored
+
+
+def test_a_run_is_found_again_and_exported(stored):
+    (path,) = (stored / "runs").iterdir()
+    options = {"stem": "8x3s2,8x3s1", "heads": 2, "position": True, "epochs": 20}
+    assert omniflex_edge.train("hybrid", runs_dir=path.parent, **options).path == path
+    run = Run.open(path)
+    assert_whole(json.loads(run.record.to_json()), json.loads((path / "run.json").read_text()))
+    bundle = omniflex_edge.export(weights=path, format="c", out=stored / "bundle")
+    assert set(bundle.manifest.artifacts) == {"savedmodel", "onnx", "tflite", "c"}
+    check = bundle.manifest.artifacts["c"].verification
+    assert check.float_accuracy == pytest.approx(run.record.test.accuracy)
+
+
+def test_a_bundle_predicts_and_is_profiled(stored, digits):
+    bundle = Bundle.open(stored / "bundle")
+    manifest = json.loads((bundle.path / "manifest.json").read_text())
+    assert_whole(json.loads(bundle.manifest.to_json()), manifest)
+    Image.fromarray(digits.test.pixels()[0, ..., 0]).save(stored / "six.png")
+    for format in ("c", "tflite", "onnx"):
+        assert omniflex_edge.predict(bundle, stored / "six.png", format=format).rows[0].label == "6"
+    report = omniflex_edge.profile(bundle.path, device="cpu", images=2, target=stored / "part.toml")
+    assert [row.format for row in report.rows] == ["onnx", "tflite", "c"]
+    assert [(row.target, row.fits) for row in report.budget.rows] == [("sensor", True)] * 2
+
+
+def test_a_budget_serves_as_a_baseline(stored, monkeypatch):
+    monkeypatch.chdir(stored)
+    report = omniflex_edge.budget(
+        "bundle", target="part.toml", baseline="budget.json", tolerance=50
+    )
+    assert (len(report.rows), report.failures) == (2, ())
