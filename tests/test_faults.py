@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -48,6 +49,14 @@ def converter_of(process):
     return next((child for child in children if child.num_threads() > 1), None)
 
 
+def wait_until_gone(child):
+    deadline = time.monotonic() + 60
+    with suppress(psutil.NoSuchProcess):
+        while child.status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+
 @pytest.fixture
 def bundle(digits_bundle, tmp_path):
     return shutil.copytree(digits_bundle.path, tmp_path / "bundle")
@@ -84,7 +93,7 @@ def test_a_killed_interrupted_or_aborted_export_leaves_the_bundle(bundle, digits
         found, errors = ended(process)
         assert found == status
         assert Bundle.open(bundle).manifest == before
-        assert not converter.is_running() or converter.status() == psutil.STATUS_ZOMBIE
+        wait_until_gone(converter)
     assert "A converter or runtime crashed its process (Aborted)" in errors
     assert not list(bundle.glob(".staging-*"))
 

@@ -38,7 +38,7 @@ def test_a_bundles_profile(cli, digits_bundle, tmp_path):
     assert (onnx.device, onnx.provider) == ("cpu", "CPUExecutionProvider")
     assert tflite.provider.startswith("XNNPACK for")
     assert [(row.engine, row.fits) for row in report.budget.rows] == [("tflm", True), ("c", True)]
-    assert "published" in (tmp_path / "profiles/profile.md").read_text()
+    assert "Published: the paper" in (tmp_path / "profiles/profile.md").read_text()
 
 
 def test_lone_files_have_no_published_figures(digits_bundle):
