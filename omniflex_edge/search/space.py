@@ -107,7 +107,7 @@ def explore(shape: Shape, classes: int, board: Board, count: int, effort: float)
 def _families() -> Iterator[Family]:
     yield from _FIRST
     kinds: list[tuple[ModelName, int]] = [("omnivig", 4)]
-    kinds += itertools.product(("hybrid", "flexivit"), (1, 2, 4))  # type: ignore[arg-type]
+    kinds += itertools.product(("hybrid", "flexivit"), (1, 2, 4))
     for share in (1, 1 / 3):
         rest = [
             Family(model, plan, heads, position, share)
