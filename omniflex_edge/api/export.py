@@ -14,17 +14,17 @@ from omniflex_edge.api.options import (
     train_options,
 )
 from omniflex_edge.api.train import ensure_run
-from omniflex_edge.bundle import Bundle
+from omniflex_edge.bundle import MANIFEST_FILE, Bundle
 from omniflex_edge.ccode.text import check_prefix
 from omniflex_edge.cortexm import targets
 from omniflex_edge.datasets import NAMES, Dataset
 from omniflex_edge.errors import InputError
 from omniflex_edge.exporters.job import ExportOptions, Precision
 from omniflex_edge.exporters.pipeline import export_bundle
-from omniflex_edge.manifest import FORMATS, PACKAGES, Format, Package
+from omniflex_edge.manifest import FORMATS, PACKAGES, Format, Manifest, Package
 from omniflex_edge.progress import log
 from omniflex_edge.recipes import TrainOptions
-from omniflex_edge.runs import RECORD_FILE, Run
+from omniflex_edge.runs import RECORD_FILE, Run, RunRecord
 from omniflex_edge.units import parse_size
 from omniflex_edge.weights import Weights
 
@@ -35,7 +35,7 @@ def export(
     *,
     format: str | Iterable[str] = "all",
     package: Package | Iterable[Package] | None = None,
-    weights: PathLike | Run | None = None,
+    weights: PathLike | Run | Bundle | None = None,
     out: PathLike | None = None,
     name: str = "model",
     precision: Precision = "auto",
@@ -48,7 +48,7 @@ def export(
 ) -> Bundle:
     """Export a model, verify each format in its runtime, and put them in the bundle at `out`.
 
-    `weights` is a run, its folder, or a `.keras` file. Without it, `model` is trained unless a
+    `weights` is a run, a bundle or a `.keras` file. Without it, `model` is trained unless a
     matching run is stored. Raises `CheckFailedError`, and leaves the bundle as it was, if a
     format loses the model's answers or cannot fit its arena. `package` also wraps the C library
     for Arduino, PlatformIO or Zephyr, and so adds the `c` format.
@@ -111,22 +111,21 @@ def _formats(names: list[str], settings: ExportOptions) -> list[Format]:
 
 
 def _given(
-    source: PathLike | Run, model: str | None, dataset: PathLike | None, options: RunOptions
+    source: PathLike | Run | Bundle,
+    model: str | None,
+    dataset: PathLike | None,
+    options: RunOptions,
 ) -> tuple[Weights, Dataset]:
     """Weights from `--weights`, with a dataset that suits them."""
-    run, path = (source, source.path) if isinstance(source, Run) else (None, Path(source))
-    if run is None and (path.is_dir() or path.name == RECORD_FILE):
-        run = Run.open(path if path.is_dir() else path.parent)
-    if run is None and not path.exists():
-        raise InputError(f"{path} does not exist")
-    weights = run.weights if run else isolation.call(f"Reading {path}", _import, path)
+    path = source.path if isinstance(source, Run | Bundle) else Path(source)
+    weights, stored = _read(path)
     spec = weights.spec
     if model not in (None, spec.model):
         raise InputError(f"{path} holds a {spec.model} model, but --model says {model}")
-    if dataset is None and run and run.record.dataset.kind != "paper":
-        raise InputError(f"{path} was trained on {run.record.dataset.name}: name it with --dataset")
+    if dataset is None and stored and stored.dataset.kind != "paper":
+        raise InputError(f"{path} was trained on {stored.dataset.name}: name it with --dataset")
     if dataset is None:
-        dataset = run.record.dataset.name if run else "digits"
+        dataset = stored.dataset.name if stored else "digits"
     if Path(dataset).is_dir() and dataset not in NAMES and not options.get("size"):
         options = options | RunOptions(size=spec.input_shape[:2], gray=spec.input_shape[2] == 1)
     data = load_dataset(dataset, options)
@@ -136,9 +135,24 @@ def _given(
             f"classes, but {data.name} has {'x'.join(map(str, data.input_shape))} images in "
             f"{len(data.class_names)}: name the model's own data with --dataset"
         )
-    if run and run.record.class_names != data.class_names:
+    if stored and stored.class_names != data.class_names:
         raise InputError(f"{path} was trained on other class names than those of {data.name}")
     return weights, data
+
+
+def _read(path: Path) -> tuple[Weights, RunRecord | Manifest | None]:
+    """The weights, and what is known of their training."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    if path.name in (RECORD_FILE, MANIFEST_FILE):
+        path = path.parent
+    if (path / MANIFEST_FILE).exists():
+        bundle = Bundle.open(path)
+        return bundle.weights(), bundle.manifest
+    if path.is_dir():
+        run = Run.open(path)
+        return run.weights, run.record
+    return isolation.call(f"Reading {path}", _import, path), None
 
 
 def _import(path: Path) -> Weights:

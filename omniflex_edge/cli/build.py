@@ -37,7 +37,7 @@ def train(as_json: bool, **arguments: Any) -> None:
     multiple=True,
     help="Also wrap the C library for this ecosystem. May be repeated.",
 )
-@click.option("--weights", metavar="PATH", help="A run's folder, or a .keras file of stock layers.")
+@click.option("--weights", metavar="PATH", help="A run, a bundle, or a stock-layer .keras file.")
 @click.option("--out", metavar="DIR", help="The bundle.  [default: export/<model>-<dataset>]")
 @click.option("--name", default="model", show_default=True, help="The prefix of generated C names.")
 @click.option(

@@ -64,8 +64,8 @@ def test_a_format_from_the_runs_keras_file_joins_the_bundle(cli, copy, digits_ru
     assert Bundle.open(copy).artifact_path("tflite-float32").name == "model-float32.tflite"
 
 
-def test_the_same_weights_give_the_same_bytes(digits_bundle, digits_run, tmp_path):
-    again = omniflex_edge.export(weights=digits_run, format=["tflite", "c"], out=tmp_path)
+def test_a_bundles_own_weights_give_the_same_bytes(digits_bundle, tmp_path):
+    again = omniflex_edge.export(weights=digits_bundle.path, format=["tflite", "c"], out=tmp_path)
     for format in ("tflite", "c"):
         files = again.manifest.artifacts[format].files
         assert files == digits_bundle.manifest.artifacts[format].files
