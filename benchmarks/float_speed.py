@@ -77,7 +77,7 @@ def main() -> int:
         for batch in (1, 32):
             images = np.random.default_rng(0).random((batch, *spec.input_shape), np.float32)
             np.testing.assert_allclose(*(s.run(images[:2]) for s in sessions), atol=1e-4)
-            times = race(*(session.prepare(images) for session in sessions), seconds=2)
+            times = race(*(session.prepare(images) for session in sessions), seconds=5)
             results.append(("ONNX, one thread", spec, batch, *times, bar))
     for dataset, bar in TRAINING_BARS.items():
         setup = paper.SETUPS[dataset]

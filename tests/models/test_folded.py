@@ -13,7 +13,8 @@ def batch(spec):
     return images, rng.integers(spec.classes, size=5)
 
 
-def test_the_fold_gives_the_stock_outputs(spec):
+def test_the_fold_gives_the_stock_outputs(spec, monkeypatch):
+    monkeypatch.setattr(folded, "_SCORES_PER_TILE", 64)  # Tiles of unequal length.
     weights, (images, _) = Weights.random(spec), batch(spec)
     expected, model = stock.from_weights(weights)(images), fold.fold(weights)
     np.testing.assert_allclose(fold.probabilities(model, images), expected, atol=2e-6)
