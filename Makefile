@@ -55,6 +55,8 @@ schemas: $(VENV)/.ready
 		$(BIN)/omniflex-edge schema $$name >docs/schemas/$$name.json || exit 1; done
 
 # Needs uv. Keeps the present versions where it can; delete the file's lines to upgrade them.
+# backports-strenum 1.3 declares that it needs Python below 3.11, which uv ignores and pip enforces.
 pin:
-	uv pip compile --quiet --universal --python-version 3.11 --no-annotate --extra dev --extra dask \
+	echo 'backports-strenum<1.3' | uv pip compile --quiet --universal --python-version 3.11 \
+		--no-annotate --extra dev --extra dask --constraints - \
 		--custom-compile-command "make pin" pyproject.toml --output-file requirements/pinned.txt
