@@ -23,6 +23,7 @@ def test_links_lead_somewhere_and_flags_exist(page):
         target = (ROOT / page).parent / (name or page.name)
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
-    for name, rest in re.findall(r"^omniflex-edge (\w+)(.*)", text.replace("\\\n", ""), re.M):
+    shell = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).replace("\\\n", "")
+    for name, rest in re.findall(r"^omniflex-edge (\w+)(.*)", shell, re.MULTILINE):
         known = {flag for p in main.commands[name].params for flag in (*p.opts, *p.secondary_opts)}
         assert set(re.findall(r"--[\w-]+", rest)) <= known
