@@ -16,7 +16,7 @@ from typing import NamedTuple
 import click
 import numpy as np
 
-from omniflex_edge import datasets, fold, paper
+from omniflex_edge import datasets
 from omniflex_edge.ccode.generate import write_library
 from omniflex_edge.ccode.quantize import quantize
 from omniflex_edge.cortexm import targets
@@ -29,11 +29,12 @@ from omniflex_edge.cortexm.toolchain import find_compiler
 from omniflex_edge.datasets import Preprocessing, Split
 from omniflex_edge.exporters import c
 from omniflex_edge.exporters.job import ExportOptions, Job
-from omniflex_edge.files import write_text
+from omniflex_edge.models import fold, paper
+from omniflex_edge.models.spec import MODELS, ModelSpec, parse_stem
+from omniflex_edge.models.weights import Weights
 from omniflex_edge.reports.tables import Table, to_csv, to_markdown, to_terminal
-from omniflex_edge.spec import MODELS, ModelSpec, parse_stem
-from omniflex_edge.units import format_count, format_size, format_time
-from omniflex_edge.weights import Weights
+from omniflex_edge.support.files import write_text
+from omniflex_edge.support.units import format_count, format_size, format_time
 
 
 class Bar(NamedTuple):

@@ -15,12 +15,14 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from omniflex_edge import datasets, native
+from omniflex_edge import datasets
 from omniflex_edge.cortexm.budget import Options
-from omniflex_edge.cortexm.tflite import estimate, graph
-from omniflex_edge.files import write_text
-from omniflex_edge.models import keras, tf
+from omniflex_edge.cortexm.tflm import estimate
+from omniflex_edge.models.framework import keras, tf
 from omniflex_edge.search.records import FitReport
+from omniflex_edge.support import native
+from omniflex_edge.support.files import write_text
+from omniflex_edge.tflite import read
 from omniflex_edge.training.loop import run_epochs
 
 # Each 3x3 convolution's share of the width, its stride, and whether 2x2 max pooling follows.
@@ -92,7 +94,7 @@ def cost(content, report):
         path = Path(folder, "cnn.tflite")
         path.write_bytes(content)
         clock = Options(mhz=report.limits.mhz)
-        return estimate.budget(graph.load(path), path.name, [report.target], clock).rows[0]
+        return estimate.budget(read.load(path), path.name, [report.target], clock).rows[0]
 
 
 def widest(layout, data, report):

@@ -13,7 +13,6 @@ import click
 import numpy as np
 from scipy import optimize
 
-from omniflex_edge import fold
 from omniflex_edge.ccode import cost
 from omniflex_edge.ccode.generate import write_library
 from omniflex_edge.ccode.layout import Layout
@@ -21,8 +20,9 @@ from omniflex_edge.ccode.quantize import quantize
 from omniflex_edge.cortexm.emulation import firmware, measurement
 from omniflex_edge.cortexm.toolchain import find_compiler
 from omniflex_edge.datasets import Preprocessing, Split
-from omniflex_edge.spec import MODELS, Conv, ModelSpec
-from omniflex_edge.weights import Weights
+from omniflex_edge.models import fold
+from omniflex_edge.models.spec import MODELS, Conv, ModelSpec
+from omniflex_edge.models.weights import Weights
 
 PATHS = {
     "cortex-m0plus": "portable",

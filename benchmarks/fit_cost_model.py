@@ -18,8 +18,9 @@ import numpy as np
 from scipy.optimize import nnls
 
 from omniflex_edge.cortexm.cores import COUNTED_CORES, ISA, Core, Isa, latency_ms
-from omniflex_edge.cortexm.tflite import arena, cost, graph, loops
-from omniflex_edge.cortexm.tflite.graph import Operator, Options, Tensor
+from omniflex_edge.cortexm.tflm import arena, cost, loops
+from omniflex_edge.tflite import read
+from omniflex_edge.tflite.read import Operator, Options, Tensor
 
 HERE = Path(__file__).parent
 
@@ -60,7 +61,7 @@ def operator(row: dict[str, str]) -> Operator:
     return Operator(row["op"], tensors(row["inputs"]), tensors(row["outputs"]), options)
 
 
-def samples(folder: Path, graphs: dict[str, graph.Graph], core: Core) -> list[Sample]:
+def samples(folder: Path, graphs: dict[str, read.Graph], core: Core) -> list[Sample]:
     measured: list[tuple[str | None, Operator, str]] = [
         (None, operator(row), row[core]) for row in table(HERE / "kernel_counts.csv")
     ]
@@ -116,7 +117,7 @@ def code_sizes(core: Core) -> dict[str, int]:
 
 
 def print_errors(
-    folder: Path, graphs: dict[str, graph.Graph], found: dict[Core, list[Sample]]
+    folder: Path, graphs: dict[str, read.Graph], found: dict[Core, list[Sample]]
 ) -> None:
     totals = table(folder / "totals.csv")
     print("| Core | Models | Mean error | Worst error | Arena, bytes over | Worst flash error |")
@@ -150,7 +151,7 @@ def main() -> None:
     )
     parser.add_argument("measurements", type=Path)
     folder = parser.parse_args().measurements
-    graphs = {path.stem: graph.load(path) for path in (folder / "models").glob("*.tflite")}
+    graphs = {path.stem: read.load(path) for path in (folder / "models").glob("*.tflite")}
     found = {core: samples(folder, graphs, core) for core in COUNTED_CORES}
     lengths: dict[Isa, dict[str, dict[str, float]]] = {
         ISA[core]: {kernel: fit(group) for kernel, group in by_kernel(found[core]).items()}

@@ -12,15 +12,15 @@ from pathlib import Path
 
 import numpy as np
 
-from omniflex_edge import fold, paper
 from omniflex_edge.exporters import floats
-from omniflex_edge.models import keras, stock, tf
+from omniflex_edge.models import fold, paper, stock
+from omniflex_edge.models.framework import keras, tf
+from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.profiling import machine
 from omniflex_edge.reports.tables import Table, to_terminal
 from omniflex_edge.runtimes.onnx import OnnxSession
-from omniflex_edge.spec import ModelSpec
+from omniflex_edge.support.units import format_time
 from omniflex_edge.training.trainer import Trainer
-from omniflex_edge.units import format_time
 
 ONNX_BARS = {"digits": 1.5, "mnist": 1.5, "cifar10": 1.0}
 TRAINING_BARS = {"mnist": 1.3, "cifar10": 1.3}

@@ -14,20 +14,22 @@ from pathlib import Path
 
 import numpy as np
 
-from omniflex_edge import datasets, fold, native
-from omniflex_edge.cortexm.tflite import arena
-from omniflex_edge.cortexm.tflite.graph import read
+from omniflex_edge import datasets
+from omniflex_edge.cortexm.tflm import arena
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.exporters.job import ExportOptions, Job
 from omniflex_edge.exporters.tflite import planning
-from omniflex_edge.exporters.tflite.calibration import calibrate
-from omniflex_edge.models import keras, tf
+from omniflex_edge.models import fold
+from omniflex_edge.models.framework import keras, tf
 from omniflex_edge.models.importing import import_weights
+from omniflex_edge.models.weights import Floats
 from omniflex_edge.reports.tables import Table, to_terminal
 from omniflex_edge.runtimes.tflite import TfliteSession
 from omniflex_edge.runtimes.tflm import TflmSession
-from omniflex_edge.units import format_size, format_time
-from omniflex_edge.weights import Floats
+from omniflex_edge.support import native
+from omniflex_edge.support.units import format_size, format_time
+from omniflex_edge.tflite.calibration import calibrate
+from omniflex_edge.tflite.read import read
 
 MIN_AGREEMENT, MAX_ACCURACY_CHANGE = 96, 1.5
 IMAGES, STOCK_IMAGES, MICRO_IMAGES = 1000, 300, 20

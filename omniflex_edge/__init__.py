@@ -3,7 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from omniflex_edge.errors import CheckFailedError, InputError, OmniflexError, UnavailableError
+from omniflex_edge.support.errors import (
+    CheckFailedError,
+    InputError,
+    OmniflexError,
+    UnavailableError,
+)
 
 if TYPE_CHECKING:
     from omniflex_edge.api.budget import BudgetExceededError, budget, targets
@@ -15,8 +20,8 @@ if TYPE_CHECKING:
     from omniflex_edge.api.schema import schema
     from omniflex_edge.api.study import StudyFailedError, saliency, study
     from omniflex_edge.api.train import train
-    from omniflex_edge.bundle import Bundle
-    from omniflex_edge.runs import Run
+    from omniflex_edge.store.bundle import Bundle
+    from omniflex_edge.store.runs import Run
 
 __version__ = "0.1.0"
 __all__ = [
@@ -45,9 +50,9 @@ __all__ = [
 # Each name is imported on first use, so that `--help` and `budget` start quickly.
 _MODULES = {
     "BudgetExceededError": "api.budget",
-    "Bundle": "bundle",
+    "Bundle": "store.bundle",
     "NothingFitsError": "api.fit",
-    "Run": "runs",
+    "Run": "store.runs",
     "StudyFailedError": "api.study",
     "saliency": "api.study",
     "targets": "api.budget",

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 import omniflex_edge
 from omniflex_edge import datasets
 from omniflex_edge.cli import main
-from omniflex_edge.progress import log
+from omniflex_edge.support.progress import log
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # The workers already fill the cores, and NumPy's threads would spin for each other.

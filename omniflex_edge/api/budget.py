@@ -6,14 +6,14 @@ from typing import get_args
 
 from omniflex_edge.api.options import PathLike, check_choice, several
 from omniflex_edge.api.writing import write_budget
-from omniflex_edge.bundle import Bundle
 from omniflex_edge.cortexm import gates
 from omniflex_edge.cortexm import targets as parts
 from omniflex_edge.cortexm.budget import BudgetReport, Engine, Options
 from omniflex_edge.cortexm.gated import GatedReport
 from omniflex_edge.cortexm.targets import Target
-from omniflex_edge.errors import CheckFailedError, InputError
-from omniflex_edge.units import parse_size, parse_time_ms
+from omniflex_edge.store.bundle import Bundle
+from omniflex_edge.support.errors import CheckFailedError, InputError
+from omniflex_edge.support.units import parse_size, parse_time_ms
 
 
 class BudgetExceededError(CheckFailedError):
@@ -88,9 +88,10 @@ def cost_artifacts(
             folder = artifact.artifact_path("c")
             reports.append(rows.budget(folder, artifact.samples()[:1], chosen, options, cc))
         else:
-            from omniflex_edge.cortexm.tflite import estimate, graph
+            from omniflex_edge.cortexm.tflm import estimate
+            from omniflex_edge.tflite import read
 
-            reports.append(estimate.budget(graph.load(artifact), str(artifact), chosen, options))
+            reports.append(estimate.budget(read.load(artifact), str(artifact), chosen, options))
     return BudgetReport(
         rows=tuple(row for report in reports for row in report.rows),
         models=tuple(model for report in reports for model in report.models),

@@ -1,6 +1,6 @@
 """`doctor`."""
 
-from omniflex_edge.installation import Diagnosis, diagnose
+from omniflex_edge.runtimes.installation import Diagnosis, diagnose
 
 
 def doctor() -> Diagnosis:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Unpack, get_args
 
-from omniflex_edge import isolation
 from omniflex_edge.api.options import (
     PathLike,
     RunOptions,
@@ -14,19 +13,20 @@ from omniflex_edge.api.options import (
     train_options,
 )
 from omniflex_edge.api.train import ensure_run
-from omniflex_edge.bundle import MANIFEST_FILE, Bundle
 from omniflex_edge.ccode.text import check_prefix
 from omniflex_edge.cortexm import targets
 from omniflex_edge.datasets import NAMES, Dataset
-from omniflex_edge.errors import InputError
 from omniflex_edge.exporters.job import ExportOptions, Precision
 from omniflex_edge.exporters.pipeline import export_bundle
-from omniflex_edge.manifest import FORMATS, PACKAGES, Format, Manifest, Package
-from omniflex_edge.progress import log
-from omniflex_edge.recipes import TrainOptions
-from omniflex_edge.runs import RECORD_FILE, Run, RunRecord
-from omniflex_edge.units import parse_size
-from omniflex_edge.weights import Weights
+from omniflex_edge.jobs import isolation
+from omniflex_edge.models.weights import Weights
+from omniflex_edge.store.bundle import MANIFEST_FILE, Bundle
+from omniflex_edge.store.manifest import FORMATS, PACKAGES, Format, Manifest, Package
+from omniflex_edge.store.runs import RECORD_FILE, Run, RunRecord
+from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.progress import log
+from omniflex_edge.support.units import parse_size
+from omniflex_edge.training.options import TrainOptions
 
 
 def export(

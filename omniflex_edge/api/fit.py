@@ -10,21 +10,14 @@ from typing import Unpack
 
 from omniflex_edge import __version__, datasets
 from omniflex_edge.api.options import DataOptions, PathLike, check_choice, load_dataset, several
-from omniflex_edge.bundle import MANIFEST_FILE, staging
 from omniflex_edge.ccode.text import check_prefix
 from omniflex_edge.cortexm import gates, targets
 from omniflex_edge.cortexm.budget import Options
-from omniflex_edge.errors import CheckFailedError, InputError
-from omniflex_edge.experiments.executor import Executor
 from omniflex_edge.exporters.job import ExportOptions
 from omniflex_edge.exporters.pipeline import export_bundle
-from omniflex_edge.files import locked, write_bytes
-from omniflex_edge.manifest import FORMATS, Format
-from omniflex_edge.progress import log
-from omniflex_edge.recipes import TrainOptions, choose_recipe
+from omniflex_edge.jobs.executor import Executor
 from omniflex_edge.reports.fit import files as report_files
 from omniflex_edge.reports.fit.tables import shortfall
-from omniflex_edge.runs import DatasetInfo, Scores, versions
 from omniflex_edge.runtimes.c import CSession
 from omniflex_edge.search import rounds, space
 from omniflex_edge.search.board import Board
@@ -32,7 +25,14 @@ from omniflex_edge.search.clock import Clock
 from omniflex_edge.search.halving import Search, Settings
 from omniflex_edge.search.journal import Journal
 from omniflex_edge.search.records import FitReport, Trial, Winner
-from omniflex_edge.units import parse_size, parse_time_ms
+from omniflex_edge.store.bundle import MANIFEST_FILE, staging
+from omniflex_edge.store.manifest import FORMATS, Format
+from omniflex_edge.store.runs import DatasetInfo, Scores, versions
+from omniflex_edge.support.errors import CheckFailedError, InputError
+from omniflex_edge.support.files import locked, write_bytes
+from omniflex_edge.support.progress import log
+from omniflex_edge.support.units import parse_size, parse_time_ms
+from omniflex_edge.training.options import TrainOptions, choose_recipe
 
 MAX_CANDIDATES = 128
 MAX_EFFORT = 1000

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from omniflex_edge import datasets
-from omniflex_edge.errors import InputError
-from omniflex_edge.recipes import RecipeName, TrainOptions
+from omniflex_edge.models.recipes import RecipeName
+from omniflex_edge.support.errors import InputError
+from omniflex_edge.training.options import TrainOptions
 
 PathLike = str | os.PathLike[str]
 

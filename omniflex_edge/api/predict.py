@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from omniflex_edge import isolation
 from omniflex_edge.api.options import PathLike, several
-from omniflex_edge.bundle import Bundle
 from omniflex_edge.datasets import pictures
 from omniflex_edge.datasets.base import Pixels
-from omniflex_edge.errors import InputError
-from omniflex_edge.manifest import Format
-from omniflex_edge.predictions import Prediction, Predictions
+from omniflex_edge.evaluation.predictions import Prediction, Predictions
+from omniflex_edge.jobs import isolation
+from omniflex_edge.models.weights import Floats
 from omniflex_edge.runtimes.loading import open_for_answers
-from omniflex_edge.weights import Floats
+from omniflex_edge.store.bundle import Bundle
+from omniflex_edge.store.manifest import Format
+from omniflex_edge.support.errors import InputError
 
 _PREFERENCE: tuple[Format, ...] = ("c", "tflite", "tflite-float32", "onnx", "savedmodel")
 

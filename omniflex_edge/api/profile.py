@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, Unpack, get_args
 
-from omniflex_edge import isolation
 from omniflex_edge.api.budget import cost_artifacts
 from omniflex_edge.api.options import (
     PathLike,
@@ -17,20 +16,21 @@ from omniflex_edge.api.options import (
 )
 from omniflex_edge.api.train import ensure_run
 from omniflex_edge.api.writing import write_profile
-from omniflex_edge.bundle import MANIFEST_FILE, Bundle
 from omniflex_edge.cortexm import targets
 from omniflex_edge.cortexm.budget import Options
 from omniflex_edge.datasets import Dataset
-from omniflex_edge.errors import InputError, UnavailableError
-from omniflex_edge.manifest import FORMATS, Format, Manifest
+from omniflex_edge.jobs import isolation
+from omniflex_edge.models.spec import MODELS
+from omniflex_edge.models.weights import Weights
 from omniflex_edge.profiling import machine, rows
 from omniflex_edge.profiling.records import ProfileReport
 from omniflex_edge.profiling.rows import Entry
-from omniflex_edge.progress import log
-from omniflex_edge.recipes import TrainOptions
 from omniflex_edge.runtimes.loading import RUNTIME_OF, RUNTIMES, Runtime, is_installed
-from omniflex_edge.spec import MODELS
-from omniflex_edge.weights import Weights
+from omniflex_edge.store.bundle import MANIFEST_FILE, Bundle
+from omniflex_edge.store.manifest import FORMATS, Format, Manifest
+from omniflex_edge.support.errors import InputError, UnavailableError
+from omniflex_edge.support.progress import log
+from omniflex_edge.training.options import TrainOptions
 
 Device = Literal["auto", "cpu", "cuda"]
 

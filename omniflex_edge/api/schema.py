@@ -6,15 +6,15 @@ from typing import Any
 from omniflex_edge.api.options import check_choice
 
 DOCUMENTS = {
-    "manifest": "manifest:Manifest",
-    "run": "runs:RunRecord",
+    "manifest": "store.manifest:Manifest",
+    "run": "store.runs:RunRecord",
     "profile": "profiling.records:ProfileReport",
     "budget": "cortexm.gated:GatedReport",
-    "predict": "predictions:Predictions",
+    "predict": "evaluation.predictions:Predictions",
     "fit": "search.records:FitReport",
-    "study": "experiments.records:StudyReport",
-    "saliency": "experiments.records:SaliencyReport",
-    "doctor": "installation:Diagnosis",
+    "study": "studies.records:StudyReport",
+    "saliency": "studies.records:SaliencyReport",
+    "doctor": "runtimes.installation:Diagnosis",
 }
 
 

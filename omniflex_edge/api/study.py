@@ -9,17 +9,19 @@ from typing import Unpack
 
 import numpy as np
 
-from omniflex_edge import isolation
 from omniflex_edge.api.options import DataOptions, PathLike, check_choice, load_dataset, several
-from omniflex_edge.bundle import Bundle
 from omniflex_edge.cortexm import targets
 from omniflex_edge.datasets import NAMES, Dataset, pictures
-from omniflex_edge.errors import CheckFailedError, InputError, OmniflexError
-from omniflex_edge.experiments import grid
-from omniflex_edge.experiments import saliency as maps
-from omniflex_edge.experiments.executor import Executor
-from omniflex_edge.experiments.ledger import Ledger
-from omniflex_edge.experiments.records import (
+from omniflex_edge.jobs import isolation
+from omniflex_edge.jobs.executor import Executor
+from omniflex_edge.models.spec import MODELS
+from omniflex_edge.reports.study import files
+from omniflex_edge.store.bundle import Bundle
+from omniflex_edge.store.runs import RECORD_FILE, Run
+from omniflex_edge.studies import grid
+from omniflex_edge.studies import saliency as maps
+from omniflex_edge.studies.ledger import Ledger
+from omniflex_edge.studies.records import (
     PAPER_SEEDS,
     PHASES,
     Failure,
@@ -27,13 +29,11 @@ from omniflex_edge.experiments.records import (
     SaliencyReport,
     StudyReport,
 )
-from omniflex_edge.experiments.runner import Choices, Runner
-from omniflex_edge.files import locked, write_bytes
-from omniflex_edge.progress import log
-from omniflex_edge.reports.study import files
-from omniflex_edge.runs import RECORD_FILE, Run
-from omniflex_edge.spec import MODELS
-from omniflex_edge.units import format_time
+from omniflex_edge.studies.runner import Choices, Runner
+from omniflex_edge.support.errors import CheckFailedError, InputError, OmniflexError
+from omniflex_edge.support.files import locked, write_bytes
+from omniflex_edge.support.progress import log
+from omniflex_edge.support.units import format_time
 
 MAX_SEEDS = 100
 MAX_SALIENCY_RUNS, MAX_SALIENCY_IMAGES = 8, 32

@@ -4,14 +4,15 @@ from pathlib import Path
 from typing import Unpack
 
 from omniflex_edge.api.options import PathLike, RunOptions, load_dataset, train_options
-from omniflex_edge.checkpoints import Checkpoint
 from omniflex_edge.datasets import Dataset
-from omniflex_edge.files import locked
-from omniflex_edge.progress import log
-from omniflex_edge.recipes import Recipe, choose_recipe, choose_spec, run_key
-from omniflex_edge.runs import Run
-from omniflex_edge.spec import ModelSpec
+from omniflex_edge.models.recipes import Recipe
+from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.store.checkpoints import Checkpoint
+from omniflex_edge.store.runs import Run
+from omniflex_edge.support.files import locked
+from omniflex_edge.support.progress import log
 from omniflex_edge.training import store
+from omniflex_edge.training.options import choose_recipe, choose_spec, run_key
 
 
 def train(

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from omniflex_edge.cortexm.gated import GatedReport
-from omniflex_edge.files import write_text
 from omniflex_edge.profiling.records import ProfileReport
-from omniflex_edge.progress import log
 from omniflex_edge.reports import budget, profile, verdict
 from omniflex_edge.reports.html import budget as budget_html
 from omniflex_edge.reports.html import profile as profile_html
 from omniflex_edge.reports.tables import to_csv, to_markdown
+from omniflex_edge.support.files import write_text
+from omniflex_edge.support.progress import log
 
 
 def write_profile(report: ProfileReport, out: Path) -> None:

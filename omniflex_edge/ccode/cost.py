@@ -14,8 +14,8 @@ from typing import Any
 
 from omniflex_edge.ccode.layout import LANES, Layer, Layout
 from omniflex_edge.ccode.model import pooled_features
-from omniflex_edge.errors import InputError
-from omniflex_edge.spec import ModelSpec
+from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.support.errors import InputError
 
 FITTED = Path(__file__).with_name("cost.json")
 

@@ -14,8 +14,8 @@ from omniflex_edge.ccode.library import Library, LibraryInfo
 from omniflex_edge.ccode.model import Affine, Integers, QuantizedModel
 from omniflex_edge.ccode.text import templates
 from omniflex_edge.datasets.base import Pixels, Preprocessing
-from omniflex_edge.errors import InputError
-from omniflex_edge.files import write_text
+from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.files import write_text
 
 _TEMPLATES = templates("omniflex_edge.ccode")
 

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 
 from omniflex_edge.ccode.model import Integers
-from omniflex_edge.spec import Conv, ModelSpec, Shape
+from omniflex_edge.models.spec import Conv, ModelSpec, Shape
 
 KernelPath = Literal["portable", "dsp", "helium"]
 PATHS: tuple[KernelPath, ...] = get_args(KernelPath)

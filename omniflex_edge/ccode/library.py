@@ -7,8 +7,8 @@ from typing import ClassVar
 from omniflex_edge.ccode.model import QuantizedModel
 from omniflex_edge.ccode.text import check_prefix
 from omniflex_edge.datasets.base import Preprocessing
-from omniflex_edge.errors import InputError
-from omniflex_edge.records import Document
+from omniflex_edge.support.documents import Document
+from omniflex_edge.support.errors import InputError
 
 DATA_FILE = "data/quantized.npz"
 INFO_FILE = "data/library.json"

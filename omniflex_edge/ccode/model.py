@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from omniflex_edge.errors import InputError
-from omniflex_edge.files import check_file, replacing
-from omniflex_edge.spec import ModelSpec
+from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.files import check_file, replacing
 
 Integers = NDArray[np.integer]
 

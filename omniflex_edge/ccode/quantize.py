@@ -29,11 +29,11 @@ from omniflex_edge.ccode.model import (
     token_bits,
 )
 from omniflex_edge.datasets.base import Split
-from omniflex_edge.errors import InputError
-from omniflex_edge.fold import Attention, FoldedModel
-from omniflex_edge.rounding import Moments, round_layer
-from omniflex_edge.spec import LAYER_NORM_EPSILON, ModelSpec
-from omniflex_edge.weights import Floats
+from omniflex_edge.models.fold import Attention, FoldedModel
+from omniflex_edge.models.rounding import Moments, round_layer
+from omniflex_edge.models.spec import LAYER_NORM_EPSILON, ModelSpec
+from omniflex_edge.models.weights import Floats
+from omniflex_edge.support.errors import InputError
 
 MAX_CALIBRATION_IMAGES = 512
 _CALIBRATION_MACS = 4e9  # large stems have many positions to learn from, so need fewer images

@@ -17,9 +17,9 @@ from omniflex_edge.ccode.model import (
     token_bits,
 )
 from omniflex_edge.datasets.base import Pixels
-from omniflex_edge.errors import InputError
-from omniflex_edge.fold import max_pool, patches
-from omniflex_edge.spec import Conv, ModelSpec
+from omniflex_edge.models.fold import max_pool, patches
+from omniflex_edge.models.spec import Conv, ModelSpec
+from omniflex_edge.support.errors import InputError
 
 _SCORES_AT_ONCE = 2**17  # few enough to stay in the processor's cache
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from omniflex_edge.errors import InputError
+from omniflex_edge.support.errors import InputError
 
 
 def check_prefix(name: str) -> str:

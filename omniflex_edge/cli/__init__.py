@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 import omniflex_edge
-from omniflex_edge.cli import about, build, fit, measure, study
-from omniflex_edge.errors import OmniflexError
+from omniflex_edge.cli import about, budget, export, fit, predict, profile, study, train
+from omniflex_edge.support.errors import OmniflexError
 
 
 class _Commands(click.Group):
@@ -36,11 +36,11 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        build.train,
-        build.export,
-        measure.profile,
-        measure.budget,
-        measure.predict,
+        train.train,
+        export.export,
+        profile.profile,
+        budget.budget,
+        predict.predict,
         fit.fit,
         study.study,
         study.saliency,

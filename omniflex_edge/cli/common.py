@@ -47,6 +47,15 @@ run_options = _together(
     ),
     click.option("--runs-dir", metavar="DIR", help="Where runs are stored.  [default: runs]"),
 )
+target_option = click.option(
+    "--target",
+    metavar="T",
+    multiple=True,
+    help="A part or a TOML file; repeatable.  [default: all]",
+)
+out_option = click.option(
+    "--out", metavar="DIR", default="profiles", show_default=True, help="Where the reports go."
+)
 cc_option = click.option(
     "--cc", metavar="COMPILER", help="Cross-compile the C with this arm-none-eabi-gcc or clang."
 )

@@ -7,9 +7,9 @@ from pydantic import Field
 
 from omniflex_edge.cortexm.cores import TIMING, Core, latency_ms
 from omniflex_edge.cortexm.targets import Target
-from omniflex_edge.errors import InputError
-from omniflex_edge.records import Document, Record, Source
-from omniflex_edge.units import format_size
+from omniflex_edge.support.documents import Document, Record, Source
+from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.units import format_size
 
 Engine = Literal["tflm", "c"]
 Kind = Literal["unsupported", "custom", "float", "dynamic", "wrong-output", "no-cost", "no-memory"]

@@ -7,9 +7,9 @@ from pathlib import PureWindowsPath
 from typing import Any, Literal
 
 from omniflex_edge.cortexm.budget import BudgetReport, BudgetRow, Engine
-from omniflex_edge.errors import InputError
-from omniflex_edge.records import Record
-from omniflex_edge.units import format_count, format_size, format_time
+from omniflex_edge.support.documents import Record
+from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.units import format_count, format_size, format_time
 
 Gate = Literal["fit", "max-ram", "max-flash", "max-latency", "baseline"]
 

@@ -9,10 +9,10 @@ from typing import Any
 from pydantic import AliasChoices, ConfigDict, Field, ValidationError, field_validator
 
 from omniflex_edge.cortexm.cores import CORES, Core
-from omniflex_edge.errors import InputError
-from omniflex_edge.files import read_bytes
-from omniflex_edge.records import Record, describe
-from omniflex_edge.units import parse_size
+from omniflex_edge.support.documents import Record, describe
+from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.files import read_bytes
+from omniflex_edge.support.units import parse_size
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 64 * 1024

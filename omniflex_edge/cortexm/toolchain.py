@@ -12,8 +12,8 @@ from importlib import metadata
 from pathlib import Path
 
 from omniflex_edge.cortexm.cores import Core
-from omniflex_edge.errors import UnavailableError
-from omniflex_edge.files import cache_dir, write_bytes
+from omniflex_edge.support.errors import UnavailableError
+from omniflex_edge.support.files import cache_dir, write_bytes
 
 _ZIG = (sys.executable, "-m", "ziglang")
 _TIMEOUT_S = 900

@@ -10,8 +10,8 @@ from omniflex_edge.datasets.base import Dataset, Preprocessing, Split
 from omniflex_edge.datasets.checks import check_shape, parse_size
 from omniflex_edge.datasets.splits import with_validation
 from omniflex_edge.datasets.store import Store
-from omniflex_edge.errors import InputError
-from omniflex_edge.progress import log
+from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.progress import log
 
 __all__ = [
     "NAMES",

@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from omniflex_edge import paper
-from omniflex_edge.records import Record
-from omniflex_edge.spec import Shape
+from omniflex_edge.models import paper
+from omniflex_edge.models.spec import Shape
+from omniflex_edge.support.documents import Record
 
 Pixels = NDArray[np.uint8]
 Labels = NDArray[np.int64]

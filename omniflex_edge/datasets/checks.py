@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from omniflex_edge.errors import InputError, OmniflexError
-from omniflex_edge.spec import MAX_CLASSES, MAX_SIDE, Shape
-from omniflex_edge.units import format_size
+from omniflex_edge.models.spec import MAX_CLASSES, MAX_SIDE, Shape
+from omniflex_edge.support.errors import InputError, OmniflexError
+from omniflex_edge.support.units import format_size
 
 MAX_DATASET_BYTES = 4 * 2**30
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from omniflex_edge.errors import UnavailableError
-from omniflex_edge.progress import bar, log
+from omniflex_edge.support.errors import UnavailableError
+from omniflex_edge.support.progress import bar, log
 
 TIMEOUT_SECONDS = 30
 

@@ -10,8 +10,8 @@ from omniflex_edge.datasets import pictures
 from omniflex_edge.datasets.base import Dataset, Preprocessing, Split
 from omniflex_edge.datasets.checks import check_classes, check_shape
 from omniflex_edge.datasets.splits import hold_out, without
-from omniflex_edge.errors import InputError
-from omniflex_edge.progress import log
+from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.progress import log
 
 DEFAULT_SIZE = (64, 64)
 LARGEST_KEPT_SIDE = 96

@@ -7,7 +7,7 @@ from omniflex_edge.datasets import named
 from omniflex_edge.datasets.base import Dataset, Pixels, Split
 from omniflex_edge.datasets.download import Remote
 from omniflex_edge.datasets.store import Content, Store
-from omniflex_edge.errors import InputError
+from omniflex_edge.support.errors import InputError
 
 _SITES = (
     "https://ossci-datasets.s3.amazonaws.com/mnist",

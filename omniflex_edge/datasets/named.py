@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from omniflex_edge import paper
 from omniflex_edge.datasets.base import Dataset, Pixels, Preprocessing, Split
 from omniflex_edge.datasets.store import Content
-from omniflex_edge.errors import InputError
+from omniflex_edge.models import paper
+from omniflex_edge.support.errors import InputError
 
 DIGIT_NAMES = tuple("0123456789")
 

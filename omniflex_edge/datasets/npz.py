@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from omniflex_edge.datasets.base import Dataset, Labels, Pixels, Preprocessing, Split
 from omniflex_edge.datasets.checks import MAX_DATASET_BYTES, check_classes, parsing
-from omniflex_edge.errors import InputError
-from omniflex_edge.files import check_file
-from omniflex_edge.progress import log
-from omniflex_edge.spec import MAX_INPUT_CHANNELS
-from omniflex_edge.units import format_size
+from omniflex_edge.models.spec import MAX_INPUT_CHANNELS
+from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.files import check_file
+from omniflex_edge.support.progress import log
+from omniflex_edge.support.units import format_size
 
 Array = NDArray[Any]
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from omniflex_edge.datasets.base import Pixels, Preprocessing
 from omniflex_edge.datasets.checks import parsing
-from omniflex_edge.errors import InputError
-from omniflex_edge.files import check_file
-from omniflex_edge.progress import bar
+from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.files import check_file
+from omniflex_edge.support.progress import bar
 
 if TYPE_CHECKING:
     from PIL.Image import Image

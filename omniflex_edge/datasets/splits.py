@@ -6,7 +6,7 @@ import hashlib
 import numpy as np
 
 from omniflex_edge.datasets.base import Dataset, Split
-from omniflex_edge.errors import InputError
+from omniflex_edge.support.errors import InputError
 
 VALIDATION_SHARE = 0.1
 

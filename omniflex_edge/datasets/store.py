@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
-from omniflex_edge import files
 from omniflex_edge.datasets.checks import parsing
 from omniflex_edge.datasets.download import Remote, download
-from omniflex_edge.errors import InputError
-from omniflex_edge.progress import log
-from omniflex_edge.units import format_size
+from omniflex_edge.support import files
+from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.progress import log
+from omniflex_edge.support.units import format_size
 
 MAX_FILE_BYTES = 256 * 2**20
 MAX_ARCHIVE_BYTES = 4 * 2**30

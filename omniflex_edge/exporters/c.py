@@ -5,8 +5,8 @@ import math
 from omniflex_edge.ccode.generate import write_library
 from omniflex_edge.ccode.quantize import quantize
 from omniflex_edge.exporters.job import Job, Written
-from omniflex_edge.manifest import TensorInfo
 from omniflex_edge.runtimes.c import CSession
+from omniflex_edge.store.manifest import TensorInfo
 
 _GOLDEN_IMAGES = 4
 _GOLDEN_BYTES = 8192  # the self-test has to fit in the board's flash, beside the library

@@ -4,10 +4,11 @@ import tempfile
 from pathlib import Path
 
 from omniflex_edge.exporters.job import Job, Written
-from omniflex_edge.fold import FoldedModel
-from omniflex_edge.manifest import TensorInfo
-from omniflex_edge.models import folded, tf
+from omniflex_edge.models import folded
+from omniflex_edge.models.fold import FoldedModel
+from omniflex_edge.models.framework import tf
 from omniflex_edge.runtimes.base import Session
+from omniflex_edge.store.manifest import TensorInfo
 
 ONNX_OPSET = 17
 

@@ -5,14 +5,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from omniflex_edge import fold
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.datasets import Dataset, Preprocessing, Split
-from omniflex_edge.errors import InputError
-from omniflex_edge.manifest import Package, TensorInfo, TflitePlan
+from omniflex_edge.models import fold
+from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.models.weights import Weights
 from omniflex_edge.runtimes.base import Session
-from omniflex_edge.spec import ModelSpec
-from omniflex_edge.weights import Weights
+from omniflex_edge.store.manifest import Package, TensorInfo, TflitePlan
+from omniflex_edge.support.errors import InputError
 
 Precision = Literal["auto", "int8", "int16", "float32"]
 

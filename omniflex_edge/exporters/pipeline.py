@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from omniflex_edge import bundle, isolation
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.exporters.job import ExportOptions, Job, Written
 from omniflex_edge.exporters.packages import layouts
-from omniflex_edge.manifest import Artifact, Format, Manifest
-from omniflex_edge.progress import log
-from omniflex_edge.runs import DatasetInfo, versions
-from omniflex_edge.weights import Weights
+from omniflex_edge.jobs import isolation
+from omniflex_edge.models.weights import Weights
+from omniflex_edge.store import bundle
+from omniflex_edge.store.manifest import Artifact, Format, Manifest
+from omniflex_edge.store.runs import DatasetInfo, versions
+from omniflex_edge.support.progress import log
 
 _WRITERS: dict[Format, tuple[str, str]] = {
     "savedmodel": ("floats", "write_savedmodel"),

@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from omniflex_edge import fold
-from omniflex_edge.errors import CheckFailedError
 from omniflex_edge.exporters.job import Job, Written
 from omniflex_edge.exporters.tflite import diagnosis
-from omniflex_edge.manifest import Format, Verification
-from omniflex_edge.progress import bar, log
-from omniflex_edge.weights import Floats
+from omniflex_edge.models import fold
+from omniflex_edge.models.weights import Floats
+from omniflex_edge.store.manifest import Format, Verification
+from omniflex_edge.support.errors import CheckFailedError
+from omniflex_edge.support.progress import bar, log
 
 FLOAT_TOLERANCE = 1e-4
 

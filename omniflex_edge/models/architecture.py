@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from omniflex_edge.errors import InputError
-from omniflex_edge.spec import LAYER_NORM_EPSILON, Conv, ModelSpec
+from omniflex_edge.models.spec import LAYER_NORM_EPSILON, Conv, ModelSpec
+from omniflex_edge.support.errors import InputError
 
 _WEIGHTED = {"Conv2D", "PositionBias", "MultiHeadAttention", "LayerNormalization", "Dense"}
 _PLAIN = {"InputLayer", "MaxPooling2D", "GlobalAveragePooling2D", "Dropout", "Identity"}

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple
 from typing import Any
 
-from omniflex_edge.fold import FoldedModel, fold_attention
-from omniflex_edge.models import tf
-from omniflex_edge.spec import LAYER_NORM_EPSILON, ModelSpec
+from omniflex_edge.models.fold import FoldedModel, fold_attention
+from omniflex_edge.models.framework import tf
+from omniflex_edge.models.spec import LAYER_NORM_EPSILON, ModelSpec
 
 Weigh = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 """From queries and tokens to `softmax(queries @ tokens.T) @ tokens`."""

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from omniflex_edge import fold
-from omniflex_edge.errors import InputError
-from omniflex_edge.files import check_file
-from omniflex_edge.models import keras, stock
+from omniflex_edge.models import fold, stock
 from omniflex_edge.models.architecture import recognize
-from omniflex_edge.progress import log
-from omniflex_edge.spec import ModelSpec
-from omniflex_edge.units import format_size
-from omniflex_edge.weights import Weights
+from omniflex_edge.models.framework import keras
+from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.models.weights import Weights
+from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.files import check_file
+from omniflex_edge.support.progress import log
+from omniflex_edge.support.units import format_size
 
 MAX_FILE_BYTES = 512 * 2**20
 _MAX_CONFIG_BYTES = 4 * 2**20

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from omniflex_edge.models import keras
-from omniflex_edge.spec import LAYER_NORM_EPSILON, ModelSpec
-from omniflex_edge.weights import Weights, weight_shapes
+from omniflex_edge.models.framework import keras
+from omniflex_edge.models.spec import LAYER_NORM_EPSILON, ModelSpec
+from omniflex_edge.models.weights import Weights, weight_shapes
 
 layers = keras.layers
 

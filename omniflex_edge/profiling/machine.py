@@ -6,7 +6,7 @@ import platform
 import cpuinfo
 
 from omniflex_edge.profiling.records import Machine
-from omniflex_edge.runs import versions
+from omniflex_edge.store.runs import versions
 
 
 def describe(gpu: str | None = None) -> Machine:

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from omniflex_edge import isolation
-from omniflex_edge.errors import InputError
+from omniflex_edge.jobs import isolation
+from omniflex_edge.models.weights import Floats
 from omniflex_edge.profiling.records import NOISE_LIMIT, Single, Timing, Warm
-from omniflex_edge.progress import bar
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
 from omniflex_edge.runtimes.loading import Loadable
-from omniflex_edge.weights import Floats
+from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.progress import bar
 
 BATCH_SIZE = 32
 WARM_UP_IMAGES = 320

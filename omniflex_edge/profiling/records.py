@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from omniflex_edge.cortexm.budget import BudgetReport
-from omniflex_edge.paper import Published
-from omniflex_edge.records import Document, Record, Source
+from omniflex_edge.models.paper import Published
 from omniflex_edge.runtimes.base import RuntimeInfo
+from omniflex_edge.support.documents import Document, Record, Source
 
 # A run is noisy when its passes, or the medians of its rounds, deviate by more than this share.
 NOISE_LIMIT = 0.1

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from omniflex_edge import paper
-from omniflex_edge.bundle import Bundle
-from omniflex_edge.errors import InputError
-from omniflex_edge.files import check_file
-from omniflex_edge.manifest import FORMATS, Artifact
+from omniflex_edge.models import paper
 from omniflex_edge.profiling import protocols, work
 from omniflex_edge.profiling.records import ProfileRow, Timing
 from omniflex_edge.runtimes.loading import RUNTIME_OF, Loadable, Runtime
+from omniflex_edge.store.bundle import Bundle
+from omniflex_edge.store.manifest import FORMATS, Artifact
+from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.files import check_file
 
 MAX_FILE_BYTES = 2 * 2**30
 

@@ -22,7 +22,7 @@ _UNCOUNTED = {"Attention", "DeformConv", "GRU", "If", "LSTM", "Loop", "RNN", "Sc
 def of_tflite(path: Path) -> Work:
     if not importlib.util.find_spec("ai_edge_litert"):
         return Work()
-    from omniflex_edge.cortexm.tflite.graph import load
+    from omniflex_edge.tflite.read import load
 
     graph = load(path)
     batch = graph.inputs[0].shape[0] if len(graph.inputs[0].shape) > 1 else 1

@@ -8,7 +8,7 @@ from omniflex_edge.cortexm.budget import BudgetReport, BudgetRow, ModelDetail
 from omniflex_edge.cortexm.cores import COUNTED_CORES
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.reports.tables import Table
-from omniflex_edge.units import format_count, format_size, format_time
+from omniflex_edge.support.units import format_count, format_size, format_time
 
 _T = TypeVar("_T")
 

@@ -1,7 +1,7 @@
 """What `doctor` found, as a table."""
 
-from omniflex_edge.installation import Diagnosis
 from omniflex_edge.reports.tables import Table
+from omniflex_edge.runtimes.installation import Diagnosis
 
 
 def diagnosis_table(diagnosis: Diagnosis) -> Table:

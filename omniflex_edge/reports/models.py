@@ -1,10 +1,10 @@
 """Runs, bundles and predictions as tables."""
 
-from omniflex_edge.bundle import Bundle
-from omniflex_edge.predictions import Predictions
+from omniflex_edge.evaluation.predictions import Predictions
 from omniflex_edge.reports.tables import Table
-from omniflex_edge.runs import Run
-from omniflex_edge.units import format_size, format_time
+from omniflex_edge.store.bundle import Bundle
+from omniflex_edge.store.runs import Run
+from omniflex_edge.support.units import format_size, format_time
 
 
 def run_table(run: Run) -> Table:

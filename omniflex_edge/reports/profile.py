@@ -3,12 +3,12 @@
 from collections import Counter
 from pathlib import PurePath
 
-from omniflex_edge.paper import Published
+from omniflex_edge.models.paper import Published
 from omniflex_edge.profiling.records import NOISE_LIMIT, ProfileReport, ProfileRow
 from omniflex_edge.reports import budget
 from omniflex_edge.reports.budget import known
 from omniflex_edge.reports.tables import Table
-from omniflex_edge.units import format_count
+from omniflex_edge.support.units import format_count
 
 
 def tables(report: ProfileReport, full: bool = False) -> list[Table]:

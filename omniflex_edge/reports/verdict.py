@@ -10,7 +10,7 @@ from omniflex_edge.profiling.records import ProfileReport, ProfileRow
 from omniflex_edge.reports.budget import by_artifact, known, latency_range, short_names
 from omniflex_edge.reports.profile import labels, milliseconds, runtime_label
 from omniflex_edge.reports.tables import Table
-from omniflex_edge.units import format_size
+from omniflex_edge.support.units import format_size
 
 Tone = Literal["good", "bad", "warn", "plain"]
 _MOST_LINES = 8

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from omniflex_edge.records import Record
-from omniflex_edge.weights import Floats
+from omniflex_edge.models.weights import Floats
+from omniflex_edge.support.documents import Record
 
 
 class RuntimeInfo(Record):

@@ -15,11 +15,11 @@ from omniflex_edge.ccode.library import Library
 from omniflex_edge.ccode.model import Integers
 from omniflex_edge.cortexm.toolchain import host_library, zig_description
 from omniflex_edge.datasets.base import Pixels
-from omniflex_edge.files import read_bytes
-from omniflex_edge.fold import softmax
-from omniflex_edge.progress import log
+from omniflex_edge.models.fold import softmax
+from omniflex_edge.models.weights import Floats
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
-from omniflex_edge.weights import Floats
+from omniflex_edge.support.files import read_bytes
+from omniflex_edge.support.progress import log
 
 
 class _IntegerSession(Session):

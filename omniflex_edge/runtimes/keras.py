@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from omniflex_edge.models import keras, stock, tf
+from omniflex_edge.models import stock
+from omniflex_edge.models.framework import keras, tf
+from omniflex_edge.models.weights import Floats, Weights
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
-from omniflex_edge.weights import Floats, Weights
 
 
 class KerasSession(Session):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
-from omniflex_edge.bundle import Bundle
-from omniflex_edge.manifest import Format
 from omniflex_edge.runtimes.base import Session
+from omniflex_edge.store.bundle import Bundle
+from omniflex_edge.store.manifest import Format
 
 Runtime = Literal["onnxruntime", "tflite", "c", "keras"]
 RUNTIMES: tuple[Runtime, ...] = get_args(Runtime)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from omniflex_edge import native
-from omniflex_edge.errors import InputError, UnavailableError
+from omniflex_edge.models.weights import Floats
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
-from omniflex_edge.weights import Floats
+from omniflex_edge.support import native
+from omniflex_edge.support.errors import InputError, UnavailableError
 
 native.configure()
 try:

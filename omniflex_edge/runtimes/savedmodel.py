@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from omniflex_edge.models import tf
+from omniflex_edge.models.framework import tf
+from omniflex_edge.models.weights import Floats
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
-from omniflex_edge.weights import Floats
 
 
 class SavedModelSession(Session):

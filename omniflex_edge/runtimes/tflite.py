@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from omniflex_edge.errors import InputError, UnavailableError
+from omniflex_edge.models.weights import Floats
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
-from omniflex_edge.weights import Floats
+from omniflex_edge.support.errors import InputError, UnavailableError
 
 
 def package_name() -> str:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from omniflex_edge.cortexm.tflite import arena, graph, needs
-from omniflex_edge.errors import InputError, UnavailableError
-from omniflex_edge.files import read_bytes
+from omniflex_edge.cortexm.tflm import arena, needs
+from omniflex_edge.models.weights import Floats
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
-from omniflex_edge.weights import Floats
+from omniflex_edge.support.errors import InputError, UnavailableError
+from omniflex_edge.support.files import read_bytes
+from omniflex_edge.tflite import read
 
 MAX_ARENA_BYTES = 2**30
 _ESTIMATE_SLACK = 256
@@ -29,8 +30,8 @@ class TflmSession(Session):
             raise UnavailableError(
                 "TFLite Micro is not installed: pip install tflite-micro (x86-64 Linux only)"
             ) from None
-        content = read_bytes(path, graph.MAX_FILE_BYTES)
-        model = graph.read(content, str(path))
+        content = read_bytes(path, read.MAX_FILE_BYTES)
+        model = read.read(content, str(path))
         if len(model.inputs) != 1 or len(model.outputs) != 1:
             raise InputError(f"{path} must have one input and one output")
         needed = arena.arena_bytes(model, "host")

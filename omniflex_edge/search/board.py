@@ -11,10 +11,10 @@ from omniflex_edge.cortexm.emulation import rows, with_qemu
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.cortexm.toolchain import find_compiler
 from omniflex_edge.datasets.base import Pixels
-from omniflex_edge.errors import UnavailableError
+from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.search.records import Footprint, Limits, Miss
-from omniflex_edge.spec import ModelSpec
-from omniflex_edge.units import format_size, format_time
+from omniflex_edge.support.errors import UnavailableError
+from omniflex_edge.support.units import format_size, format_time
 
 
 @dataclass(frozen=True)

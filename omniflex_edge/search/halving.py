@@ -7,20 +7,21 @@ from itertools import islice
 from pathlib import Path
 
 from omniflex_edge.ccode.generate import write_library
-from omniflex_edge.checkpoints import Checkpoint
 from omniflex_edge.datasets import Dataset
-from omniflex_edge.errors import UnavailableError
-from omniflex_edge.experiments.executor import Executor, Job
-from omniflex_edge.progress import log
-from omniflex_edge.recipes import Recipe, run_key
-from omniflex_edge.records import Record
+from omniflex_edge.jobs.executor import Executor, Job
+from omniflex_edge.models.recipes import Recipe
+from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.search import rounds, trial
 from omniflex_edge.search.board import Board, footprint
 from omniflex_edge.search.clock import Clock
 from omniflex_edge.search.journal import Journal
 from omniflex_edge.search.records import Miss, Trial, label
 from omniflex_edge.search.rounds import FINALISTS, ROUNDS, Round
-from omniflex_edge.spec import ModelSpec
+from omniflex_edge.store.checkpoints import Checkpoint
+from omniflex_edge.support.documents import Record
+from omniflex_edge.support.errors import UnavailableError
+from omniflex_edge.support.progress import log
+from omniflex_edge.training.options import run_key
 
 _LEAST_SECONDS = 2.0
 _LEAST_GAIN = 1.5  # a training that is not this much longer than the last would add nothing

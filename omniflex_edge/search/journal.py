@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from omniflex_edge.errors import InputError
-from omniflex_edge.progress import log
-from omniflex_edge.records import Document
+from omniflex_edge.models.weights import Weights
 from omniflex_edge.search.records import Miss, Trial
-from omniflex_edge.weights import Weights
+from omniflex_edge.support.documents import Document
+from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.progress import log
 
 
 class Progress(Document):

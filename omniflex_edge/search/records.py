@@ -6,10 +6,10 @@ from pydantic import Field
 
 from omniflex_edge.cortexm.budget import BudgetRow
 from omniflex_edge.cortexm.targets import Target
-from omniflex_edge.recipes import Recipe
-from omniflex_edge.records import Document, Record, Source
-from omniflex_edge.runs import DatasetInfo, Scores
-from omniflex_edge.spec import ModelSpec
+from omniflex_edge.models.recipes import Recipe
+from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.store.runs import DatasetInfo, Scores
+from omniflex_edge.support.documents import Document, Record, Source
 
 
 class Limits(Record):

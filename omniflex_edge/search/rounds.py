@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from omniflex_edge.datasets import Dataset
-from omniflex_edge.recipes import Recipe, TrainOptions, choose_recipe
+from omniflex_edge.models.recipes import Recipe
+from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.search.records import Attention, Trial
-from omniflex_edge.spec import ModelSpec
+from omniflex_edge.training.options import TrainOptions, choose_recipe
 
 _OVERHEAD_MACS = 1e6  # what an image costs to train on besides its own MACs
 _MOST_EPOCHS = 12  # each ends in a pass over the validation images, and a checkpoint

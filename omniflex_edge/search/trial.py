@@ -12,14 +12,14 @@ from threadpoolctl import threadpool_limits
 from omniflex_edge.ccode import reference
 from omniflex_edge.ccode.model import QuantizedModel
 from omniflex_edge.ccode.quantize import quantize
-from omniflex_edge.checkpoints import Checkpoint
 from omniflex_edge.datasets import Dataset, Split
 from omniflex_edge.datasets.base import Labels
 from omniflex_edge.exporters.job import ExportOptions, Job
-from omniflex_edge.fold import softmax
-from omniflex_edge.recipes import Recipe
-from omniflex_edge.spec import ModelSpec
-from omniflex_edge.weights import Weights
+from omniflex_edge.models.fold import softmax
+from omniflex_edge.models.recipes import Recipe
+from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.models.weights import Weights
+from omniflex_edge.store.checkpoints import Checkpoint
 
 _LEAST_ABOVE_GUESSING = 20
 _LEAST_PER_CLASS = 8  # fewer could never fail the test for one class

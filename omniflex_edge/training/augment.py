@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from omniflex_edge.recipes import Recipe
-from omniflex_edge.weights import Floats
+from omniflex_edge.models.recipes import Recipe
+from omniflex_edge.models.weights import Floats
 
 
 def augment(images: Floats, recipe: Recipe, rng: np.random.Generator) -> Floats:

@@ -8,16 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from omniflex_edge import datasets
-from omniflex_edge.checkpoints import Checkpoint
 from omniflex_edge.datasets import Dataset, Split
-from omniflex_edge.errors import CheckFailedError
-from omniflex_edge.progress import bar, log
-from omniflex_edge.recipes import Recipe, run_key
-from omniflex_edge.runs import DatasetInfo, Epoch, RunRecord, Scores, versions
-from omniflex_edge.spec import ModelSpec
+from omniflex_edge.models.recipes import Recipe
+from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.models.weights import Weights
+from omniflex_edge.store.checkpoints import Checkpoint
+from omniflex_edge.store.runs import DatasetInfo, Epoch, RunRecord, Scores, versions
+from omniflex_edge.support.errors import CheckFailedError
+from omniflex_edge.support.progress import bar, log
 from omniflex_edge.training.augment import augment
+from omniflex_edge.training.options import run_key
 from omniflex_edge.training.trainer import Trainer, device_name, learning_rate
-from omniflex_edge.weights import Weights
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 import tempfile
 from pathlib import Path
 
-from omniflex_edge import runs
 from omniflex_edge.datasets import Dataset
-from omniflex_edge.errors import InputError
-from omniflex_edge.files import write_bytes
-from omniflex_edge.progress import log
-from omniflex_edge.runs import Run, RunRecord
-from omniflex_edge.weights import Weights
+from omniflex_edge.models.weights import Weights
+from omniflex_edge.store import runs
+from omniflex_edge.store.runs import Run, RunRecord
+from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.files import write_bytes
+from omniflex_edge.support.progress import log
 
 CHECKPOINT_FILE = "checkpoint.npz"
 

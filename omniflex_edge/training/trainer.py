@@ -4,10 +4,11 @@ import numpy as np
 
 from omniflex_edge.datasets import Split
 from omniflex_edge.datasets.base import Labels
-from omniflex_edge.models import folded, keras, stock, tf
-from omniflex_edge.recipes import Recipe
-from omniflex_edge.spec import ModelSpec
-from omniflex_edge.weights import Floats, Weights
+from omniflex_edge.models import folded, stock
+from omniflex_edge.models.framework import keras, tf
+from omniflex_edge.models.recipes import Recipe
+from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.models.weights import Floats, Weights
 
 # A batch is cut into pieces with at most this many attention scores, and their gradients are
 # summed. On a CPU the pieces then stay in cache; on a GPU they bound the memory.

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 import omniflex_edge
-from omniflex_edge.exporters.tflite import graph
-from omniflex_edge.exporters.tflite.calibration import calibrate
-from omniflex_edge.fold import fold
-from omniflex_edge.spec import ModelSpec, parse_stem
-from omniflex_edge.weights import Weights
-from tests.cortexm.tflite.sketch import Sketch
+from omniflex_edge.models.fold import fold
+from omniflex_edge.models.spec import ModelSpec, parse_stem
+from omniflex_edge.models.weights import Weights
+from omniflex_edge.tflite import lower
+from omniflex_edge.tflite.calibration import calibrate
+from tests.tflite.sketch import Sketch
 
 BOARD = 'core = "cortex-m4"\nmhz = 80\nram = "8KiB"\nflash = "1MiB"\n'
 
@@ -168,7 +168,7 @@ def test_every_graph_that_we_export_gets_a_full_budget(name, tmp_path):
     folded = fold(Weights.random(spec))
     calibration = calibrate(folded, np.random.default_rng(0).random((8, 12, 12, 1), np.float32))
     for bits, tiles in ((8, 1), (8, 3), (16, 1), (16, 12)):
-        (tmp_path / "m.tflite").write_bytes(graph.build(folded, calibration, bits, tiles))
+        (tmp_path / "m.tflite").write_bytes(lower.build(folded, calibration, bits, tiles))
         report = omniflex_edge.budget(tmp_path / "m.tflite")
         assert not report.models[0].problems
         assert all(row.fits is not None and row.latency_ms for row in report.rows)

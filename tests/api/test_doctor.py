@@ -5,8 +5,7 @@ import jsonschema
 import numpy as np
 
 import omniflex_edge
-from omniflex_edge import installation
-from omniflex_edge.runtimes import tflite
+from omniflex_edge.runtimes import installation, tflite
 
 
 def test_a_whole_install(cli):

@@ -6,12 +6,13 @@ import onnx
 import pytest
 
 import omniflex_edge
-from omniflex_edge import Bundle, CheckFailedError, fold
+from omniflex_edge import Bundle, CheckFailedError
 from omniflex_edge.exporters import floats, pipeline
 from omniflex_edge.exporters.job import ExportOptions, Job
+from omniflex_edge.models import fold
+from omniflex_edge.models.weights import Weights
 from omniflex_edge.profiling import work
 from omniflex_edge.runtimes.onnx import OnnxSession
-from omniflex_edge.weights import Weights
 
 
 def contents(folder):

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 import omniflex_edge
-from omniflex_edge import fold
+from omniflex_edge.models import fold
 
 
 @pytest.fixture

@@ -14,12 +14,13 @@ import pytest
 from PIL import Image
 
 import omniflex_edge
-from omniflex_edge import StudyFailedError, datasets, isolation, study
-from omniflex_edge.checkpoints import Checkpoint
-from omniflex_edge.experiments.grid import plan
-from omniflex_edge.experiments.process import Process
-from omniflex_edge.experiments.records import PHASES, StudyReport
-from tests.experiments.support import EPOCHS, has_ended, python, save_digits, wait_for
+from omniflex_edge import StudyFailedError, datasets, study
+from omniflex_edge.jobs import isolation
+from omniflex_edge.jobs.process import Process
+from omniflex_edge.store.checkpoints import Checkpoint
+from omniflex_edge.studies.grid import plan
+from omniflex_edge.studies.records import PHASES, StudyReport
+from tests.jobs.support import EPOCHS, has_ended, python, save_digits, wait_for
 
 STORED = Path(__file__).parents[1] / "fixtures/v1/study"
 # Tests that run in the background would pass on a SIGINT that is ignored.
@@ -145,9 +146,9 @@ def test_a_finished_study_does_nothing_again_unless_asked(story, tmp_path, monke
     out = shutil.copytree(story.out, tmp_path / "copy")
     options = {"model": "omnivig", "seeds": 0, "epochs": EPOCHS, "noise": True, "out": out}
     assert study(story.data, **options) == story.error.report
-    with pytest.raises(StartedError, match=r"experiments\.latency"):
+    with pytest.raises(StartedError, match=r"studies\.latency"):
         study(story.data, redo="latency", **options)
-    with pytest.raises(StartedError, match=r"experiments\.deployment"):
+    with pytest.raises(StartedError, match=r"studies\.deployment"):
         study(story.data, target="rp2040", **options)
 
 

@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import f1_score
 
 import omniflex_edge
-from omniflex_edge.models import keras
+from omniflex_edge.models.framework import keras
 
 
 def test_the_stored_model_gives_the_recorded_scores(digits_run, digits):

@@ -5,7 +5,6 @@ import shutil
 import numpy as np
 import pytest
 
-from omniflex_edge import fold
 from omniflex_edge.ccode import reference
 from omniflex_edge.ccode.generate import write_library
 from omniflex_edge.ccode.quantize import quantize
@@ -13,8 +12,9 @@ from omniflex_edge.cortexm.emulation import measurement
 from omniflex_edge.cortexm.emulation.firmware import build
 from omniflex_edge.cortexm.toolchain import find_compiler
 from omniflex_edge.datasets import Preprocessing, Split
-from omniflex_edge.spec import MODELS, Conv, ModelSpec, parse_stem
-from omniflex_edge.weights import Weights
+from omniflex_edge.models import fold
+from omniflex_edge.models.spec import MODELS, Conv, ModelSpec, parse_stem
+from omniflex_edge.models.weights import Weights
 
 GCC = "arm-none-eabi-gcc"
 WARNINGS = ("-Wall", "-Wextra", "-Wshadow", "-Wundef", "-Werror")

@@ -1,12 +1,12 @@
 import pytest
 
-from omniflex_edge import paper
 from omniflex_edge.ccode.cost import estimate
 from omniflex_edge.cortexm.cores import CORES
 from omniflex_edge.cortexm.emulation import measure
 from omniflex_edge.cortexm.emulation.measurement import BUILT_FOR
-from omniflex_edge.errors import InputError
-from omniflex_edge.spec import MODELS
+from omniflex_edge.models import paper
+from omniflex_edge.models.spec import MODELS
+from omniflex_edge.support.errors import InputError
 from tests.ccode import cases
 
 UNSEEN = [

@@ -8,7 +8,7 @@ from unicorn import arm_const as arm
 
 from omniflex_edge.ccode import reference
 from omniflex_edge.cortexm.emulation import measurement, with_unicorn
-from omniflex_edge.errors import InputError
+from omniflex_edge.support.errors import InputError
 from tests.ccode import cases
 
 # Every buffer is on the heap and has its exact size, so that the sanitizer sees one byte too far.

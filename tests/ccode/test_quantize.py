@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 
-from omniflex_edge import datasets, fold
+from omniflex_edge import datasets
 from omniflex_edge.ccode import reference
 from omniflex_edge.ccode.model import QuantizedModel
 from omniflex_edge.ccode.quantize import quantize
-from omniflex_edge.errors import InputError
+from omniflex_edge.models import fold
 from omniflex_edge.models.importing import import_weights
-from omniflex_edge.weights import Weights
+from omniflex_edge.models.weights import Weights
+from omniflex_edge.support.errors import InputError
 from tests.ccode import cases
 
 

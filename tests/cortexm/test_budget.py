@@ -2,7 +2,7 @@ import pytest
 
 from omniflex_edge.cortexm import targets
 from omniflex_edge.cortexm.budget import BudgetReport, Cost, Options, make_row
-from omniflex_edge.errors import InputError
+from omniflex_edge.support.errors import InputError
 
 KIB = 1024
 

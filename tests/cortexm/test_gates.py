@@ -3,7 +3,7 @@ import pytest
 from omniflex_edge.cortexm import targets
 from omniflex_edge.cortexm.budget import BudgetReport, Cost, Options, make_row
 from omniflex_edge.cortexm.gates import Limits, check
-from omniflex_edge.errors import InputError
+from omniflex_edge.support.errors import InputError
 
 
 def row(artifact="a/model.tflite", target="nrf52840", options=None, **changes):

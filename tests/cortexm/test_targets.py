@@ -3,7 +3,7 @@ import csv
 import pytest
 
 from omniflex_edge.cortexm import targets
-from omniflex_edge.errors import InputError
+from omniflex_edge.support.errors import InputError
 
 BOARD = 'core = "cortex-m4"\nmhz = 80\nram = "96KiB"\nflash = "1MiB"\nnotes = "café"\n'
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from omniflex_edge import paper
+from omniflex_edge.models import paper
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ import pytest
 
 from omniflex_edge import datasets
 from omniflex_edge.datasets import cifar, mnist, stl10, svhn, usps
-from omniflex_edge.errors import UnavailableError
+from omniflex_edge.support.errors import UnavailableError
 
 REMOTES = {
     "usps": (usps, "TRAIN", "TEST"),

@@ -10,7 +10,7 @@ from PIL import Image
 
 from omniflex_edge import datasets
 from omniflex_edge.datasets import checks
-from omniflex_edge.errors import InputError
+from omniflex_edge.support.errors import InputError
 
 
 def fill(root, *folders, count=5, shape=(6, 8, 3), suffix=".png"):

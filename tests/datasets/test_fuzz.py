@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from omniflex_edge import datasets
-from omniflex_edge.errors import InputError
+from omniflex_edge.support.errors import InputError
 
 ROUNDS = int(os.environ.get("OMNIFLEX_EDGE_FUZZ", "40"))
 

@@ -7,7 +7,7 @@ import scipy.io
 
 from omniflex_edge import datasets
 from omniflex_edge.datasets import matlab
-from omniflex_edge.errors import InputError
+from omniflex_edge.support.errors import InputError
 
 WRITTEN_BY_MATLAB = Path(scipy.io.__file__).parent / "matlab" / "tests" / "data"
 

@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from omniflex_edge import datasets, paper
+from omniflex_edge import datasets
 from omniflex_edge.datasets import store
-from omniflex_edge.errors import InputError
+from omniflex_edge.models import paper
+from omniflex_edge.support.errors import InputError
 
 DEBIAN = Path("/usr/share/datasets")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from omniflex_edge import datasets
-from omniflex_edge.errors import InputError
+from omniflex_edge.support.errors import InputError
 
 X = np.random.default_rng(0).integers(0, 256, (12, 6, 5, 1), np.uint8)
 Y = np.arange(12) % 3

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from omniflex_edge.datasets import Preprocessing, pictures
-from omniflex_edge.errors import InputError
+from omniflex_edge.support.errors import InputError
 
 RGB = np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8)
 GRAY = RGB[..., 0]

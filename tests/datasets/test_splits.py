@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from omniflex_edge.datasets import Dataset, Preprocessing, Split, with_validation
-from omniflex_edge.errors import InputError
+from omniflex_edge.support.errors import InputError
 
 
 def dataset(values, labels):

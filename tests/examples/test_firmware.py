@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from omniflex_edge.runs import RECORD_FILE, WEIGHTS_FILE
-from omniflex_edge.weights import Weights
+from omniflex_edge.models.weights import Weights
+from omniflex_edge.store.runs import RECORD_FILE, WEIGHTS_FILE
 
 EXAMPLES = Path(__file__).parents[2] / "export/examples"
 TOOLS = ("make", "cmake", "arm-none-eabi-gcc", "qemu-system-arm")

@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 import omniflex_edge
-from omniflex_edge import Bundle, InputError, isolation
+from omniflex_edge import Bundle, InputError
+from omniflex_edge.jobs import isolation
 
 NAME = "Door__cam_"  # a valid C prefix, but no valid PlatformIO name as it stands
 

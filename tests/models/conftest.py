@@ -1,6 +1,6 @@
 import pytest
 
-from omniflex_edge.spec import ModelSpec, parse_stem
+from omniflex_edge.models.spec import ModelSpec, parse_stem
 
 SHAPES = {
     "omnivig": ("omnivig", (9, 7, 3), "5x3s2,6x2s1", 4, True),

@@ -1,9 +1,9 @@
 import numpy as np
 
-from omniflex_edge import fold
-from omniflex_edge.models import folded, stock, tf
+from omniflex_edge.models import fold, folded, stock
+from omniflex_edge.models.framework import tf
+from omniflex_edge.models.weights import Weights
 from omniflex_edge.training import trainer
-from omniflex_edge.weights import Weights
 
 
 def batch(spec):

@@ -4,9 +4,10 @@ import zipfile
 import pytest
 
 from omniflex_edge import InputError
-from omniflex_edge.models import keras, stock
+from omniflex_edge.models import stock
+from omniflex_edge.models.framework import keras
 from omniflex_edge.models.importing import import_weights
-from omniflex_edge.weights import Weights
+from omniflex_edge.models.weights import Weights
 
 layers = keras.layers
 

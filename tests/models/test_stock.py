@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from omniflex_edge import fold, paper
-from omniflex_edge.models import keras, stock
+from omniflex_edge.models import fold, paper, stock
+from omniflex_edge.models.framework import keras
 
 # The worked example of the paper's sections 3.2.2, 3.3.2 and 4.4.
 EXAMPLE = np.array(

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from omniflex_edge import isolation
+from omniflex_edge.jobs import isolation
 from omniflex_edge.profiling import protocols
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
 

@@ -1,8 +1,8 @@
 import pytest
 
 from omniflex_edge.reports import verdict
-from tests.cortexm.tflite.sketch import Sketch
 from tests.reports.html.examples import dense, gated, library, profiled, tflite, timed
+from tests.tflite.sketch import Sketch
 
 
 @pytest.mark.parametrize(

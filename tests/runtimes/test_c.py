@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from omniflex_edge.errors import InputError
 from omniflex_edge.runtimes.c import CSession, ReferenceSession
+from omniflex_edge.support.errors import InputError
 from tests.ccode import cases
 
 

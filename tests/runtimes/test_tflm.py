@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
-from omniflex_edge.errors import InputError
 from omniflex_edge.runtimes.tflm import TflmSession
-from tests.cortexm.tflite.sketch import Sketch
+from omniflex_edge.support.errors import InputError
+from tests.tflite.sketch import Sketch
 
 pytest.importorskip("tflite_micro")
 

@@ -5,18 +5,18 @@ from collections import Counter
 import pytest
 
 from omniflex_edge import InputError, UnavailableError, datasets
-from omniflex_edge.checkpoints import Checkpoint
 from omniflex_edge.cortexm import gates, targets
 from omniflex_edge.cortexm.budget import Options
-from omniflex_edge.experiments.executor import Outcome
-from omniflex_edge.runs import Epoch
+from omniflex_edge.jobs.executor import Outcome
+from omniflex_edge.models.weights import Weights
 from omniflex_edge.search import rounds, space
 from omniflex_edge.search.board import Board
 from omniflex_edge.search.clock import Clock
 from omniflex_edge.search.halving import Search, Settings
 from omniflex_edge.search.journal import Journal
 from omniflex_edge.search.trial import Result
-from omniflex_edge.weights import Weights
+from omniflex_edge.store.checkpoints import Checkpoint
+from omniflex_edge.store.runs import Epoch
 
 BOARD = Board(targets.load("nrf52840"), Options(), gates.Limits(max_latency_ms=3))
 SPECS = space.explore((8, 8, 1), 10, BOARD, 16, 1).candidates

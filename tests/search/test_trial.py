@@ -4,11 +4,11 @@ import itertools
 import numpy as np
 import pytest
 
-from omniflex_edge.recipes import Recipe
+from omniflex_edge.models.recipes import Recipe
+from omniflex_edge.models.spec import ModelSpec, parse_stem
+from omniflex_edge.models.weights import Weights
 from omniflex_edge.search.trial import survives_mirroring
-from omniflex_edge.spec import ModelSpec, parse_stem
 from omniflex_edge.training import loop
-from omniflex_edge.weights import Weights
 
 LABELS = np.repeat(np.arange(10), 30)
 

@@ -3,10 +3,10 @@ import dataclasses
 import numpy as np
 import pytest
 
-from omniflex_edge.checkpoints import Checkpoint
-from omniflex_edge.recipes import TrainOptions, choose_recipe, choose_spec
+from omniflex_edge.store.checkpoints import Checkpoint
 from omniflex_edge.training import loop
 from omniflex_edge.training.augment import augment
+from omniflex_edge.training.options import TrainOptions, choose_recipe, choose_spec
 
 
 @pytest.fixture(scope="module")

@@ -17,11 +17,11 @@ from omniflex_edge.cortexm.emulation import with_qemu, with_unicorn
 from omniflex_edge.cortexm.emulation.firmware import Firmware, Run, build
 from omniflex_edge.cortexm.toolchain import Compiler, find_compiler
 from omniflex_edge.datasets.base import Pixels
-from omniflex_edge.errors import CheckFailedError, InputError
-from omniflex_edge.files import cache_dir, check_file, sha256
-from omniflex_edge.progress import bar, log
-from omniflex_edge.records import Document
-from omniflex_edge.spec import ModelSpec
+from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.support.documents import Document
+from omniflex_edge.support.errors import CheckFailedError, InputError
+from omniflex_edge.support.files import cache_dir, check_file, sha256
+from omniflex_edge.support.progress import bar, log
 
 BUILT_FOR: dict[Core, Core] = {
     "cortex-m0plus": "cortex-m0plus",

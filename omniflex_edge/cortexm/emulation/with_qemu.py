@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from omniflex_edge.cortexm.emulation.firmware import IMAGE_ADDRESS, STAGES, Firmware, Run
-from omniflex_edge.errors import CheckFailedError, UnavailableError
+from omniflex_edge.support.errors import CheckFailedError, UnavailableError
 
 STAGE_HOOK = (
     "-DOMNIFLEX_STAGE(n)=do { extern void enter_stage(uint32_t); enter_stage(n); } while (0)"

@@ -20,7 +20,7 @@ from omniflex_edge.cortexm.emulation.firmware import (
     Run,
 )
 from omniflex_edge.cortexm.toolchain import host_library
-from omniflex_edge.errors import CheckFailedError
+from omniflex_edge.support.errors import CheckFailedError
 
 _CPUS = {
     "cortex-m0plus": arm.UC_CPU_ARM_CORTEX_M0,

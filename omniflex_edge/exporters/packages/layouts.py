@@ -5,8 +5,8 @@ from pathlib import Path
 
 from omniflex_edge import __version__
 from omniflex_edge.ccode.text import templates
-from omniflex_edge.files import write_text
-from omniflex_edge.manifest import Package
+from omniflex_edge.store.manifest import Package
+from omniflex_edge.support.files import write_text
 
 _TEMPLATES = templates("omniflex_edge.exporters.packages")
 

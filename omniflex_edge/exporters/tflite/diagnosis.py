@@ -4,10 +4,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from omniflex_edge import fold
-from omniflex_edge.manifest import LayerError, TflitePlan
+from omniflex_edge.models import fold
+from omniflex_edge.models.weights import Floats
 from omniflex_edge.runtimes.tflite import TfliteSession
-from omniflex_edge.weights import Floats
+from omniflex_edge.store.manifest import LayerError, TflitePlan
 
 
 def layer_errors(model: fold.FoldedModel, untiled: bytes, images: Floats) -> tuple[LayerError, ...]:

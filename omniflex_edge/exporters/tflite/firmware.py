@@ -6,12 +6,12 @@ import numpy as np
 
 from omniflex_edge.ccode import text
 from omniflex_edge.cortexm.cores import COUNTED_CORES
-from omniflex_edge.cortexm.tflite import arena, cost
-from omniflex_edge.cortexm.tflite.graph import read
+from omniflex_edge.cortexm.tflm import arena, cost
 from omniflex_edge.exporters.job import Job
-from omniflex_edge.exporters.tflite.graph import PIXELS, PROBABILITIES
 from omniflex_edge.exporters.tflite.planning import Candidate
 from omniflex_edge.runtimes.tflite import TfliteSession
+from omniflex_edge.tflite.lower import PIXELS, PROBABILITIES
+from omniflex_edge.tflite.read import read
 
 _GOLDEN_IMAGES = 3
 # Output steps by which kernel libraries may differ. They round differently, and int8

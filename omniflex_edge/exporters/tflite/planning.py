@@ -4,17 +4,17 @@ import math
 from dataclasses import dataclass
 from functools import cache
 
-from omniflex_edge import fold
 from omniflex_edge.cortexm.cores import COUNTED_CORES
-from omniflex_edge.cortexm.tflite import arena, cost, estimate
-from omniflex_edge.cortexm.tflite.graph import read
-from omniflex_edge.errors import CheckFailedError
+from omniflex_edge.cortexm.tflm import arena, cost, estimate
 from omniflex_edge.exporters.job import Job
-from omniflex_edge.exporters.tflite import graph
-from omniflex_edge.exporters.tflite.calibration import Calibration
-from omniflex_edge.progress import bar
+from omniflex_edge.models import fold
 from omniflex_edge.runtimes.tflite import TfliteSession
-from omniflex_edge.units import format_count
+from omniflex_edge.support.errors import CheckFailedError
+from omniflex_edge.support.progress import bar
+from omniflex_edge.support.units import format_count
+from omniflex_edge.tflite import lower
+from omniflex_edge.tflite.calibration import Calibration
+from omniflex_edge.tflite.read import read
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def _by_precision(job: Job, calibration: Calibration) -> tuple[Candidate, str]:
 
 def _int8_holds(job: Job, calibration: Calibration) -> tuple[bool, str]:
     """Whether int8 keeps the answers on held-out images. It stops as soon as it cannot."""
-    session = TfliteSession(graph.build(job.model, calibration, 8))
+    session = TfliteSession(lower.build(job.model, calibration, 8))
     images, changed = job.held_out.floats(), 0
     # At most 2%, and few enough that a true rate of 4% is 2.5 standard deviations away.
     count = len(images)
@@ -85,7 +85,7 @@ def _fewest_tiles(job: Job, calibration: Calibration, bits: int) -> Candidate:
     cores = (target.core,) if target else COUNTED_CORES
 
     def candidate(tiles: int) -> Candidate:
-        content = graph.build(job.model, calibration, bits, tiles)
+        content = lower.build(job.model, calibration, bits, tiles)
         parsed = read(content)
         # Also enough on a 64-bit host, so that the same header serves a firmware's unit tests.
         size = max(

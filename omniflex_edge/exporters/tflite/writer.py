@@ -1,11 +1,12 @@
 """The `tflite` format: `model.tflite`, and `tflm/` beside it."""
 
 from omniflex_edge.exporters.job import Job, Written
-from omniflex_edge.exporters.tflite import diagnosis, firmware, graph, planning
-from omniflex_edge.exporters.tflite.calibration import calibrate
-from omniflex_edge.exporters.tflite.flatbuffer import Grid
-from omniflex_edge.manifest import TensorInfo, TflitePlan
+from omniflex_edge.exporters.tflite import diagnosis, firmware, planning
 from omniflex_edge.runtimes.tflite import TfliteSession
+from omniflex_edge.store.manifest import TensorInfo, TflitePlan
+from omniflex_edge.tflite import lower
+from omniflex_edge.tflite.calibration import calibrate
+from omniflex_edge.tflite.write import Grid
 
 _DIAGNOSED_IMAGES = 4
 
@@ -14,7 +15,7 @@ def write(job: Job) -> Written:
     spec, target = job.weights.spec, job.options.target
     calibration = calibrate(job.model, job.calibration.floats())
     chosen, reason = planning.choose(job, calibration)
-    untiled = graph.build(job.model, calibration, chosen.bits)
+    untiled = lower.build(job.model, calibration, chosen.bits)
     images = job.held_out[:_DIAGNOSED_IMAGES].floats()
     plan = TflitePlan(
         activations="int8" if chosen.bits == 8 else "int16",
@@ -31,8 +32,8 @@ def write(job: Job) -> Written:
     return Written(
         paths=(path.name, "tflm"),
         precision=plan.activations,
-        input=_tensor("image", (1, *spec.input_shape), graph.PIXELS),
-        output=_tensor("probabilities", (1, spec.classes), graph.PROBABILITIES),
+        input=_tensor("image", (1, *spec.input_shape), lower.PIXELS),
+        output=_tensor("probabilities", (1, spec.classes), lower.PROBABILITIES),
         session=TfliteSession(path),
         packages=("ai-edge-litert",),
         name=job.options.name,

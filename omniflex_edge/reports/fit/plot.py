@@ -5,8 +5,8 @@ import io
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from omniflex_edge.models.spec import MODELS
 from omniflex_edge.search.records import FitReport
-from omniflex_edge.spec import MODELS
 
 _COLOURS = dict(zip(MODELS, ("#1f66c1", "#108573", "#c95a0c"), strict=True))
 _SHAPES = dict(zip(MODELS, "o^s", strict=True))

@@ -1,10 +1,10 @@
 """A search as tables and sentences."""
 
+from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.reports.tables import Table
 from omniflex_edge.search.board import footprint
 from omniflex_edge.search.records import FitReport, Footprint, Trial, label
-from omniflex_edge.spec import ModelSpec
-from omniflex_edge.units import format_size, format_time
+from omniflex_edge.support.units import format_size, format_time
 
 _MODEL = ("model", "stem", ">heads", "position")
 _COST = (">RAM", ">flash", ">latency")

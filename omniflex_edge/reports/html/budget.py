@@ -14,7 +14,7 @@ from omniflex_edge.reports import budget, verdict
 from omniflex_edge.reports.html.charts import Bar, peaks
 from omniflex_edge.reports.html.page import render
 from omniflex_edge.reports.tables import Table
-from omniflex_edge.units import format_count, format_size
+from omniflex_edge.support.units import format_count, format_size
 
 _MOST_COLUMNS = 200
 _MOST_BARS = 9

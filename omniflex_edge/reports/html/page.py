@@ -5,7 +5,7 @@ from functools import cache
 import jinja2
 
 from omniflex_edge import __version__
-from omniflex_edge.units import format_count, format_size, format_time
+from omniflex_edge.support.units import format_count, format_size, format_time
 
 
 @cache

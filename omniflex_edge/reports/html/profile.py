@@ -1,14 +1,14 @@
 """The page of a profile."""
 
-from omniflex_edge import paper
+from omniflex_edge.models import paper
+from omniflex_edge.models.spec import MODELS
 from omniflex_edge.profiling.records import ProfileReport, ProfileRow
 from omniflex_edge.reports import profile, verdict
 from omniflex_edge.reports.html import budget
 from omniflex_edge.reports.html.charts import Bar, LogAxis, Mark, Point, Span
 from omniflex_edge.reports.html.page import render
 from omniflex_edge.reports.profile import milliseconds, runtime_label
-from omniflex_edge.spec import MODELS
-from omniflex_edge.units import format_count
+from omniflex_edge.support.units import format_count
 
 _LONE_FILE = len(MODELS)
 _SERIES = 6

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from PIL import Image
 
-from omniflex_edge.experiments.records import NoiseSummary, SaliencyMap, Summary
-from omniflex_edge.experiments.summary import groups
+from omniflex_edge.studies.records import NoiseSummary, SaliencyMap, Summary
+from omniflex_edge.studies.summary import groups
 
 _COLOURS = {"omnivig": "#1f66c1", "flexivit": "#c95a0c", "hybrid": "#108573"}
 _MARKERS = {"omnivig": "o", "flexivit": "s", "hybrid": "D"}

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
-from omniflex_edge import paper
-from omniflex_edge.experiments.records import (
+from omniflex_edge.models import paper
+from omniflex_edge.models.spec import MODELS
+from omniflex_edge.reports.tables import Table
+from omniflex_edge.studies.records import (
     PAPER_SEEDS,
     Comparison,
     Entry,
@@ -16,10 +18,8 @@ from omniflex_edge.experiments.records import (
     StudyReport,
     Summary,
 )
-from omniflex_edge.experiments.summary import groups, stat
-from omniflex_edge.reports.tables import Table
-from omniflex_edge.spec import MODELS
-from omniflex_edge.units import format_count, format_size, format_time
+from omniflex_edge.studies.summary import groups, stat
+from omniflex_edge.support.units import format_count, format_size, format_time
 
 CELLS = len(paper.SETUPS) * len(MODELS) * len(PAPER_SEEDS)
 FORMAT_NAMES = {"float": "float", "c": "C", "tflite": "TFLite"}

@@ -6,7 +6,7 @@ from omniflex_edge.cortexm import targets
 from omniflex_edge.cortexm.budget import Options
 from omniflex_edge.cortexm.emulation import measure, measurement, rows, with_qemu, with_unicorn
 from omniflex_edge.cortexm.emulation.firmware import STAGES
-from omniflex_edge.errors import CheckFailedError, UnavailableError
+from omniflex_edge.support.errors import CheckFailedError, UnavailableError
 from tests.ccode import cases
 
 IMAGES = cases.noise(cases.SMALL, 1)

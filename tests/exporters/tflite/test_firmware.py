@@ -10,12 +10,12 @@ import subprocess
 import numpy as np
 import pytest
 
-from omniflex_edge.cortexm.tflite import graph
 from omniflex_edge.exporters.job import ExportOptions, Job
 from omniflex_edge.exporters.tflite import writer
+from omniflex_edge.models.spec import ModelSpec, parse_stem
+from omniflex_edge.models.weights import Weights
 from omniflex_edge.runtimes.tflm import TflmSession
-from omniflex_edge.spec import ModelSpec, parse_stem
-from omniflex_edge.weights import Weights
+from omniflex_edge.tflite import read
 
 LABELS = ("*/ #error", '"\\', "a\nb", "??/", "%s%n", "猫", "{{ name }}", "\x017", "//", "")
 STRICT = ("-Wall", "-Wextra", "-pedantic", "-Werror")
@@ -128,7 +128,7 @@ def test_init_accepts_the_headers_arena_everywhere(folder):
 
 def test_the_resolver_holds_exactly_the_operators_used(folder, options):
     source = (folder / "left_tflm_ops.h").read_text()
-    used = {op.name for op in graph.load(folder.parent / "model.tflite").operators}
+    used = {op.name for op in read.load(folder.parent / "model.tflite").operators}
     added = re.findall(r"resolver\.Add(\w+)\(", source)
     assert sorted(name.upper() for name in added) == sorted(n.replace("_", "") for n in used)
     assert f"MicroMutableOpResolver<{len(used)}>" in source

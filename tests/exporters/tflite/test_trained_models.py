@@ -6,13 +6,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from omniflex_edge import datasets, fold
+from omniflex_edge import datasets
 from omniflex_edge.exporters.job import ExportOptions, Job
-from omniflex_edge.exporters.tflite import graph, planning
-from omniflex_edge.exporters.tflite.calibration import calibrate
+from omniflex_edge.exporters.tflite import planning
+from omniflex_edge.models import fold
 from omniflex_edge.models.importing import import_weights
 from omniflex_edge.runtimes.tflite import TfliteSession
 from omniflex_edge.runtimes.tflm import TflmSession
+from omniflex_edge.tflite import lower
+from omniflex_edge.tflite.calibration import calibrate
 
 DEBIAN_DATA = Path("/usr/share/datasets")
 
@@ -52,7 +54,7 @@ def test_784_tokens_run_on_tflite_micro_in_640_kib(shared, tmp_path):
     found = TflmSession(tmp_path / "tiled.tflite", limit).predict(job.test.floats())
     np.testing.assert_allclose(found, fold.probabilities(job.model, job.test.floats()), atol=0.03)
     (tmp_path / "fewer.tflite").write_bytes(
-        graph.build(job.model, calibration, 16, chosen.tiles - 1)
+        lower.build(job.model, calibration, 16, chosen.tiles - 1)
     )
     with pytest.raises(ValueError, match="arena"):
         TflmSession(tmp_path / "fewer.tflite", limit)

@@ -1,13 +1,14 @@
 """Reports to render: real budgets of small .tflite files, and timings with round values."""
 
-from omniflex_edge import paper
 from omniflex_edge.cortexm import gates, targets
 from omniflex_edge.cortexm.budget import BudgetReport, Cost, make_row
 from omniflex_edge.cortexm.gated import GatedReport
-from omniflex_edge.cortexm.tflite import estimate, graph
+from omniflex_edge.cortexm.tflm import estimate
+from omniflex_edge.models import paper
 from omniflex_edge.profiling.records import Machine, ProfileReport, ProfileRow, Single, Timing, Warm
 from omniflex_edge.runtimes.base import RuntimeInfo
-from tests.cortexm.tflite.sketch import Sketch
+from omniflex_edge.tflite import read
+from tests.tflite.sketch import Sketch
 
 MARKUP = '<b id="x">=1+1 & "a|b" <img src=x>'
 
@@ -22,7 +23,7 @@ def dense(units=8, then=None):
 
 def tflite(sketch, name="m.tflite", parts=None):
     chosen = [targets.load(part) for part in parts] if parts else targets.builtin()
-    return estimate.budget(graph.read(sketch.content()), name, chosen)
+    return estimate.budget(read.read(sketch.content()), name, chosen)
 
 
 def library(name="bundle/c", ram=5000, instructions=2_000_000):

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from omniflex_edge import paper
-from omniflex_edge.experiments import grid, summary
-from omniflex_edge.experiments.ledger import Ledger
-from omniflex_edge.experiments.records import Failure, StudyReport
+from omniflex_edge.models import paper
+from omniflex_edge.models.spec import MODELS
 from omniflex_edge.reports.study import files, tables
 from omniflex_edge.reports.tables import to_terminal
-from omniflex_edge.spec import MODELS
+from omniflex_edge.studies import grid, summary
+from omniflex_edge.studies.ledger import Ledger
+from omniflex_edge.studies.records import Failure, StudyReport
 
 STORED = StudyReport.load(Path(__file__).parents[2] / "fixtures/v1/study/study.json")
 MARKUP = '=<img src=x onerror="alert(1)"> & $co$'

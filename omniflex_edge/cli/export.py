@@ -1,0 +1,60 @@
+"""`export`."""
+
+from typing import Any
+
+import click
+
+import omniflex_edge
+from omniflex_edge.cli.common import (
+    DATASET_HELP,
+    MODEL,
+    command,
+    run_options,
+    show,
+)
+
+
+@command
+@click.option("--model", type=MODEL, help="The model to train, if no matching run is stored.")
+@click.option("--dataset", metavar="D", help=DATASET_HELP)
+@click.option(
+    "--format",
+    type=click.Choice(["savedmodel", "onnx", "tflite", "c", "all"], case_sensitive=False),
+    multiple=True,
+    default=["all"],
+    help="May be repeated.  [default: all]",
+)
+@click.option(
+    "--package",
+    type=click.Choice(["arduino", "platformio", "zephyr"], case_sensitive=False),
+    multiple=True,
+    help="Also wrap the C library for this ecosystem. May be repeated.",
+)
+@click.option("--weights", metavar="PATH", help="A run, a bundle, or a stock-layer .keras file.")
+@click.option("--out", metavar="DIR", help="The bundle.  [default: export/<model>-<dataset>]")
+@click.option("--name", default="model", show_default=True, help="The prefix of generated C names.")
+@click.option(
+    "--precision",
+    type=click.Choice(["auto", "int8", "int16", "float32"]),
+    default="auto",
+    show_default=True,
+    help="Of the TFLite activations.",
+)
+@click.option("--max-arena", metavar="SIZE", help="Tile attention to fit this TFLite Micro arena.")
+@click.option("--target", metavar="T", help="Fit this part's RAM, and prefer what is faster on it.")
+@click.option(
+    "--min-agreement",
+    type=float,
+    default=90,
+    show_default=True,
+    help="Fail if an integer format keeps fewer per cent of the float answers.",
+)
+@click.option("--warn-agreement", type=float, default=96, show_default=True, help="Warn likewise.")
+@click.option("--verify-images", type=int, help="Test images to check.  [default: 200 to 1000]")
+@run_options
+def export(as_json: bool, **arguments: Any) -> None:
+    """Export a model to a bundle, and verify each format in its runtime."""
+    from omniflex_edge.reports.models import bundle_table
+
+    bundle = omniflex_edge.export(**arguments)
+    show(as_json, bundle.manifest, [bundle_table(bundle)], path=str(bundle.path))

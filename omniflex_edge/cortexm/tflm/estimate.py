@@ -1,0 +1,149 @@
+"""A .tflite graph's entries in a budget report."""
+
+from collections.abc import Sequence
+
+from omniflex_edge.cortexm.budget import (
+    BudgetReport,
+    Cost,
+    Kind,
+    ModelDetail,
+    OperatorDetail,
+    Options,
+    Problem,
+    make_row,
+)
+from omniflex_edge.cortexm.cores import COUNTED_CORES, ISA, Core
+from omniflex_edge.cortexm.targets import Target
+from omniflex_edge.cortexm.tflm import arena, cost, needs, support
+from omniflex_edge.tflite.read import Graph, Operator
+
+# Outside the arena: the interpreter with the deepest stack seen, and the operator resolver.
+INTERPRETER_RAM_BYTES = 1792
+RESOLVER_BYTES_PER_OPERATOR = 36
+_NOTABLE_SOFTMAX_SHARE = 0.01
+
+
+def budget(
+    graph: Graph, artifact: str, targets: Sequence[Target], options: Options | None = None
+) -> BudgetReport:
+    """A row for each target, and the model's detail. `artifact` names the file in the report."""
+    model = detail(graph, artifact)
+    # Cores with the same instruction set run the same kernels.
+    counted = {ISA[core]: core for core in COUNTED_CORES}
+    costs = {isa: _cost(graph, model, counted[isa]) for isa in {ISA[t.core] for t in targets}}
+    rows = []
+    for target in targets:
+        found = costs[ISA[target.core]]
+        if target.core == "cortex-m3":
+            note = "instructions are those of cortex-m0plus, which needs more than cortex-m3"
+            found = found.model_copy(update={"notes": (*found.notes, note)})
+        rows.append(make_row(found, target, options))
+    return BudgetReport(rows=tuple(rows), models=(model,))
+
+
+def detail(graph: Graph, artifact: str) -> ModelDetail:
+    live = arena.live_bytes(graph)
+    operators = tuple(map(_operator, graph.operators, live))
+    problems = support.problems(graph)
+    problems += _gaps(graph, operators, problems)
+    valid = support.has_fixed_shapes(graph) and _runs(problems)
+    totals = {}
+    for core in COUNTED_CORES:
+        counts = [operator.instructions[core] for operator in operators]
+        totals[core] = sum(filter(None, counts)) if valid and None not in counts else None
+    return ModelDetail(
+        artifact=artifact,
+        file_bytes=graph.file_bytes,
+        macs=graph.macs,
+        parameters=graph.parameters,
+        peak_live_bytes=max(live),
+        instructions=totals,
+        operators=operators,
+        problems=tuple(problems),
+    )
+
+
+def ram_outside_arena(graph: Graph) -> int:
+    kinds = {op.name for op in graph.operators}
+    return INTERPRETER_RAM_BYTES + RESOLVER_BYTES_PER_OPERATOR * len(kinds)
+
+
+def _operator(op: Operator, live: int) -> OperatorDetail:
+    return OperatorDetail(
+        name=op.name,
+        dtype=op.output.dtype if op.outputs else "",
+        output_shape=op.output.shape if op.outputs else (),
+        macs=op.macs,
+        parameters=op.parameters,
+        live_bytes=live,
+        instructions={core: cost.operator_instructions(op, core) for core in COUNTED_CORES},
+    )
+
+
+def _runs(problems: Sequence[Problem]) -> bool:
+    return all(problem.kind != "unsupported" for problem in problems)
+
+
+def _gaps(graph: Graph, operators: Sequence[OperatorDetail], known: list[Problem]) -> list[Problem]:
+    """What TFLite Micro can run but these estimates do not cover."""
+    refused = {n for problem in known if problem.kind == "unsupported" for n in problem.operators}
+    uncosted, unsized = {}, {}
+    for place, (op, found) in enumerate(zip(graph.operators, operators, strict=True)):
+        if place in refused:
+            continue
+        if None in found.instructions.values():
+            uncosted[place] = f"{found.dtype} {op.name}".strip()
+        if not needs.is_modelled(op):
+            unsized[place] = op.name
+    gaps: list[tuple[Kind, str, dict[int, str]]] = [
+        ("no-cost", "latency is unknown: there is no cost for", uncosted),
+        ("no-memory", "RAM is unknown: there is no memory model for", unsized),
+    ]
+    problems = [
+        Problem(
+            kind=kind,
+            message=f"{text} {', '.join(sorted(set(names.values())))}",
+            operators=tuple(names),
+        )
+        for kind, text, names in gaps
+        if names
+    ]
+    if graph.subgraphs > 1 or graph.planned_offline:
+        cause = "more than one subgraph" if graph.subgraphs > 1 else "its own memory plan"
+        problems.append(Problem(kind="no-memory", message=f"RAM is unknown: the model has {cause}"))
+    return problems
+
+
+def _cost(graph: Graph, model: ModelDetail, core: Core) -> Cost:
+    runs = _runs(model.problems)
+    sized = runs and support.has_fixed_shapes(graph)
+    sized &= all(problem.kind != "no-memory" for problem in model.problems)
+    arena_bytes = arena.arena_bytes(graph, core) if sized else None
+    return Cost(
+        artifact=model.artifact,
+        engine="tflm",
+        ram_bytes=None if arena_bytes is None else arena_bytes + ram_outside_arena(graph),
+        arena_bytes=arena_bytes,
+        flash_bytes=cost.flash_bytes(graph, core) if runs else None,
+        instructions=model.instructions[core],
+        source="estimated",
+        runs=runs,
+        notes=tuple(problem.message for problem in model.problems) + _compiler_notes(model, core),
+    )
+
+
+def _compiler_notes(model: ModelDetail, core: Core) -> tuple[str, ...]:
+    total = model.instructions[core]
+    if ISA[core] != "helium" or not total:
+        return ()
+    softmax = sum(
+        op.instructions[core] or 0
+        for op in model.operators
+        if (op.name, op.dtype) == ("SOFTMAX", "int8")
+    )
+    if softmax < _NOTABLE_SOFTMAX_SHARE * total:
+        return ()
+    return (
+        "Helium figures assume CMSIS-NN's vector SOFTMAX. GCC 12.2 builds a scalar one, about 7 "
+        "times slower: compile arm_softmax_s8.c with clang",
+    )

@@ -1,0 +1,112 @@
+"""`manifest.json`: what a bundle holds, how to feed it, and how it was checked."""
+
+from pathlib import PurePosixPath
+from typing import Annotated, Literal, get_args
+
+from pydantic import AfterValidator, Field
+
+from omniflex_edge.datasets import Preprocessing
+from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.store.runs import DatasetInfo
+from omniflex_edge.support.documents import Document, Record
+
+Format = Literal["savedmodel", "onnx", "tflite", "tflite-float32", "c"]
+FORMATS: tuple[Format, ...] = get_args(Format)
+Package = Literal["arduino", "platformio", "zephyr"]
+PACKAGES: tuple[Package, ...] = get_args(Package)
+
+
+def _inside(name: str) -> str:
+    path = PurePosixPath(name)
+    if not path.parts or path.is_absolute() or ".." in path.parts or set(name) & set("\\:\0"):
+        raise ValueError(f"{name!r} is not a path inside the bundle")
+    return name
+
+
+BundlePath = Annotated[str, AfterValidator(_inside)]
+
+
+class TensorInfo(Record):
+    """An integer stands for `(integer - zero_point) * scale`. A size of None is the batch."""
+
+    name: str
+    shape: tuple[int | None, ...]
+    dtype: str
+    scale: float | None = None
+    zero_point: int | None = None
+
+
+class Verification(Record):
+    """The exported file in its real runtime against the float model, on test images."""
+
+    runtime: str
+    images: int
+    accuracy: float
+    """Per cent, like the next two."""
+    float_accuracy: float
+    agreement: float
+    """How often both give the same class."""
+    max_difference: float
+    """The largest difference in any probability."""
+    passed: bool
+
+
+class LayerError(Record):
+    """How far an activation is from the float model's, as a per cent of its RMS."""
+
+    layer: str
+    dtype: str
+    error: float
+
+
+class TflitePlan(Record):
+    """What the int8 TFLite exporter chose, and why."""
+
+    activations: Literal["int8", "int16"]
+    reason: str
+    tiles: int
+    arena_bytes: int
+    target: str | None
+    calibration_images: int
+    layer_errors: tuple[LayerError, ...]
+
+
+class Artifact(Record):
+    path: BundlePath
+    precision: Literal["float32", "int8", "int16"]
+    """Of the widest activations. The integer formats always have int8 weights."""
+    input: TensorInfo
+    output: TensorInfo
+    name: str | None = None
+    """The prefix of generated C names."""
+    plan: TflitePlan | None = None
+    packages: dict[Package, BundlePath] = Field(default_factory=dict)
+    """The folders that hold the C library in each ecosystem's layout."""
+    verification: Verification
+    versions: dict[str, str]
+    files: dict[BundlePath, str]
+    """SHA-256 by path."""
+
+
+class Manifest(Document):
+    KIND = "bundle manifest"
+
+    spec: ModelSpec
+    parameters: int
+    class_names: tuple[str, ...]
+    preprocessing: Preprocessing
+    dataset: DatasetInfo
+    weights_digest: str
+    files: dict[BundlePath, str]
+    """SHA-256 by path, of the files that belong to no one format."""
+    artifacts: dict[Format, Artifact]
+
+    def all_files(self) -> dict[str, str]:
+        files = dict(self.files)
+        for artifact in self.artifacts.values():
+            files |= artifact.files
+        return files
+
+    def same_model(self, other: "Manifest") -> bool:
+        fields = {"weights_digest", "class_names", "preprocessing"}
+        return self.model_dump(include=fields) == other.model_dump(include=fields)

@@ -1,0 +1,77 @@
+"""The trainings that a study asks for, and how long they will take."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from omniflex_edge.datasets import Dataset
+from omniflex_edge.models import paper
+from omniflex_edge.models.recipes import Recipe
+from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.studies import noise
+from omniflex_edge.training import store
+from omniflex_edge.training.options import TrainOptions, choose_recipe, choose_spec, run_key
+
+# What training on one image costs one core of a server CPU, roughly.
+_SECONDS_PER_MAC, _SECONDS_PER_FEATURE, _SECONDS_PER_IMAGE = 1.1e-10, 1.5e-8, 3e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    dataset: Dataset
+    spec: ModelSpec
+    recipe: Recipe
+    note: str = ""
+
+    @cached_property
+    def key(self) -> str:
+        return run_key(self.spec, self.recipe, self.dataset)
+
+    @property
+    def folder(self) -> str:
+        return store.folder_name(self.spec.model, self.dataset, self.key)
+
+    @property
+    def name(self) -> str:
+        return f"{self.spec.model} on {self.dataset.name}, seed {self.recipe.seed}{self.note}"
+
+    @property
+    def reproduction(self) -> bool:
+        setup = self.dataset.setup
+        return bool(setup and self.dataset.as_published and self.recipe.epochs == setup.epochs)
+
+    @cached_property
+    def for_noise(self) -> "Training":
+        """The paper's noise study trains its digits models longer. Elsewhere the grid's serve."""
+        if not (self.reproduction and self.dataset.name == "digits"):
+            return self
+        recipe = self.recipe.model_copy(update={"epochs": noise.PAPER_EPOCHS})
+        return dataclasses.replace(self, recipe=recipe, note=f", {recipe.epochs} epochs for noise")
+
+    @property
+    def epoch_seconds(self) -> float:
+        """An estimate for one CPU core."""
+        spec = self.spec
+        return len(self.dataset.train) * (
+            _SECONDS_PER_MAC * spec.folded_macs.total
+            + _SECONDS_PER_FEATURE * spec.tokens * spec.width
+            + _SECONDS_PER_IMAGE
+        )
+
+
+def plan(
+    datasets: Sequence[Dataset], models: Sequence[str], seeds: Sequence[int], epochs: int | None
+) -> list[Training]:
+    """Dataset by dataset, and within one a whole seed at a time, so that pairs come early."""
+    return [
+        Training(dataset, choose_spec(model, dataset, options), choose_recipe(dataset, options))
+        for dataset in datasets
+        for options in (TrainOptions(seed=seed, epochs=epochs) for seed in seeds)
+        for model in models
+    ]
+
+
+def published_seconds(names: Sequence[str], models: Sequence[str], seeds: int) -> float:
+    """What the paper's T4 took to train these of its datasets."""
+    return seeds * sum(paper.results()[name, model].train_s for name in names for model in models)

@@ -1,0 +1,100 @@
+"""A study's state while it runs. Every change is handed on at once, to be written."""
+
+from collections.abc import Callable, Sequence
+
+from omniflex_edge.store.runs import Run
+from omniflex_edge.studies import summary
+from omniflex_edge.studies.grid import Training
+from omniflex_edge.studies.records import Conditions, Entry, Failure, StudyReport
+from omniflex_edge.support.progress import log
+
+
+class Ledger:
+    """Each dataset is shown with the data and budget that were last asked for.
+
+    Runs with others are set aside with their measurements, and return when they are asked for.
+    """
+
+    def __init__(
+        self,
+        stored: StudyReport,
+        grid: Sequence[Training],
+        notes: Sequence[str] | None,
+        on_change: Callable[[StudyReport], None],
+    ) -> None:
+        self._on_change = on_change
+        self._notes = stored.notes if notes is None else tuple(notes)
+        self._shown = {run.dataset.name: _setting(run) for run in stored.runs}
+        asked = {t.dataset.name: (t.dataset.kind, t.dataset.digest, t.recipe.epochs) for t in grid}
+        for name in asked.keys() & self._shown.keys():
+            if asked[name] != self._shown[name]:
+                log.warning(
+                    f"The study holds runs on {name} with other data or epochs. They are set "
+                    "aside, and return when they are asked for again."
+                )
+        self._shown |= asked
+        self._entries = {run.run: run for run in (*stored.set_aside, *stored.runs)}
+        cells = {(t.dataset.name, t.spec.model, t.recipe.seed) for t in grid}
+        self._earlier = [
+            failure
+            for failure in stored.failures
+            if (failure.dataset, failure.model, failure.seed) not in cells
+            and failure.phase != "data"
+        ]
+        self.failures: list[Failure] = []
+        """Those of this call."""
+
+    def report(self) -> StudyReport:
+        entries = self._entries.values()
+        shown = {e.run: e for e in entries if self._shown.get(e.dataset.name) == _setting(e)}
+        state = StudyReport(
+            runs=tuple(shown.values()),
+            set_aside=tuple(entry for entry in entries if entry.run not in shown),
+            failures=(*self._earlier, *self.failures),
+            notes=self._notes,
+        )
+        return summary.completed(state)
+
+    def entry(self, training: Training) -> Entry:
+        return self._entries[training.folder]
+
+    def add(self, run: Run, conditions: Conditions | None = None) -> None:
+        """Enter a finished run. What was measured on these very weights stays."""
+        record, known = run.record, self._entries.get(run.path.name)
+        if known and known.weights_digest == record.weights_digest:
+            return
+        new = Entry(
+            dataset=record.dataset,
+            model=record.spec.model,
+            seed=record.recipe.seed,
+            epochs=record.recipe.epochs,
+            run=run.path.name,
+            weights_digest=record.weights_digest,
+            accuracy=record.test.accuracy,
+            f1=record.test.f1,
+            parameters=record.parameters,
+            train_seconds=record.train_seconds,
+            device=record.device,
+            trained=conditions,
+        )
+        # Another release's recipe may have filled the same cell under another name.
+        kept = (entry for entry in self._entries.values() if _cell(entry) != _cell(new))
+        self._entries = {entry.run: entry for entry in (*kept, new)}
+        self._on_change(self.report())
+
+    def set(self, training: Training, phase: str, result: object) -> None:
+        self._entries[training.folder] = self.entry(training).model_copy(update={phase: result})
+        self._on_change(self.report())
+
+    def fail(self, failure: Failure) -> None:
+        log.warning(f"Failed: {failure}")
+        self.failures.append(failure)
+        self._on_change(self.report())
+
+
+def _setting(entry: Entry) -> tuple[str, str, int]:
+    return entry.dataset.kind, entry.dataset.digest, entry.epochs
+
+
+def _cell(entry: Entry) -> tuple[object, ...]:
+    return entry.dataset.name, _setting(entry), entry.model, entry.seed

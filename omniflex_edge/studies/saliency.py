@@ -1,0 +1,63 @@
+"""Saliency maps, as section 5.16 of the paper defines them."""
+
+import base64
+import io
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from omniflex_edge.models.fold import softmax
+from omniflex_edge.models.weights import Floats, Weights
+from omniflex_edge.studies.records import SaliencyMap
+
+
+class Subject(NamedTuple):
+    run: str
+    weights: Weights
+    class_names: tuple[str, ...]
+    name: str
+    image: Floats
+    """HWC, in [0, 1]."""
+
+
+def maps(subjects: Sequence[Subject]) -> tuple[SaliencyMap, ...]:
+    return tuple(map(measure, subjects))
+
+
+def measure(subject: Subject) -> SaliencyMap:
+    """Of a pixel's colours, the one with the largest gradient counts."""
+    from omniflex_edge.models import folded
+    from omniflex_edge.models.framework import tf
+
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    w = {name: tf.constant(array, tf.float32) for name, array in subject.weights.arrays.items()}
+    image = tf.constant(subject.image[None], tf.float32)
+    with tf.GradientTape() as tape:
+        tape.watch(image)
+        features = folded.features(subject.weights.spec, w, image)
+        logits = (features @ w["head_kernel"] + w["head_bias"])[0]
+        best = int(np.argmax(logits))
+        # The gradient of p is p (1 - p) times that of its log-odds. Scaling removes the factor,
+        # and the log-odds keep their gradient when p rounds to 1.
+        others = tf.concat([logits[:best], logits[best + 1 :]], 0)
+        odds = logits[best] - tf.reduce_logsumexp(others)
+    strength = np.abs(tape.gradient(odds, image)[0], dtype=np.float64).max(-1)
+    return SaliencyMap(
+        image=subject.name,
+        run=subject.run,
+        model=subject.weights.spec.model,
+        label=subject.class_names[best],
+        probability=float(softmax(np.asarray(logits, np.float64))[best]),
+        picture=_png(subject.image),
+        values=(strength / (strength.max() or 1)).round(4).tolist(),
+    )
+
+
+def _png(image: Floats) -> str:
+    from PIL import Image
+
+    shown = image if image.shape[2] == 3 else image.mean(2)
+    stream = io.BytesIO()
+    Image.fromarray(np.round(shown * 255).astype(np.uint8)).save(stream, "PNG")
+    return base64.b64encode(stream.getvalue()).decode()

@@ -1,0 +1,1 @@
+"""What any part may need: errors, units, files, progress and versioned documents."""

@@ -1,0 +1,80 @@
+"""Reading within a limit, and writing so that an interrupted command loses nothing."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+import platformdirs
+
+from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.progress import log
+from omniflex_edge.support.units import format_size
+
+
+def check_file(path: Path, limit: int) -> None:
+    """Refuse `path` unless it is a plain, non-empty file of at most `limit` bytes."""
+    if not path.is_file():
+        raise InputError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
+    size = path.stat().st_size
+    if size == 0:
+        raise InputError(f"{path} is empty")
+    if size > limit:
+        raise InputError(f"{path} is {format_size(size)}; the limit is {format_size(limit)}")
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    check_file(path, limit)
+    return path.read_bytes()
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary name beside `path`, and rename it to `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # The suffix is kept, because NumPy, Keras and Matplotlib choose the format by it.
+    temporary = path.with_name(f".{path.stem}-{uuid.uuid4().hex[:8]}{path.suffix}")
+    try:
+        yield temporary
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Create `folder`, and keep other omniflex-edge processes from writing there meanwhile."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        log.info(f"Waiting for another omniflex-edge process to finish with {folder}.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def cache_dir(name: str) -> Path:
+    """A folder for results that can be made again. `OMNIFLEX_EDGE_CACHE` moves it."""
+    root = os.environ.get("OMNIFLEX_EDGE_CACHE") or platformdirs.user_cache_dir("omniflex-edge")
+    return Path(root) / name
