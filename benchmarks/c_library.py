@@ -28,7 +28,7 @@ from omniflex_edge.cortexm.emulation.rows import to_cost
 from omniflex_edge.cortexm.toolchain import find_compiler
 from omniflex_edge.datasets import Preprocessing, Split
 from omniflex_edge.exporters import c
-from omniflex_edge.exporters.job import ExportOptions, Job
+from omniflex_edge.exporters.job import ExportJob, ExportOptions
 from omniflex_edge.models import fold, paper
 from omniflex_edge.models.spec import MODELS, ModelSpec, parse_stem
 from omniflex_edge.models.weights import Weights
@@ -143,7 +143,7 @@ def compare(shared, names):
         options = ExportOptions(verify_images=TEST_IMAGES.get(name, 1))
         with tempfile.TemporaryDirectory() as temporary:
             weights, folder = load_weights(name, shared), Path(temporary)
-            job = Job.create(weights, load_dataset(name, shared), options, folder)
+            job = ExportJob.create(weights, load_dataset(name, shared), options, folder)
             session, image = c.write(job).session, job.test[:1].pixels()
             if name in TEST_IMAGES:
                 agreements.append(agreement_row(name, job, session, missed))

@@ -16,10 +16,10 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from omniflex_edge import datasets
-from omniflex_edge.cortexm.budget import Options
+from omniflex_edge.cortexm.budget import BudgetOptions
 from omniflex_edge.cortexm.tflm import estimate
 from omniflex_edge.models.framework import keras, tf
-from omniflex_edge.search.records import FitReport
+from omniflex_edge.search.results import FitReport
 from omniflex_edge.support import native
 from omniflex_edge.support.files import write_text
 from omniflex_edge.tflite import read
@@ -93,7 +93,7 @@ def cost(content, report):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "cnn.tflite")
         path.write_bytes(content)
-        clock = Options(mhz=report.limits.mhz)
+        clock = BudgetOptions(mhz=report.limits.mhz)
         return estimate.budget(read.load(path), path.name, [report.target], clock).rows[0]
 
 

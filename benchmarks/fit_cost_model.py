@@ -20,7 +20,7 @@ from scipy.optimize import nnls
 from omniflex_edge.cortexm.cores import COUNTED_CORES, ISA, Core, Isa, latency_ms
 from omniflex_edge.cortexm.tflm import arena, cost, loops
 from omniflex_edge.tflite import read
-from omniflex_edge.tflite.read import Operator, Options, Tensor
+from omniflex_edge.tflite.read import Operator, OperatorOptions, Tensor
 
 HERE = Path(__file__).parent
 
@@ -55,13 +55,13 @@ def operator(row: dict[str, str]) -> Operator:
         return int(height), int(width)
 
     adjoint = row["adjoint"]
-    options = Options(
+    options = OperatorOptions(
         pair("window"), pair("stride"), pair("dilation"), "x" in adjoint, "y" in adjoint
     )
     return Operator(row["op"], tensors(row["inputs"]), tensors(row["outputs"]), options)
 
 
-def samples(folder: Path, graphs: dict[str, read.Graph], core: Core) -> list[Sample]:
+def samples(folder: Path, graphs: dict[str, read.Subgraph], core: Core) -> list[Sample]:
     measured: list[tuple[str | None, Operator, str]] = [
         (None, operator(row), row[core]) for row in table(HERE / "kernel_counts.csv")
     ]
@@ -117,7 +117,7 @@ def code_sizes(core: Core) -> dict[str, int]:
 
 
 def print_errors(
-    folder: Path, graphs: dict[str, read.Graph], found: dict[Core, list[Sample]]
+    folder: Path, graphs: dict[str, read.Subgraph], found: dict[Core, list[Sample]]
 ) -> None:
     totals = table(folder / "totals.csv")
     print("| Core | Models | Mean error | Worst error | Arena, bytes over | Worst flash error |")

@@ -17,7 +17,7 @@ import numpy as np
 from omniflex_edge import datasets
 from omniflex_edge.cortexm.tflm import arena
 from omniflex_edge.datasets import Dataset
-from omniflex_edge.exporters.job import ExportOptions, Job
+from omniflex_edge.exporters.job import ExportJob, ExportOptions
 from omniflex_edge.exporters.tflite import planning
 from omniflex_edge.models import fold
 from omniflex_edge.models.framework import keras, tf
@@ -71,7 +71,9 @@ def answers(content: bytes, images: Floats) -> tuple[np.ndarray, float]:
 
 def compare(path: Path, dataset: Dataset) -> tuple[list[tuple[str, ...]], list[str]]:
     """A row for the stock file and one for ours, and the bars that ours misses."""
-    job = Job.create(import_weights(path), dataset, ExportOptions(verify_images=IMAGES), Path())
+    job = ExportJob.create(
+        import_weights(path), dataset, ExportOptions(verify_images=IMAGES), Path()
+    )
     images, labels = job.test.floats(), job.test.labels
     expected = fold.probabilities(job.model, images).argmax(1)
     ours, _ = planning.choose(job, calibrate(job.model, job.calibration.floats()))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from omniflex_edge.search.records import FitReport
+from omniflex_edge.search.results import FitReport
 
 ROOT = Path(__file__).parents[1]
 

@@ -8,8 +8,8 @@ from omniflex_edge.api.options import PathLike, check_choice, several
 from omniflex_edge.api.writing import write_budget
 from omniflex_edge.cortexm import gates
 from omniflex_edge.cortexm import targets as parts
-from omniflex_edge.cortexm.budget import BudgetReport, Engine, Options
-from omniflex_edge.cortexm.gated import GatedReport
+from omniflex_edge.cortexm.budget import BudgetOptions, BudgetReport, Engine
+from omniflex_edge.cortexm.gates import GatedReport
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.support.errors import CheckFailedError, InputError
@@ -54,8 +54,8 @@ def budget(
     if engine is not None:
         check_choice("engine", engine, get_args(Engine))
     chosen = _targets(several(target))
-    options = Options(parse_size(reserve_ram), parse_size(reserve_flash), clock)
-    limits = gates.Limits(
+    options = BudgetOptions(parse_size(reserve_ram), parse_size(reserve_flash), clock)
+    limits = gates.Gates(
         max_ram=None if max_ram is None else parse_size(max_ram),
         max_flash=None if max_flash is None else parse_size(max_flash),
         max_latency_ms=None if max_latency is None else parse_time_ms(max_latency),
@@ -77,7 +77,10 @@ def budget(
 
 
 def cost_artifacts(
-    artifacts: Sequence[Path | Bundle], chosen: Sequence[Target], options: Options, cc: str | None
+    artifacts: Sequence[Path | Bundle],
+    chosen: Sequence[Target],
+    options: BudgetOptions,
+    cc: str | None,
 ) -> BudgetReport:
     """A path is a `.tflite` file, and a bundle stands for its C library."""
     reports = []

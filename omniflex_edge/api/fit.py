@@ -12,7 +12,7 @@ from omniflex_edge import __version__, datasets
 from omniflex_edge.api.options import DataOptions, PathLike, check_choice, load_dataset, several
 from omniflex_edge.ccode.text import check_prefix
 from omniflex_edge.cortexm import gates, targets
-from omniflex_edge.cortexm.budget import Options
+from omniflex_edge.cortexm.budget import BudgetOptions
 from omniflex_edge.exporters.job import ExportOptions
 from omniflex_edge.exporters.pipeline import export_bundle
 from omniflex_edge.jobs.executor import Executor
@@ -24,7 +24,7 @@ from omniflex_edge.search.board import Board
 from omniflex_edge.search.clock import Clock
 from omniflex_edge.search.halving import Search, Settings
 from omniflex_edge.search.journal import Journal
-from omniflex_edge.search.records import FitReport, Trial, Winner
+from omniflex_edge.search.results import FitReport, Trial, Winner
 from omniflex_edge.store.bundle import MANIFEST_FILE, staging
 from omniflex_edge.store.manifest import FORMATS, Format
 from omniflex_edge.store.runs import DatasetInfo, Scores, versions
@@ -78,12 +78,12 @@ def fit(
     _check(seconds, effort, candidates, options)
     formats = _other_formats(several(format))
     settings = Settings(seed=seed, effort=effort, mirror=mirror, name=check_prefix(name))
-    limits = gates.Limits(
+    limits = gates.Gates(
         max_ram=None if max_ram is None else parse_size(max_ram),
         max_flash=None if max_flash is None else parse_size(max_flash),
         max_latency_ms=None if max_latency is None else parse_time_ms(max_latency),
     )
-    board = Board(targets.load(Path(target)), Options(mhz=clock), limits, cc)
+    board = Board(targets.load(Path(target)), BudgetOptions(mhz=clock), limits, cc)
     board.check_tools()
     with _executor(jobs, scheduler) as executor:
         data = datasets.with_validation(load_dataset(dataset, options))

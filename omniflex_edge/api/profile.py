@@ -17,14 +17,14 @@ from omniflex_edge.api.options import (
 from omniflex_edge.api.train import ensure_run
 from omniflex_edge.api.writing import write_profile
 from omniflex_edge.cortexm import targets
-from omniflex_edge.cortexm.budget import Options
+from omniflex_edge.cortexm.budget import BudgetOptions
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.jobs import isolation
 from omniflex_edge.models.spec import MODELS
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.profiling import machine, rows
-from omniflex_edge.profiling.records import ProfileReport
-from omniflex_edge.profiling.rows import Entry
+from omniflex_edge.profiling.rows import ProfiledFile
+from omniflex_edge.profiling.timings import ProfileReport
 from omniflex_edge.runtimes.loading import RUNTIME_OF, RUNTIMES, Runtime, is_installed
 from omniflex_edge.store.bundle import MANIFEST_FILE, Bundle
 from omniflex_edge.store.manifest import FORMATS, Format, Manifest
@@ -92,7 +92,7 @@ def profile(
     report = ProfileReport(
         machine=machine.describe(gpu),
         rows=tuple(measured),
-        budget=cost_artifacts(_budgeted(entries, notes), chosen, Options(), cc),
+        budget=cost_artifacts(_budgeted(entries, notes), chosen, BudgetOptions(), cc),
         notes=(*notes, *rows.shortened(entries, measured, images)),
     )
     if out is not None:
@@ -146,7 +146,7 @@ def _ensure_bundle(weights: Weights, dataset: Dataset, formats: list[Format]) ->
     return export_bundle(weights, dataset, missing, ExportOptions(), path)
 
 
-def _budgeted(entries: list[Entry], notes: list[str]) -> list[Path | Bundle]:
+def _budgeted(entries: list[ProfiledFile], notes: list[str]) -> list[Path | Bundle]:
     artifacts: list[Path | Bundle] = []
     for entry in entries:
         if entry.format == "c" and entry.bundle:

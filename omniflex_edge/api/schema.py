@@ -8,12 +8,12 @@ from omniflex_edge.api.options import check_choice
 DOCUMENTS = {
     "manifest": "store.manifest:Manifest",
     "run": "store.runs:RunRecord",
-    "profile": "profiling.records:ProfileReport",
-    "budget": "cortexm.gated:GatedReport",
+    "profile": "profiling.timings:ProfileReport",
+    "budget": "cortexm.gates:GatedReport",
     "predict": "evaluation.predictions:Predictions",
-    "fit": "search.records:FitReport",
-    "study": "studies.records:StudyReport",
-    "saliency": "studies.records:SaliencyReport",
+    "fit": "search.results:FitReport",
+    "study": "studies.findings:StudyReport",
+    "saliency": "studies.findings:SaliencyReport",
     "doctor": "runtimes.installation:Diagnosis",
 }
 

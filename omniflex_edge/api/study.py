@@ -20,15 +20,15 @@ from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.runs import RECORD_FILE, Run
 from omniflex_edge.studies import grid
 from omniflex_edge.studies import saliency as maps
-from omniflex_edge.studies.ledger import Ledger
-from omniflex_edge.studies.records import (
+from omniflex_edge.studies.findings import (
     PAPER_SEEDS,
     PHASES,
-    Failure,
+    JobFailure,
     Phase,
     SaliencyReport,
     StudyReport,
 )
+from omniflex_edge.studies.ledger import Ledger
 from omniflex_edge.studies.runner import Choices, Runner
 from omniflex_edge.support.errors import CheckFailedError, InputError, OmniflexError
 from omniflex_edge.support.files import locked, write_bytes
@@ -43,7 +43,7 @@ _PAGE_SECONDS = 300
 class StudyFailedError(CheckFailedError):
     """Part of a study failed, and the rest was done. `report` holds the whole study."""
 
-    def __init__(self, report: StudyReport, failures: Sequence[Failure]) -> None:
+    def __init__(self, report: StudyReport, failures: Sequence[JobFailure]) -> None:
         heading = "the study is written, but for these, which the next call tries again:"
         super().__init__("\n".join([heading, *map(str, failures)]))
         self.report = report
@@ -181,7 +181,7 @@ def _sources(dataset: PathLike | Iterable[PathLike] | None) -> list[PathLike]:
 
 def _load(
     sources: list[PathLike], models: list[str], seeds: int, options: DataOptions
-) -> tuple[list[Dataset], list[Failure]]:
+) -> tuple[list[Dataset], list[JobFailure]]:
     """All the data first, so that a fault shows now and not after hours.
 
     One of the paper's datasets that cannot be had does not keep the others from running.
@@ -207,11 +207,11 @@ def _load(
             raise InputError(f"two of the datasets are called {found.name}: rename one")
     if not loaded:
         raise next(iter(errors.values()))
-    failures = [Failure(dataset=name, phase="data", error=str(e)) for name, e in errors.items()]
+    failures = [JobFailure(dataset=name, phase="data", error=str(e)) for name, e in errors.items()]
     return list(loaded.values()), failures
 
 
-def _subjects(source: PathLike | Run | Bundle, paths: list[Path]) -> list[maps.Subject]:
+def _subjects(source: PathLike | Run | Bundle, paths: list[Path]) -> list[maps.SaliencySubject]:
     if not isinstance(source, Run | Bundle):
         path = Path(source)
         path = path.parent if path.name == RECORD_FILE else path
@@ -220,6 +220,6 @@ def _subjects(source: PathLike | Run | Bundle, paths: list[Path]) -> list[maps.S
     weights = source.weights if isinstance(source, Run) else source.weights()
     images = pictures.read_all(paths, facts.preprocessing) / np.float32(255)
     return [
-        maps.Subject(str(source.path), weights, facts.class_names, str(path), image)
+        maps.SaliencySubject(str(source.path), weights, facts.class_names, str(path), image)
         for path, image in zip(paths, images, strict=True)
     ]

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from omniflex_edge.cortexm.gated import GatedReport
-from omniflex_edge.profiling.records import ProfileReport
+from omniflex_edge.cortexm.gates import GatedReport
+from omniflex_edge.profiling.timings import ProfileReport
 from omniflex_edge.reports import budget, profile, verdict
 from omniflex_edge.reports.html import budget as budget_html
 from omniflex_edge.reports.html import profile as profile_html

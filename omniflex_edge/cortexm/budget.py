@@ -44,7 +44,7 @@ class Cost(Record):
 
 
 @dataclass(frozen=True)
-class Options:
+class BudgetOptions:
     """What the application keeps for itself, and the clock if it is not the part's fastest."""
 
     reserve_ram: int = 0
@@ -122,9 +122,9 @@ class BudgetReport(Document):
     models: tuple[ModelDetail, ...] = ()
 
 
-def make_row(cost: Cost, target: Target, options: Options | None = None) -> BudgetRow:
+def make_row(cost: Cost, target: Target, options: BudgetOptions | None = None) -> BudgetRow:
     """Set `cost`, which must be for the target's core, against what the target has."""
-    options = options or Options()
+    options = options or BudgetOptions()
     mhz = options.mhz or target.mhz
     ram = max(target.ram_bytes - options.reserve_ram, 0)
     flash = max(target.flash_bytes - options.reserve_flash, 0)

@@ -15,7 +15,7 @@ Gate = Literal["fit", "max-ram", "max-flash", "max-latency", "baseline"]
 
 
 @dataclass(frozen=True)
-class Limits:
+class Gates:
     """What every row must meet. None sets no limit."""
 
     max_ram: int | None = None
@@ -44,7 +44,7 @@ class Failure(Record):
         return f"{self.artifact} ({self.engine}) on {self.target}: {self.reason}"
 
 
-def check(rows: Sequence[BudgetRow], limits: Limits) -> list[Failure]:
+def check(rows: Sequence[BudgetRow], limits: Gates) -> list[Failure]:
     """Every gate that a row misses. A figure that is unknown misses its gate."""
     return [
         Failure(
@@ -55,9 +55,7 @@ def check(rows: Sequence[BudgetRow], limits: Limits) -> list[Failure]:
     ]
 
 
-def _misses(
-    row: BudgetRow, rows: Sequence[BudgetRow], limits: Limits
-) -> Iterator[tuple[Gate, str]]:
+def _misses(row: BudgetRow, rows: Sequence[BudgetRow], limits: Gates) -> Iterator[tuple[Gate, str]]:
     if limits.must_fit and not row.fits:
         yield "fit", row.verdict
     slow_end = row.latency_ms[1] if row.latency_ms else None
@@ -127,3 +125,7 @@ def _shared_ending(one: str, other: str) -> int:
     """How many trailing names two paths have in common, whichever system wrote them."""
     pairs = zip(*(reversed(PureWindowsPath(path).parts) for path in (one, other)), strict=False)
     return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+
+class GatedReport(BudgetReport):
+    failures: tuple[Failure, ...] = ()

@@ -4,7 +4,7 @@ import math
 
 from omniflex_edge.ccode.generate import write_library
 from omniflex_edge.ccode.quantize import quantize
-from omniflex_edge.exporters.job import Job, Written
+from omniflex_edge.exporters.job import ExportJob, Written
 from omniflex_edge.runtimes.c import CSession
 from omniflex_edge.store.manifest import TensorInfo
 
@@ -12,7 +12,7 @@ _GOLDEN_IMAGES = 4
 _GOLDEN_BYTES = 8192  # the self-test has to fit in the board's flash, beside the library
 
 
-def write(job: Job) -> Written:
+def write(job: ExportJob) -> Written:
     spec, folder = job.weights.spec, job.folder / "c"
     quantized = quantize(job.model, job.calibration)
     golden = min(max(_GOLDEN_BYTES // math.prod(spec.input_shape), 1), _GOLDEN_IMAGES)

@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from omniflex_edge.exporters.job import Job, Written
+from omniflex_edge.exporters.job import ExportJob, Written
 from omniflex_edge.models import folded
 from omniflex_edge.models.fold import FoldedModel
 from omniflex_edge.models.framework import tf
@@ -13,7 +13,7 @@ from omniflex_edge.store.manifest import TensorInfo
 ONNX_OPSET = 17
 
 
-def write_savedmodel(job: Job) -> Written:
+def write_savedmodel(job: ExportJob) -> Written:
     from omniflex_edge.runtimes.savedmodel import SavedModelSession
 
     path = job.folder / "savedmodel"
@@ -21,7 +21,7 @@ def write_savedmodel(job: Job) -> Written:
     return _written(job, path, SavedModelSession(path))
 
 
-def write_onnx(job: Job) -> Written:
+def write_onnx(job: ExportJob) -> Written:
     from omniflex_edge.runtimes.onnx import OnnxSession
 
     path = job.folder / "model.onnx"
@@ -29,7 +29,7 @@ def write_onnx(job: Job) -> Written:
     return _written(job, path, OnnxSession(path), "tf2onnx", "onnx")
 
 
-def write_tflite(job: Job) -> Written:
+def write_tflite(job: ExportJob) -> Written:
     from omniflex_edge.runtimes.tflite import TfliteSession
 
     path = job.folder / "model-float32.tflite"
@@ -78,7 +78,7 @@ def _rename_ends(content: bytes) -> bytes:
     return flatbuffer_utils.convert_object_to_bytearray(model)
 
 
-def _written(job: Job, path: Path, session: Session, *packages: str) -> Written:
+def _written(job: ExportJob, path: Path, session: Session, *packages: str) -> Written:
     spec, batch = job.weights.spec, session.fixed_batch
     return Written(
         paths=(path.name,),

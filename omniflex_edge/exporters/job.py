@@ -37,7 +37,7 @@ class ExportOptions:
 
 
 @dataclass(frozen=True)
-class Job:
+class ExportJob:
     weights: Weights
     class_names: tuple[str, ...]
     preprocessing: Preprocessing
@@ -51,7 +51,7 @@ class Job:
     @classmethod
     def create(
         cls, weights: Weights, dataset: Dataset, options: ExportOptions, folder: Path
-    ) -> "Job":
+    ) -> "ExportJob":
         spec = weights.spec
         calibrating, holding = _affordable(spec, 3e10, 128, 512), _affordable(spec, 6e10, 200, 1000)
         train = dataset.train.shuffled(calibrating + holding)

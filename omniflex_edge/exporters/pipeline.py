@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from omniflex_edge.datasets import Dataset
-from omniflex_edge.exporters.job import ExportOptions, Job, Written
+from omniflex_edge.exporters.job import ExportJob, ExportOptions, Written
 from omniflex_edge.exporters.packages import layouts
 from omniflex_edge.jobs import isolation
 from omniflex_edge.models.weights import Weights
@@ -35,7 +35,7 @@ def export_bundle(
 ) -> bundle.Bundle:
     """If anything fails, the bundle at `out` stays as it was."""
     with bundle.staging(out) as folder:
-        job = Job.create(weights, dataset, options, folder)
+        job = ExportJob.create(weights, dataset, options, folder)
         log.info(f"Exporting {', '.join(formats)} to {out}.")
         artifacts = isolation.call("A converter or runtime", produce, job, formats)
         if "c" in artifacts:
@@ -55,7 +55,7 @@ def export_bundle(
         return bundle.commit(folder, manifest)
 
 
-def _packaged(library: Artifact, job: Job, out: Path) -> Artifact:
+def _packaged(library: Artifact, job: ExportJob, out: Path) -> Artifact:
     """Add the packages that were asked for, and renew those that these weights have at `out`."""
     wanted = set(job.options.packages)
     if (out / bundle.MANIFEST_FILE).exists():
@@ -67,7 +67,7 @@ def _packaged(library: Artifact, job: Job, out: Path) -> Artifact:
     return library.model_copy(update={"packages": paths, "files": files})
 
 
-def produce(job: Job, formats: Sequence[Format]) -> dict[Format, Artifact]:
+def produce(job: ExportJob, formats: Sequence[Format]) -> dict[Format, Artifact]:
     """Write and verify each format in the job's folder."""
     from omniflex_edge.exporters.verify import Verifier
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from omniflex_edge.exporters.job import Job, Written
+from omniflex_edge.exporters.job import ExportJob, Written
 from omniflex_edge.exporters.tflite import diagnosis
 from omniflex_edge.models import fold
 from omniflex_edge.models.weights import Floats
@@ -20,7 +20,7 @@ class Verifier:
     """Float formats answer to stock Keras. Integer ones answer to the same model in NumPy, so
     that they need no TensorFlow."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: ExportJob) -> None:
         self._job, self._images = job, job.test.floats()
 
     def check(self, format: Format, written: Written) -> Verification:

@@ -5,7 +5,7 @@ import platform
 
 import cpuinfo
 
-from omniflex_edge.profiling.records import Machine
+from omniflex_edge.profiling.timings import Machine
 from omniflex_edge.store.runs import versions
 
 

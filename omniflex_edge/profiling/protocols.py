@@ -10,7 +10,7 @@ import numpy as np
 
 from omniflex_edge.jobs import isolation
 from omniflex_edge.models.weights import Floats
-from omniflex_edge.profiling.records import NOISE_LIMIT, Single, Timing, Warm
+from omniflex_edge.profiling.timings import NOISE_LIMIT, Single, Timing, Warm
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
 from omniflex_edge.runtimes.loading import Loadable
 from omniflex_edge.support.errors import InputError

@@ -8,7 +8,7 @@ import numpy as np
 
 from omniflex_edge.models import paper
 from omniflex_edge.profiling import protocols, work
-from omniflex_edge.profiling.records import ProfileRow, Timing
+from omniflex_edge.profiling.timings import ProfileRow, Timing
 from omniflex_edge.runtimes.loading import RUNTIME_OF, Loadable, Runtime
 from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.manifest import FORMATS, Artifact
@@ -19,7 +19,7 @@ MAX_FILE_BYTES = 2 * 2**30
 
 
 @dataclass(frozen=True)
-class Entry:
+class ProfiledFile:
     """One thing to time: a lone file, or a format of a bundle."""
 
     path: Path
@@ -36,29 +36,29 @@ class Entry:
         return self.bundle.manifest.dataset.test_images if self.bundle else protocols.WARM_UP_IMAGES
 
 
-def entries(path: Path) -> list[Entry]:
+def entries(path: Path) -> list[ProfiledFile]:
     if path.is_dir():
         return bundle_entries(Bundle.open(path))
     check_file(path, MAX_FILE_BYTES)
     if path.suffix.lower() not in (".onnx", ".tflite"):
         raise InputError(f"{path} is not a bundle's folder, an .onnx file or a .tflite file")
-    return [Entry(path, path.suffix.lower()[1:])]
+    return [ProfiledFile(path, path.suffix.lower()[1:])]
 
 
-def bundle_entries(bundle: Bundle) -> list[Entry]:
+def bundle_entries(bundle: Bundle) -> list[ProfiledFile]:
     held = bundle.manifest.artifacts
     return [
         *(
-            Entry(bundle.path / held[format].path, format, bundle, held[format])
+            ProfiledFile(bundle.path / held[format].path, format, bundle, held[format])
             for format in FORMATS
             if format in held and format in RUNTIME_OF
         ),
-        Entry(bundle.path, "keras", bundle),
+        ProfiledFile(bundle.path, "keras", bundle),
     ]
 
 
 def measure(
-    chosen: Sequence[Entry], device: str, threads: int, images: int | None
+    chosen: Sequence[ProfiledFile], device: str, threads: int, images: int | None
 ) -> list[ProfileRow]:
     """A row for each entry; on CUDA, an ONNX file has one with copies and one with IO binding."""
     plan = [
@@ -78,7 +78,9 @@ def measure(
     return [_row(entry, timing) for (entry, _), timing in zip(plan, timings, strict=True)]
 
 
-def shortened(chosen: Sequence[Entry], rows: Sequence[ProfileRow], images: int | None) -> list[str]:
+def shortened(
+    chosen: Sequence[ProfiledFile], rows: Sequence[ProfileRow], images: int | None
+) -> list[str]:
     """A note on the rows whose passes were less than the paper's whole test set."""
     whole = {str(entry.path): entry.test_images for entry in chosen if entry.bundle}
     short = [row for row in rows if row.timing.warm.images < whole.get(row.artifact, 0)]
@@ -88,7 +90,7 @@ def shortened(chosen: Sequence[Entry], rows: Sequence[ProfileRow], images: int |
     return [f"Passes over fewer images than the test set, to save time (see --images): {listed}."]
 
 
-def _row(entry: Entry, timing: Timing) -> ProfileRow:
+def _row(entry: ProfiledFile, timing: Timing) -> ProfileRow:
     manifest = entry.bundle.manifest if entry.bundle else None
     check = entry.artifact.verification if entry.artifact else None
     if manifest and entry.runtime in ("c", "keras"):

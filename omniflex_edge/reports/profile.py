@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import PurePath
 
 from omniflex_edge.models.paper import Published
-from omniflex_edge.profiling.records import NOISE_LIMIT, ProfileReport, ProfileRow
+from omniflex_edge.profiling.timings import NOISE_LIMIT, ProfileReport, ProfileRow
 from omniflex_edge.reports import budget
 from omniflex_edge.reports.budget import known
 from omniflex_edge.reports.tables import Table

@@ -6,7 +6,7 @@ from typing import Literal
 
 from omniflex_edge.cortexm.budget import BudgetReport, BudgetRow
 from omniflex_edge.cortexm.gates import Failure
-from omniflex_edge.profiling.records import ProfileReport, ProfileRow
+from omniflex_edge.profiling.timings import ProfileReport, ProfileRow
 from omniflex_edge.reports.budget import by_artifact, known, latency_range, short_names
 from omniflex_edge.reports.profile import labels, milliseconds, runtime_label
 from omniflex_edge.reports.tables import Table

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from omniflex_edge.ccode.cost import estimate
 from omniflex_edge.cortexm import gates
-from omniflex_edge.cortexm.budget import BudgetRow, Options
+from omniflex_edge.cortexm.budget import BudgetOptions, BudgetRow
 from omniflex_edge.cortexm.cores import ISA, latency_ms
 from omniflex_edge.cortexm.emulation import rows, with_qemu
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.cortexm.toolchain import find_compiler
 from omniflex_edge.datasets.base import Pixels
 from omniflex_edge.models.spec import ModelSpec
-from omniflex_edge.search.records import Footprint, Limits, Miss
+from omniflex_edge.search.results import Footprint, Limits, Miss
 from omniflex_edge.support.errors import UnavailableError
 from omniflex_edge.support.units import format_size, format_time
 
@@ -20,8 +20,8 @@ from omniflex_edge.support.units import format_size, format_time
 @dataclass(frozen=True)
 class Board:
     target: Target
-    options: Options
-    gates: gates.Limits
+    options: BudgetOptions
+    gates: gates.Gates
     cc: str | None = None
 
     def check_tools(self) -> None:

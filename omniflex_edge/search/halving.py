@@ -15,7 +15,7 @@ from omniflex_edge.search import rounds, trial
 from omniflex_edge.search.board import Board, footprint
 from omniflex_edge.search.clock import Clock
 from omniflex_edge.search.journal import Journal
-from omniflex_edge.search.records import Miss, Trial, label
+from omniflex_edge.search.results import Miss, Trial, label
 from omniflex_edge.search.rounds import FINALISTS, ROUNDS, Round
 from omniflex_edge.store.checkpoints import Checkpoint
 from omniflex_edge.support.documents import Record

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from omniflex_edge.models.weights import Weights
-from omniflex_edge.search.records import Miss, Trial
+from omniflex_edge.search.results import Miss, Trial
 from omniflex_edge.support.documents import Document
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
 
 
-class Progress(Document):
+class SearchProgress(Document):
     KIND = "search journal"
 
     key: str
@@ -26,11 +26,11 @@ class Progress(Document):
 class Journal:
     def __init__(self, folder: Path, key: str) -> None:
         self._folder, self._path = folder, folder / "journal.json"
-        self.progress = Progress(key=key)
+        self.progress = SearchProgress(key=key)
         if not self._path.exists():
             return
         try:
-            stored = Progress.load(self._path)
+            stored = SearchProgress.load(self._path)
         except InputError as error:
             raise InputError(f"{error}. Remove {folder}, or choose another --out") from None
         if stored.key == key and all(map(self._intact, stored.trials)):
@@ -38,7 +38,7 @@ class Journal:
             log.info(f"Resuming the search in {folder}, after {len(stored.trials)} trainings.")
         else:
             whole = {t.key: t for t in (*stored.spare, *stored.trials) if not t.cut_short}
-            self.progress = Progress(key=key, spare=tuple(whole.values()))
+            self.progress = SearchProgress(key=key, spare=tuple(whole.values()))
 
     def update(self, **changes: object) -> None:
         self.progress = self.progress.model_copy(update=changes)

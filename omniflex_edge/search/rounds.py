@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
-from omniflex_edge.search.records import Attention, Trial
+from omniflex_edge.search.results import AttentionVerdict, Trial
 from omniflex_edge.training.options import TrainOptions, choose_recipe
 
 _OVERHEAD_MACS = 1e6  # what an image costs to train on besides its own MACs
@@ -81,14 +81,14 @@ def promotion_order(trials: Sequence[Trial]) -> list[Trial]:
     return order[:1] + rivals + [trial for trial in order[1:] if trial not in rivals]
 
 
-def compare_attention(trials: Sequence[Trial]) -> Attention | None:
+def compare_attention(trials: Sequence[Trial]) -> AttentionVerdict | None:
     for round in reversed(ROUNDS):
         best = {t.spec.has_attention: t for t in ranked(trials)[::-1] if t.round == round.number}
         if len(best) == 2:
             attending, plain = best[True].validation_accuracy, best[False].validation_accuracy
             variance = sum(score * (100 - score) for score in (attending, plain))
             noise = math.sqrt(variance / best[True].validation_images)
-            return Attention(
+            return AttentionVerdict(
                 round=round.number,
                 accuracy_with=attending,
                 accuracy_without=plain,

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, get_args
 
 from omniflex_edge.models.spec import MAX_STEM_LAYERS, MAX_WIDTH, Conv, ModelName, ModelSpec, Shape
 from omniflex_edge.search.board import Board
-from omniflex_edge.search.records import Footprint, Miss
+from omniflex_edge.search.results import Footprint, Miss
 
 Plan = Literal["short", "coarse", "deep", "mixed", "detailed", "deepest", "patches", "single"]
 

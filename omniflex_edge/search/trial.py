@@ -14,7 +14,7 @@ from omniflex_edge.ccode.model import QuantizedModel
 from omniflex_edge.ccode.quantize import quantize
 from omniflex_edge.datasets import Dataset, Split
 from omniflex_edge.datasets.base import Labels
-from omniflex_edge.exporters.job import ExportOptions, Job
+from omniflex_edge.exporters.job import ExportJob, ExportOptions
 from omniflex_edge.models.fold import softmax
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
@@ -82,7 +82,7 @@ def run(
 
 def int8_model(weights: Weights, data: Dataset) -> QuantizedModel:
     """The very integers that the C export of these weights would hold."""
-    job = Job.create(weights, data, ExportOptions(), Path())
+    job = ExportJob.create(weights, data, ExportOptions(), Path())
     # On products this small, threads gain nothing, and on a busy machine they lose tenfold.
     with threadpool_limits(1, "blas"):
         return quantize(job.model, job.calibration)

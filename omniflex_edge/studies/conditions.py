@@ -7,7 +7,7 @@ import time
 import psutil
 
 from omniflex_edge.profiling import machine
-from omniflex_edge.studies.records import Conditions
+from omniflex_edge.studies.findings import Conditions
 
 # Other processes may use this many cores, or this share of a large machine: the study itself
 # and Dask take a little.

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from omniflex_edge import __version__
-from omniflex_edge.cortexm.budget import Options
+from omniflex_edge.cortexm.budget import BudgetOptions
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.store.manifest import Artifact, Format
-from omniflex_edge.studies.records import INTEGER_FORMATS, Export
+from omniflex_edge.studies.findings import INTEGER_FORMATS, Export
 
 # The integer runtimes take one image at a time on one core, whatever trained the model. A large
 # model is therefore scored on as many test images as this many MACs pay for.
@@ -29,7 +29,7 @@ def measure(weights: Weights, dataset: Dataset, target: Target) -> tuple[Export,
     with exported(weights, dataset, images) as (folder, artifacts):
         tflite = read.load(folder / artifacts["tflite"].path)
         costs = {
-            "c": rows.budget(folder / artifacts["c"].path, sample, [target], Options()),
+            "c": rows.budget(folder / artifacts["c"].path, sample, [target], BudgetOptions()),
             "tflite": estimate.budget(tflite, "", [target]),
         }
     return tuple(
@@ -52,7 +52,7 @@ def exported(
     weights: Weights, dataset: Dataset, images: int
 ) -> Iterator[tuple[Path, dict[Format, Artifact]]]:
     """What `export` writes by default, in a temporary folder, scored on `images` test images."""
-    from omniflex_edge.exporters.job import ExportOptions, Job
+    from omniflex_edge.exporters.job import ExportJob, ExportOptions
     from omniflex_edge.exporters.pipeline import produce
 
     # A poor agreement is a result to report, where `export` would refuse it.
@@ -60,5 +60,5 @@ def exported(
     with tempfile.TemporaryDirectory(prefix="omniflex-edge-") as name:
         yield (
             Path(name),
-            produce(Job.create(weights, dataset, options, Path(name)), INTEGER_FORMATS),
+            produce(ExportJob.create(weights, dataset, options, Path(name)), INTEGER_FORMATS),
         )

@@ -10,9 +10,9 @@ from omniflex_edge.datasets import Dataset
 from omniflex_edge.models import paper
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.profiling.protocols import BATCH_SIZE, PASSES, WARM_UP_IMAGES
-from omniflex_edge.profiling.records import Warm
+from omniflex_edge.profiling.timings import Warm
 from omniflex_edge.studies.conditions import Watch
-from omniflex_edge.studies.records import Latency
+from omniflex_edge.studies.findings import Latency
 
 
 def measure(weights: Weights, dataset: Dataset) -> Latency:

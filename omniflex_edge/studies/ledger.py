@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from omniflex_edge.store.runs import Run
 from omniflex_edge.studies import summary
+from omniflex_edge.studies.findings import Conditions, Entry, JobFailure, StudyReport
 from omniflex_edge.studies.grid import Training
-from omniflex_edge.studies.records import Conditions, Entry, Failure, StudyReport
 from omniflex_edge.support.progress import log
 
 
@@ -41,7 +41,7 @@ class Ledger:
             if (failure.dataset, failure.model, failure.seed) not in cells
             and failure.phase != "data"
         ]
-        self.failures: list[Failure] = []
+        self.failures: list[JobFailure] = []
         """Those of this call."""
 
     def report(self) -> StudyReport:
@@ -86,7 +86,7 @@ class Ledger:
         self._entries[training.folder] = self.entry(training).model_copy(update={phase: result})
         self._on_change(self.report())
 
-    def fail(self, failure: Failure) -> None:
+    def fail(self, failure: JobFailure) -> None:
         log.warning(f"Failed: {failure}")
         self.failures.append(failure)
         self._on_change(self.report())

@@ -9,7 +9,7 @@ from omniflex_edge.models import fold
 from omniflex_edge.models.weights import Floats, Weights
 from omniflex_edge.runtimes.loading import RUNTIME_OF, Loadable
 from omniflex_edge.studies import deployment
-from omniflex_edge.studies.records import INTEGER_FORMATS, Curve, Noise
+from omniflex_edge.studies.findings import INTEGER_FORMATS, Curve, Noise
 
 SIGMAS = (0.0, 0.10, 0.15, 0.20, 0.25, 0.30, 0.35)
 DRAWS = 5

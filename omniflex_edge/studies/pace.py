@@ -12,7 +12,7 @@ _NOTICE_SECONDS = 30
 _SETUP_SECONDS = 3  # To build, trace and score one model.
 
 
-class Progress:
+class TrainingProgress:
     """Notices on the trainings, with the time left at the pace so far."""
 
     def __init__(self, cells: Sequence[Training], stack: ExitStack) -> None:

@@ -12,10 +12,10 @@ from omniflex_edge.jobs.executor import Executor, Job
 from omniflex_edge.store.checkpoints import Checkpoint
 from omniflex_edge.store.runs import Run
 from omniflex_edge.studies import deployment, latency, noise, saliency, training
+from omniflex_edge.studies.findings import PHASES, Conditions, JobFailure, Latency, Phase, Step
 from omniflex_edge.studies.grid import Training
 from omniflex_edge.studies.ledger import Ledger
-from omniflex_edge.studies.pace import Progress, counted
-from omniflex_edge.studies.records import PHASES, Conditions, Failure, Latency, Phase, Step
+from omniflex_edge.studies.pace import TrainingProgress, counted
 from omniflex_edge.support.files import locked
 from omniflex_edge.support.progress import bar, log
 from omniflex_edge.training import store
@@ -64,7 +64,7 @@ class Runner:
             return
         locks: dict[Training, ExitStack] = {}
 
-        def jobs() -> Iterator[Job[training.Trained]]:
+        def jobs() -> Iterator[Job[training.TrainedRun]]:
             for cell in waiting:
                 path, lock = self._folder / cell.folder, stack.enter_context(ExitStack())
                 lock.enter_context(locked(path))
@@ -77,7 +77,7 @@ class Runner:
                 yield self._training_job(cell, progress)
 
         with ExitStack() as stack:
-            progress = Progress(waiting, stack)
+            progress = TrainingProgress(waiting, stack)
             for outcome in self._executor.run(jobs()):
                 cell, done = outcome.job.tag, outcome.value
                 if done is None:
@@ -90,7 +90,7 @@ class Runner:
                     progress.end(cell, f"accuracy {done.record.test.accuracy:.2f}%")
                 locks.pop(cell).close()
 
-    def _training_job(self, cell: Training, progress: Progress) -> Job[training.Trained]:
+    def _training_job(self, cell: Training, progress: TrainingProgress) -> Job[training.TrainedRun]:
         path = self._folder / cell.folder / store.CHECKPOINT_FILE
         resume = Checkpoint.load(path)
         progress.start(cell, len(resume.history) if resume else 0)
@@ -146,7 +146,9 @@ class Runner:
             case "saliency":
                 names, first = dataset.class_names, dataset.test[:1]
                 name = f"first test image: {names[first.labels[0]]}"
-                subject = saliency.Subject(cell.folder, weights, names, name, first.floats()[0])
+                subject = saliency.SaliencySubject(
+                    cell.folder, weights, names, name, first.floats()[0]
+                )
                 return saliency.measure, (subject,)
             case "noise":
                 weights, recipe = self._runs[cell.for_noise].weights, cell.for_noise.recipe
@@ -155,7 +157,7 @@ class Runner:
     def _fail(self, cell: Training, phase: Step, error: str | None) -> None:
         dataset, model, seed = cell.dataset.name, cell.spec.model, cell.recipe.seed
         self._ledger.fail(
-            Failure(dataset=dataset, model=model, seed=seed, phase=phase, error=str(error))
+            JobFailure(dataset=dataset, model=model, seed=seed, phase=phase, error=str(error))
         )
 
 

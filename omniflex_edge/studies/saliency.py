@@ -9,10 +9,10 @@ import numpy as np
 
 from omniflex_edge.models.fold import softmax
 from omniflex_edge.models.weights import Floats, Weights
-from omniflex_edge.studies.records import SaliencyMap
+from omniflex_edge.studies.findings import SaliencyMap
 
 
-class Subject(NamedTuple):
+class SaliencySubject(NamedTuple):
     run: str
     weights: Weights
     class_names: tuple[str, ...]
@@ -21,11 +21,11 @@ class Subject(NamedTuple):
     """HWC, in [0, 1]."""
 
 
-def maps(subjects: Sequence[Subject]) -> tuple[SaliencyMap, ...]:
+def maps(subjects: Sequence[SaliencySubject]) -> tuple[SaliencyMap, ...]:
     return tuple(map(measure, subjects))
 
 
-def measure(subject: Subject) -> SaliencyMap:
+def measure(subject: SaliencySubject) -> SaliencyMap:
     """Of a pixel's colours, the one with the largest gradient counts."""
     from omniflex_edge.models import folded
     from omniflex_edge.models.framework import tf

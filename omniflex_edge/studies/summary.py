@@ -9,7 +9,7 @@ import numpy as np
 from omniflex_edge.models import paper
 from omniflex_edge.models.spec import MODELS
 from omniflex_edge.studies import noise, wilcoxon
-from omniflex_edge.studies.records import (
+from omniflex_edge.studies.findings import (
     PAPER_SEEDS,
     Cell,
     Comparison,

@@ -10,11 +10,11 @@ from omniflex_edge.models.weights import Weights
 from omniflex_edge.store.checkpoints import Checkpoint
 from omniflex_edge.store.runs import RunRecord
 from omniflex_edge.studies.conditions import Watch
-from omniflex_edge.studies.records import Conditions
+from omniflex_edge.studies.findings import Conditions
 from omniflex_edge.training import store
 
 
-class Trained(NamedTuple):
+class TrainedRun(NamedTuple):
     """All that the caller needs to store the run, without TensorFlow."""
 
     record: RunRecord
@@ -30,10 +30,10 @@ def train(
     dataset: Dataset,
     resume: Checkpoint | None,
     on_epoch: Callable[[Checkpoint], None],
-) -> Trained:
+) -> TrainedRun:
     from omniflex_edge.training import loop, trainer
 
     watch = Watch(trainer.device_name())
     record, weights = loop.train(spec, recipe, dataset, resume, on_epoch)
     conditions = None if resume else watch.conditions()
-    return Trained(record, weights, store.keras_file(weights), conditions)
+    return TrainedRun(record, weights, store.keras_file(weights), conditions)

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from omniflex_edge.models.spec import ModelName
-from omniflex_edge.studies.records import Comparison
+from omniflex_edge.studies.findings import Comparison
 
 ALPHA = 0.05
 FEWEST_PAIRS = 6  # With five, even a clean sweep has p = 2 / 32.

@@ -16,7 +16,7 @@ _LOGIT_REACH = 6.0
 
 
 @dataclass(frozen=True)
-class Layer:
+class RoundedLayer:
     kernel: NDArray[np.int8]  # (outputs, inputs)
     scales: Floats  # one, or one for each output
     bias: Floats
@@ -26,7 +26,7 @@ class Layer:
 class Calibration:
     ranges: dict[str, tuple[float, float]]
     """Of each activation of `fold.trace`, on training images and on black, grey and white."""
-    layers: dict[str, Layer]
+    layers: dict[str, RoundedLayer]
     """By the name of the activation that each gives."""
 
 
@@ -51,7 +51,7 @@ def calibrate(model: FoldedModel, images: Floats) -> Calibration:
         scales = (np.maximum(peaks, 1e-3 * peaks.max() + 1e-9) / 127).astype(np.float32)
         seen = moments[name]
         rounded, bias = round_layer(kernel, bias, scales, seen.mean, seen.covariance)
-        layers[name] = Layer(np.ascontiguousarray(rounded.T), scales, bias)
+        layers[name] = RoundedLayer(np.ascontiguousarray(rounded.T), scales, bias)
     return Calibration(ranges, layers)
 
 

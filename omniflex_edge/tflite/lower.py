@@ -14,7 +14,7 @@ from omniflex_edge.models.fold import FoldedModel
 from omniflex_edge.models.spec import LAYER_NORM_EPSILON
 from omniflex_edge.models.weights import Floats
 from omniflex_edge.tflite.calibration import Calibration
-from omniflex_edge.tflite.write import RELU, SAME, Grid, Tensor, Writer
+from omniflex_edge.tflite.write import RELU, SAME, Grid, TensorHandle, Writer
 
 PIXELS = Grid(8, 1 / 255, -128)
 PROBABILITIES = Grid(8, 1 / 256, -128)
@@ -62,7 +62,7 @@ class _Graph:
         logits = self.dense(self.concatenate(means, "pooled"), "logits")
         return self.writer.finish(image, self.softmax(logits, "probabilities", PROBABILITIES))
 
-    def stem(self, x: Tensor) -> Tensor:
+    def stem(self, x: TensorHandle) -> TensorHandle:
         for index, (conv, shape) in enumerate(
             zip(self.spec.stem, self.spec.shapes[1:], strict=True)
         ):
@@ -86,7 +86,7 @@ class _Graph:
                 x = self.binary("ADD", x, bias, grid, name, fusedActivationFunction=RELU)
         return x
 
-    def attend(self, tokens: Tensor, tiles: int) -> Tensor:
+    def attend(self, tokens: TensorHandle, tiles: int) -> TensorHandle:
         """`Z + attention(Z)`, for a few tokens' queries at a time."""
         _, count, width = tokens.shape
         heads = self.spec.heads
@@ -108,7 +108,7 @@ class _Graph:
             start += size
         return self.concatenate(parts)
 
-    def normalize(self, residual: Tensor) -> Tensor:
+    def normalize(self, residual: TensorHandle) -> TensorHandle:
         mean = self.mean(residual, 2, residual.grid)
         centred = self.binary("SUB", residual, mean, self.grid("centred"), "centred")
         peak = max(map(abs, self.span("centred", self.bits)))
@@ -124,7 +124,7 @@ class _Graph:
             factor = self.wide_rsqrt(variance)
         return self.binary("MUL", centred, factor, self.grid("normalized"), "normalized")
 
-    def wide_rsqrt(self, variance: Tensor) -> Tensor:
+    def wide_rsqrt(self, variance: TensorHandle) -> TensorHandle:
         """tflite-runtime has no int16 RSQRT, so Newton's method refines the int8 one."""
         lowest = max(self.calibration.ranges["variance"][0] / 2, LAYER_NORM_EPSILON)
         highest = variance.grid.scale * 32767
@@ -158,7 +158,9 @@ class _Graph:
         grid = Grid.covering(bits, float(values.min()), float(values.max()))
         return self.writer.constant(grid.round(values), [grid.scale], grid.zero_point)
 
-    def parameters(self, name: str, x: Tensor, shape: Sequence[int] | None = None) -> list[int]:
+    def parameters(
+        self, name: str, x: TensorHandle, shape: Sequence[int] | None = None
+    ) -> list[int]:
         layer = self.calibration.layers[name]
         scales = np.float32(x.grid.scale) * layer.scales
         limit = 2 ** (30 if x.grid.bits == 8 else 45)
@@ -170,24 +172,24 @@ class _Graph:
             self.writer.constant(bias.astype(f"int{4 * x.grid.bits}"), [*scales]),
         ]
 
-    def dense(self, x: Tensor, name: str) -> Tensor:
+    def dense(self, x: TensorHandle, name: str) -> TensorHandle:
         shape = (*x.shape[:-1], len(self.calibration.layers[name].bias))
-        inputs: list[Tensor | int] = [x, *self.parameters(name, x)]
+        inputs: list[TensorHandle | int] = [x, *self.parameters(name, x)]
         return self.apply("FULLY_CONNECTED", inputs, shape, self.grid(name), name, keepNumDims=True)
 
-    def matmul(self, left: Tensor, right: Tensor, name: str) -> Tensor:
+    def matmul(self, left: TensorHandle, right: TensorHandle, name: str) -> TensorHandle:
         shape = (1, left.shape[1], right.shape[1])
         return self.apply("BATCH_MATMUL", [left, right], shape, self.grid(name), name, adjY=True)
 
     def binary(
         self,
         operator: str,
-        left: Tensor,
-        right: Tensor | int | float,
+        left: TensorHandle,
+        right: TensorHandle | int | float,
         grid: Grid,
         name: str = "",
         **options: object,
-    ) -> Tensor:
+    ) -> TensorHandle:
         """`right` is a tensor, a constant's index or a real number."""
         if isinstance(right, float):
             right = self.constant(np.full((1,), right), left.grid.bits)
@@ -195,14 +197,14 @@ class _Graph:
             options["potScaleInt16"] = False
         return self.apply(operator, [left, right], left.shape, grid, name, **options)
 
-    def mean(self, x: Tensor, axis: int, grid: Grid) -> Tensor:
+    def mean(self, x: TensorHandle, axis: int, grid: Grid) -> TensorHandle:
         shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
         return self.apply("MEAN", [x, (axis,)], shape, grid, keepDims=True)
 
-    def pool(self, x: Tensor) -> Tensor:
+    def pool(self, x: TensorHandle) -> TensorHandle:
         return self.apply("MEAN", [x, (1,)], (1, x.shape[2]), self.grid("pooled"))
 
-    def softmax(self, x: Tensor, name: str, grid: Grid | None) -> Tensor:
+    def softmax(self, x: TensorHandle, name: str, grid: Grid | None) -> TensorHandle:
         """TFLite fixes a softmax's output grid. An int16 one is moved to `grid`, if given."""
         if self.bits == 8 and x.shape[-1] <= _MAX_PLAIN_SOFTMAX:
             return self.apply("SOFTMAX", [x], x.shape, PROBABILITIES, name, beta=1.0)
@@ -213,10 +215,10 @@ class _Graph:
         wide = self.apply("SOFTMAX", [x], x.shape, fixed, "" if grid else name, beta=1.0)
         return self.quantize(wide, grid, name) if grid else wide
 
-    def quantize(self, x: Tensor, grid: Grid, name: str = "") -> Tensor:
+    def quantize(self, x: TensorHandle, grid: Grid, name: str = "") -> TensorHandle:
         return self.apply("QUANTIZE", [x], x.shape, grid, name)
 
-    def widen(self, x: Tensor, grid: Grid | None = None) -> Tensor:
+    def widen(self, x: TensorHandle, grid: Grid | None = None) -> TensorHandle:
         """A non-negative int8 tensor at the graph's width: on `grid`, or else without rounding."""
         if self.bits == 8:
             return x
@@ -225,10 +227,10 @@ class _Graph:
         offset = -x.grid.zero_point * x.grid.scale
         return self.binary("ADD", cast, offset, grid or Grid(16, x.grid.scale / 128))
 
-    def reshape(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    def reshape(self, x: TensorHandle, shape: tuple[int, ...]) -> TensorHandle:
         return self.apply("RESHAPE", [x, shape], shape, x.grid)
 
-    def concatenate(self, parts: list[Tensor], name: str = "") -> Tensor:
+    def concatenate(self, parts: list[TensorHandle], name: str = "") -> TensorHandle:
         """Along the second axis."""
         if len(parts) == 1:
             return parts[0]

@@ -76,7 +76,7 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Options:
+class OperatorOptions:
     """The operator options that affect cost. Pairs are (height, width)."""
 
     window: tuple[int, int] = (1, 1)
@@ -93,7 +93,7 @@ class Operator:
     inputs: tuple[Tensor, ...]
     """Without the optional inputs that were left out."""
     outputs: tuple[Tensor, ...]
-    options: Options = Options()
+    options: OperatorOptions = OperatorOptions()
 
     @property
     def output(self) -> Tensor:
@@ -136,7 +136,7 @@ class Operator:
 
 
 @dataclass(frozen=True)
-class Graph:
+class Subgraph:
     """The main subgraph, with its operators in the order they run."""
 
     tensors: tuple[Tensor, ...]
@@ -157,11 +157,11 @@ class Graph:
         return sum(tensor.size for tensor in {t for op in self.operators for t in op.weights})
 
 
-def load(path: Path) -> Graph:
+def load(path: Path) -> Subgraph:
     return read(read_bytes(path, MAX_FILE_BYTES), str(path))
 
 
-def read(content: bytes, name: str = "the model") -> Graph:
+def read(content: bytes, name: str = "the model") -> Subgraph:
     """Parse a flatbuffer. `name` stands for it in error messages."""
     if content[4:8] != b"TFL3":
         raise InputError(f"{name} is not a .tflite file: it lacks the TFL3 identifier")
@@ -174,7 +174,7 @@ def read(content: bytes, name: str = "the model") -> Graph:
         raise InputError(f"{name} is damaged or cut short: it points outside itself") from None
 
 
-def _graph(content: bytes) -> Graph:
+def _graph(content: bytes) -> Subgraph:
     model = schema.Model.GetRootAs(content)
     if not model.SubgraphsLength():
         raise InputError("it has no graph")
@@ -213,7 +213,7 @@ def _graph(content: bytes) -> Graph:
     count = _within(model.MetadataLength(), 1000, "metadata entries")
     offline = any(model.Metadata(i).Name() == b"OfflineMemoryAllocation" for i in range(count))
     inputs, outputs = ends(main)
-    return Graph(
+    return Subgraph(
         tensors, tuple(operators), inputs, outputs, len(content), model.SubgraphsLength(), offline
     )
 
@@ -277,13 +277,13 @@ def _well_formed(name: str, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, .
     )
 
 
-def _options(table: Any, name: str, inputs: tuple[Tensor, ...]) -> Options:
+def _options(table: Any, name: str, inputs: tuple[Tensor, ...]) -> OperatorOptions:
     if name not in (*_CONVOLUTIONS, *_POOLS, "BATCH_MATMUL"):
-        return Options()
+        return OperatorOptions()
     kind = _OPTIONS.get(table.BuiltinOptionsType(), "NONE")
     stored = table.BuiltinOptions()
     if name == "BATCH_MATMUL" and stored is None:
-        return Options()
+        return OperatorOptions()
     expected = {
         "CONV_2D": "Conv2DOptions",
         "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
@@ -295,7 +295,7 @@ def _options(table: Any, name: str, inputs: tuple[Tensor, ...]) -> Options:
     values = getattr(schema, kind)()
     values.Init(stored.Bytes, stored.Pos)
     if name == "BATCH_MATMUL":
-        return Options(adj_x=values.AdjX(), adj_y=values.AdjY())
+        return OperatorOptions(adj_x=values.AdjX(), adj_y=values.AdjY())
     stride, dilation = (values.StrideH(), values.StrideW()), (1, 1)
     if name in _POOLS:
         window = (values.FilterHeight(), values.FilterWidth())
@@ -305,4 +305,4 @@ def _options(table: Any, name: str, inputs: tuple[Tensor, ...]) -> Options:
             dilation = (values.DilationHFactor(), values.DilationWFactor())
     if not all(0 < length < 2**16 for length in window + stride + dilation):
         raise InputError(f"a {name} operator has an impossible window, stride or dilation")
-    return Options(window, stride, dilation)
+    return OperatorOptions(window, stride, dilation)

@@ -56,7 +56,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TensorHandle:
     index: int
     shape: tuple[int, ...]
     grid: Grid
@@ -78,9 +78,9 @@ class Writer:
         self._names: set[str] = set()
         self._constants: dict[tuple[object, ...], int] = {}
 
-    def activation(self, shape: Sequence[int], grid: Grid, name: str = "") -> Tensor:
+    def activation(self, shape: Sequence[int], grid: Grid, name: str = "") -> TensorHandle:
         index = self._tensor(shape, f"INT{grid.bits}", [grid.scale], grid.zero_point, name)
-        return Tensor(index, tuple(shape), grid)
+        return TensorHandle(index, tuple(shape), grid)
 
     def constant(
         self, values: NDArray[np.integer], scales: Sequence[float] = (), zero_point: int = 0
@@ -98,15 +98,15 @@ class Writer:
     def apply(
         self,
         operator: str,
-        inputs: Sequence[Tensor | int | tuple[int, ...]],
+        inputs: Sequence[TensorHandle | int | tuple[int, ...]],
         shape: Sequence[int],
         grid: Grid,
         name: str = "",
         **options: object,
-    ) -> Tensor:
+    ) -> TensorHandle:
         """Append an operator. An input is a tensor, a constant's index, or a tuple of integers."""
         table, *versions = _OPERATORS[operator]
-        first = next(tensor for tensor in inputs if isinstance(tensor, Tensor))
+        first = next(tensor for tensor in inputs if isinstance(tensor, TensorHandle))
         code = (operator, versions[first.grid.bits == 16])
         if code not in self._codes:
             self._codes.append(code)
@@ -119,7 +119,7 @@ class Writer:
         self._graph.operators.append(entry)
         return output
 
-    def finish(self, image: Tensor, output: Tensor) -> bytes:
+    def finish(self, image: TensorHandle, output: TensorHandle) -> bytes:
         self._graph.inputs, self._graph.outputs = [image.index], [output.index]
         ends = [
             [schema.TensorMapT(self._graph.tensors[t.index].name, t.index)] for t in (image, output)
@@ -142,10 +142,10 @@ class Writer:
         builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
         return bytes(builder.Output())
 
-    def _index(self, item: Tensor | int | tuple[int, ...]) -> int:
+    def _index(self, item: TensorHandle | int | tuple[int, ...]) -> int:
         if isinstance(item, tuple):
             return self.constant(np.array(item, np.int32))
-        return item.index if isinstance(item, Tensor) else item
+        return item.index if isinstance(item, TensorHandle) else item
 
     def _tensor(
         self, shape: Sequence[int], kind: str, scales: Sequence[float], zero_point: int, name: str

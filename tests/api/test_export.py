@@ -8,7 +8,7 @@ import pytest
 import omniflex_edge
 from omniflex_edge import Bundle, CheckFailedError
 from omniflex_edge.exporters import floats, pipeline
-from omniflex_edge.exporters.job import ExportOptions, Job
+from omniflex_edge.exporters.job import ExportJob, ExportOptions
 from omniflex_edge.models import fold
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.profiling import work
@@ -102,7 +102,7 @@ def test_a_wrong_float_export_is_caught(digits_run, digits, tmp_path, monkeypatc
         fold.fold(Weights(digits_run.weights.spec, arrays | {"head_bias": bias}))
     )
     monkeypatch.setattr(floats, "to_onnx", lambda model: wrong)
-    job = Job.create(digits_run.weights, digits, ExportOptions(), tmp_path)
+    job = ExportJob.create(digits_run.weights, digits, ExportOptions(), tmp_path)
     with pytest.raises(CheckFailedError, match="differs from Keras"):
         pipeline.produce(job, ["onnx"])
 

@@ -10,7 +10,7 @@ from omniflex_edge import Bundle, InputError, budget
 from omniflex_edge.api.fit import NothingFitsError, fit
 from omniflex_edge.datasets import with_validation
 from omniflex_edge.runtimes.c import ReferenceSession
-from omniflex_edge.search.records import FitReport
+from omniflex_edge.search.results import FitReport
 
 SMALL = {"target": "nrf52840", "max_latency": "5ms", "candidates": 1, "effort": 0.06, "time": "1h"}
 

@@ -6,7 +6,7 @@ import pytest
 
 import omniflex_edge
 from omniflex_edge.api.profile import probe_cuda
-from omniflex_edge.profiling.records import ProfileReport
+from omniflex_edge.profiling.timings import ProfileReport
 
 CUDA_PROBLEM = probe_cuda()[1]
 needs_gpu = pytest.mark.skipif(CUDA_PROBLEM is not None, reason=f"no CUDA: {CUDA_PROBLEM}")

@@ -18,8 +18,8 @@ from omniflex_edge import StudyFailedError, datasets, study
 from omniflex_edge.jobs import isolation
 from omniflex_edge.jobs.process import Process
 from omniflex_edge.store.checkpoints import Checkpoint
+from omniflex_edge.studies.findings import PHASES, StudyReport
 from omniflex_edge.studies.grid import plan
-from omniflex_edge.studies.records import PHASES, StudyReport
 from tests.jobs.support import EPOCHS, has_ended, python, save_digits, wait_for
 
 STORED = Path(__file__).parents[1] / "fixtures/v1/study"

@@ -1,7 +1,7 @@
 import pytest
 
 from omniflex_edge.cortexm import targets
-from omniflex_edge.cortexm.budget import BudgetReport, Cost, Options, make_row
+from omniflex_edge.cortexm.budget import BudgetOptions, BudgetReport, Cost, make_row
 from omniflex_edge.support.errors import InputError
 
 KIB = 1024
@@ -14,14 +14,14 @@ def row(target="nrf52840", options=None, **changes):
 
 
 def test_reserved_memory_counts_to_the_byte():
-    assert row(options=Options(reserve_ram=56 * KIB)).fits
-    tight = row(options=Options(reserve_ram=56 * KIB + 1, reserve_flash=925 * KIB))
+    assert row(options=BudgetOptions(reserve_ram=56 * KIB)).fits
+    tight = row(options=BudgetOptions(reserve_ram=56 * KIB + 1, reserve_flash=925 * KIB))
     assert (tight.fits, tight.verdict) == (False, "RAM over by 1 B, flash over by 1.0 KiB")
 
 
 def test_latency_follows_the_clock():
     assert row().latency_ms == pytest.approx((115, 190))
-    fast = row(options=Options(mhz=128))
+    fast = row(options=BudgetOptions(mhz=128))
     assert fast.latency_ms == pytest.approx((57.5, 95))
     assert "above the 64 MHz" in fast.notes[0]
 
@@ -45,7 +45,7 @@ def test_a_range_without_board_figures_says_so():
 @pytest.mark.parametrize("options", [{"mhz": 0}, {"mhz": float("nan")}, {"reserve_ram": -1}])
 def test_impossible_options_are_refused(options):
     with pytest.raises(InputError):
-        Options(**options)
+        BudgetOptions(**options)
 
 
 def test_a_report_survives_saving(tmp_path):

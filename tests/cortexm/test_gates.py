@@ -1,8 +1,8 @@
 import pytest
 
 from omniflex_edge.cortexm import targets
-from omniflex_edge.cortexm.budget import BudgetReport, Cost, Options, make_row
-from omniflex_edge.cortexm.gates import Limits, check
+from omniflex_edge.cortexm.budget import BudgetOptions, BudgetReport, Cost, make_row
+from omniflex_edge.cortexm.gates import Gates, check
 from omniflex_edge.support.errors import InputError
 
 
@@ -14,7 +14,7 @@ def row(artifact="a/model.tflite", target="nrf52840", options=None, **changes):
 
 def reasons(rows, old=None, **limits):
     baseline = old and BudgetReport(rows=old)
-    return [failure.reason for failure in check(rows, Limits(baseline=baseline, **limits))]
+    return [failure.reason for failure in check(rows, Gates(baseline=baseline, **limits))]
 
 
 def test_limits_pass_when_met_and_say_by_how_much_when_not():
@@ -39,9 +39,9 @@ def test_growth_fails_only_past_the_tolerance():
     (grew,) = reasons([row(ram_bytes=10_500)], [row()])
     assert grew.startswith("RAM grew by 500 B (5.0%)")
     assert not reasons([row(ram_bytes=10_500)], [row()], tolerance_percent=5)
-    assert not reasons([row(options=Options(mhz=16))], [row()])
+    assert not reasons([row(options=BudgetOptions(mhz=16))], [row()])
     with pytest.raises(InputError):
-        Limits(tolerance_percent=float("nan"))
+        Gates(tolerance_percent=float("nan"))
 
 
 def test_rows_find_their_baseline_when_paths_differ():

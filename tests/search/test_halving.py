@@ -6,7 +6,7 @@ import pytest
 
 from omniflex_edge import InputError, UnavailableError, datasets
 from omniflex_edge.cortexm import gates, targets
-from omniflex_edge.cortexm.budget import Options
+from omniflex_edge.cortexm.budget import BudgetOptions
 from omniflex_edge.jobs.executor import Outcome
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.search import rounds, space
@@ -18,7 +18,7 @@ from omniflex_edge.search.trial import Result
 from omniflex_edge.store.checkpoints import Checkpoint
 from omniflex_edge.store.runs import Epoch
 
-BOARD = Board(targets.load("nrf52840"), Options(), gates.Limits(max_latency_ms=3))
+BOARD = Board(targets.load("nrf52840"), BudgetOptions(), gates.Gates(max_latency_ms=3))
 SPECS = space.explore((8, 8, 1), 10, BOARD, 16, 1).candidates
 PLAIN = [spec for spec in SPECS if not spec.has_attention]
 ATTENDING = [spec for spec in SPECS if spec.has_attention]
@@ -172,7 +172,7 @@ def test_a_failed_training_stops_the_search_only_if_all_fail(search):
 def test_a_leader_that_misses_under_emulation_gives_way_to_the_next(search):
     small, large = (f(PLAIN, key=lambda s: BOARD.estimate(s).instructions) for f in (min, max))
     between = sum(BOARD.estimate(spec).latency_ms[1] for spec in (small, large)) / 2
-    tight = Board(BOARD.target, Options(), gates.Limits(max_latency_ms=between))
+    tight = Board(BOARD.target, BudgetOptions(), gates.Gates(max_latency_ms=between))
     progress, _ = search(board=tight, specs=[large, small], merit=[large, small], real=True)
     (miss,) = progress.rejected
     assert (miss.spec, miss.cost.source) == (large, "emulated")

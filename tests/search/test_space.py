@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from omniflex_edge.cortexm import gates, targets
-from omniflex_edge.cortexm.budget import Options
+from omniflex_edge.cortexm.budget import BudgetOptions
 from omniflex_edge.search import space
 from omniflex_edge.search.board import Board
 
 
 def board(part="nrf52840", mhz=None, **limits):
-    return Board(targets.load(part), Options(mhz=mhz), gates.Limits(**limits))
+    return Board(targets.load(part), BudgetOptions(mhz=mhz), gates.Gates(**limits))
 
 
 def test_the_candidates_vary_in_everything_and_use_the_budget():

@@ -48,7 +48,7 @@ def subject(model, scale=1):
         spec, arrays | {name: arrays[name] * scale for name in arrays if "head" in name}
     )
     image = np.random.default_rng(1).random(spec.input_shape, np.float32)
-    return saliency.Subject("run", weights, ("a", "b", "c"), "image", image)
+    return saliency.SaliencySubject("run", weights, ("a", "b", "c"), "image", image)
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -28,7 +28,7 @@ class Symbol(NamedTuple):
     size: int
 
 
-class Run(NamedTuple):
+class Execution(NamedTuple):
     """One image's journey through the firmware."""
 
     answer: int

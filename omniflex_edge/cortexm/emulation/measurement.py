@@ -14,7 +14,7 @@ from omniflex_edge.ccode import reference
 from omniflex_edge.ccode.library import DATA_FILE, Library
 from omniflex_edge.cortexm.cores import ISA, Core
 from omniflex_edge.cortexm.emulation import with_qemu, with_unicorn
-from omniflex_edge.cortexm.emulation.firmware import Firmware, Run, build
+from omniflex_edge.cortexm.emulation.firmware import Execution, Firmware, build
 from omniflex_edge.cortexm.toolchain import Compiler, find_compiler
 from omniflex_edge.datasets.base import Pixels
 from omniflex_edge.models.spec import ModelSpec
@@ -127,12 +127,12 @@ def _measure(
 
 def _run_all(
     library: Library, firmware: Firmware, staged: Firmware | None, images: Pixels, extremes: bool
-) -> list[Run]:
+) -> list[Execution]:
     spec, core = library.model.spec, firmware.core
     with bar(f"Emulating {core}", None, " instructions") as progress:
         progress.unit_scale = True
 
-        def checked(image: Pixels) -> Run:
+        def checked(image: Pixels) -> Execution:
             run = emulate(firmware, image.tobytes(), spec, staged, progress.update)
             expected = reference.logits(library.model, image[None])[0]
             if run.overran_workspace:
@@ -165,7 +165,7 @@ def emulate(
     spec: ModelSpec,
     staged: Firmware | None = None,
     progress: Callable[[int], object] = lambda _: None,
-) -> Run:
+) -> Execution:
     """Run one image in the emulator for the firmware's core. `staged` is as for QEMU's `run`."""
     # Far above what any shape needs, even one that is nearly all padding.
     outputs = sum(height * width for height, width, _ in spec.shapes)

@@ -3,14 +3,18 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from omniflex_edge.cortexm.budget import BudgetReport, Cost, Options, make_row
+from omniflex_edge.cortexm.budget import BudgetOptions, BudgetReport, Cost, make_row
 from omniflex_edge.cortexm.emulation.measurement import BUILT_FOR, Measurement, measure
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.datasets.base import Pixels
 
 
 def budget(
-    folder: Path, images: Pixels, targets: Sequence[Target], options: Options, cc: str | None = None
+    folder: Path,
+    images: Pixels,
+    targets: Sequence[Target],
+    options: BudgetOptions,
+    cc: str | None = None,
 ) -> BudgetReport:
     """A bundle's `c/` folder on each target. Each kind of core is measured once."""
     builds = dict.fromkeys(BUILT_FOR[target.core] for target in targets)

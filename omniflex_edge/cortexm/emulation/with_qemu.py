@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from omniflex_edge.cortexm.emulation.firmware import IMAGE_ADDRESS, STAGES, Firmware, Run
+from omniflex_edge.cortexm.emulation.firmware import IMAGE_ADDRESS, STAGES, Execution, Firmware
 from omniflex_edge.support.errors import CheckFailedError, UnavailableError
 
 STAGE_HOOK = (
@@ -40,7 +40,7 @@ def executable() -> str | None:
     return shutil.which("qemu-system-arm")
 
 
-def run(firmware: Firmware, staged: Firmware | None, image: bytes, limit: int) -> Run:
+def run(firmware: Firmware, staged: Firmware | None, image: bytes, limit: int) -> Execution:
     """Count `firmware`'s instructions, and share them among stages as `staged` spends them.
 
     Without `staged`, all count as the first stage, and the run must be shorter than 1.6 billion.
@@ -56,7 +56,7 @@ def run(firmware: Firmware, staged: Firmware | None, image: bytes, limit: int) -
     shares = np.maximum(ticks / per_instruction - _HOOK_INSTRUCTIONS * visits[:, 2], 0)
     counts = np.diff(np.round(np.cumsum(shares) / shares.sum() * total), prepend=0)
     stages = dict(zip(STAGES, map(int, counts), strict=True))
-    return Run(report.answer, logits, report.stack_bytes, bool(report.guard), stages)
+    return Execution(report.answer, logits, report.stack_bytes, bool(report.guard), stages)
 
 
 def _boot(firmware: Firmware, image: bytes, limit: int) -> tuple[_Report, np.ndarray, list[int]]:

@@ -16,8 +16,8 @@ from omniflex_edge.cortexm.emulation.firmware import (
     IMAGE_ADDRESS,
     PAINT,
     STAGES,
+    Execution,
     Firmware,
-    Run,
 )
 from omniflex_edge.cortexm.toolchain import host_library
 from omniflex_edge.support.errors import CheckFailedError
@@ -70,7 +70,9 @@ class _Counter:
             raise unicorn.UcError(status)
 
 
-def run(firmware: Firmware, image: bytes, limit: int, progress: Callable[[int], object]) -> Run:
+def run(
+    firmware: Firmware, image: bytes, limit: int, progress: Callable[[int], object]
+) -> Execution:
     """Classify `image` within `limit` instructions, telling `progress` of each batch done."""
     engine = load(firmware, image)
     counter = _Counter(engine, firmware)
@@ -106,7 +108,7 @@ def run(firmware: Firmware, image: bytes, limit: int, progress: Callable[[int], 
     if engine.reg_read(arm.UC_ARM_REG_PC) != stop:
         raise CheckFailedError(f"the C library did not return on an emulated {firmware.core}")
     guard = engine.mem_read(workspace.address + firmware.workspace_bytes, GUARD_BYTES)
-    return Run(
+    return Execution(
         answer=engine.reg_read(arm.UC_ARM_REG_R0),
         logits=np.frombuffer(engine.mem_read(*logits), "<i4").tolist(),
         stack_bytes=-(-len(engine.mem_read(*stack).lstrip(PAINT)) // 4) * 4,

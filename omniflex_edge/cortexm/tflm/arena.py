@@ -8,7 +8,7 @@ import numpy as np
 
 from omniflex_edge.cortexm.cores import ISA, Core
 from omniflex_edge.cortexm.tflm.needs import Build, align, needs
-from omniflex_edge.tflite.read import Graph, Operator, Tensor
+from omniflex_edge.tflite.read import Operator, Subgraph, Tensor
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class _Buffer:
     """Steps, both included. The graph's inputs arrive at step 0, and operator n runs at n + 1."""
 
 
-def arena_bytes(graph: Graph, core: Core | Literal["host"]) -> int:
+def arena_bytes(graph: Subgraph, core: Core | Literal["host"]) -> int:
     """The size of a 16-byte aligned arena in which AllocateTensors() succeeds.
 
     "host" is the 64-bit tflite-micro wheel. If `needs.is_modelled` is false for an operator, its
@@ -83,7 +83,7 @@ def arena_bytes(graph: Graph, core: Core | Literal["host"]) -> int:
     return align(tail + max(preparing, planning, running))
 
 
-def live_bytes(graph: Graph) -> list[int]:
+def live_bytes(graph: Subgraph) -> list[int]:
     """For each operator, the bytes of the tensors that exist while it runs."""
     changes = [0] * (len(graph.operators) + 2)
     for tensor, first, last in _lifetimes(graph):
@@ -106,7 +106,7 @@ def _prepare_bytes(op: Operator, sizes: _Sizes) -> int:
     return sum(_described(tensor, sizes) for tensor in opened)
 
 
-def _lifetimes(graph: Graph) -> list[tuple[Tensor, int, int]]:
+def _lifetimes(graph: Subgraph) -> list[tuple[Tensor, int, int]]:
     """Tensors that nothing uses still take space, at step -1."""
     first = {tensor.index: 0 for tensor in graph.inputs}
     last = dict(first)
@@ -125,7 +125,7 @@ def _lifetimes(graph: Graph) -> list[tuple[Tensor, int, int]]:
     ]
 
 
-def _tensor_buffers(graph: Graph) -> list[_Buffer]:
+def _tensor_buffers(graph: Subgraph) -> list[_Buffer]:
     return [_Buffer(align(tensor.bytes), first, last) for tensor, first, last in _lifetimes(graph)]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from omniflex_edge.cortexm.cores import ISA, Core, Isa
 from omniflex_edge.cortexm.tflm import loops
 from omniflex_edge.support.documents import Document
-from omniflex_edge.tflite.read import Graph, Operator
+from omniflex_edge.tflite.read import Operator, Subgraph
 
 COEFFICIENTS = Path(__file__).with_name("coefficients.json")
 RUNTIME = "runtime"
@@ -36,13 +36,13 @@ def operator_instructions(op: Operator, core: Core) -> int | None:
     return trips.instructions(fitted().loops[isa].get(trips.kernel, {})) if trips else None
 
 
-def instructions(graph: Graph, core: Core) -> int | None:
+def instructions(graph: Subgraph, core: Core) -> int | None:
     """Instructions for one Invoke(), or None if any operator has no cost."""
     costs = [operator_instructions(op, core) for op in graph.operators]
     return None if None in costs else sum(filter(None, costs))
 
 
-def registrations(graph: Graph) -> dict[str, str]:
+def registrations(graph: Subgraph) -> dict[str, str]:
     """For each operator, its smallest CMSIS-NN registration: `Register_` and the name given."""
     suffixes: dict[str, set[str]] = {}
     for op in graph.operators:
@@ -61,7 +61,7 @@ def _linked() -> frozenset[str]:
     return frozenset(name for users in fitted().code["dsp"] for name in users.split())
 
 
-def flash_bytes(graph: Graph, core: Core) -> int | None:
+def flash_bytes(graph: Subgraph, core: Core) -> int | None:
     """The file, the interpreter and the kernels it needs. None if a kernel's size is not known."""
     needed = {RUNTIME, *registrations(graph).values()}
     if not needed <= _linked():

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 
 from omniflex_edge.cortexm.budget import (
+    BudgetOptions,
     BudgetReport,
     Cost,
     Kind,
     ModelDetail,
     OperatorDetail,
-    Options,
     Problem,
     make_row,
 )
 from omniflex_edge.cortexm.cores import COUNTED_CORES, ISA, Core
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.cortexm.tflm import arena, cost, needs, support
-from omniflex_edge.tflite.read import Graph, Operator
+from omniflex_edge.tflite.read import Operator, Subgraph
 
 # Outside the arena: the interpreter with the deepest stack seen, and the operator resolver.
 INTERPRETER_RAM_BYTES = 1792
@@ -24,7 +24,7 @@ _NOTABLE_SOFTMAX_SHARE = 0.01
 
 
 def budget(
-    graph: Graph, artifact: str, targets: Sequence[Target], options: Options | None = None
+    graph: Subgraph, artifact: str, targets: Sequence[Target], options: BudgetOptions | None = None
 ) -> BudgetReport:
     """A row for each target, and the model's detail. `artifact` names the file in the report."""
     model = detail(graph, artifact)
@@ -41,7 +41,7 @@ def budget(
     return BudgetReport(rows=tuple(rows), models=(model,))
 
 
-def detail(graph: Graph, artifact: str) -> ModelDetail:
+def detail(graph: Subgraph, artifact: str) -> ModelDetail:
     live = arena.live_bytes(graph)
     operators = tuple(map(_operator, graph.operators, live))
     problems = support.problems(graph)
@@ -63,7 +63,7 @@ def detail(graph: Graph, artifact: str) -> ModelDetail:
     )
 
 
-def ram_outside_arena(graph: Graph) -> int:
+def ram_outside_arena(graph: Subgraph) -> int:
     kinds = {op.name for op in graph.operators}
     return INTERPRETER_RAM_BYTES + RESOLVER_BYTES_PER_OPERATOR * len(kinds)
 
@@ -84,7 +84,9 @@ def _runs(problems: Sequence[Problem]) -> bool:
     return all(problem.kind != "unsupported" for problem in problems)
 
 
-def _gaps(graph: Graph, operators: Sequence[OperatorDetail], known: list[Problem]) -> list[Problem]:
+def _gaps(
+    graph: Subgraph, operators: Sequence[OperatorDetail], known: list[Problem]
+) -> list[Problem]:
     """What TFLite Micro can run but these estimates do not cover."""
     refused = {n for problem in known if problem.kind == "unsupported" for n in problem.operators}
     uncosted, unsized = {}, {}
@@ -114,7 +116,7 @@ def _gaps(graph: Graph, operators: Sequence[OperatorDetail], known: list[Problem
     return problems
 
 
-def _cost(graph: Graph, model: ModelDetail, core: Core) -> Cost:
+def _cost(graph: Subgraph, model: ModelDetail, core: Core) -> Cost:
     runs = _runs(model.problems)
     sized = runs and support.has_fixed_shapes(graph)
     sized &= all(problem.kind != "no-memory" for problem in model.problems)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from omniflex_edge.cortexm.budget import Kind, Problem
-from omniflex_edge.tflite.read import Graph, Operator
+from omniflex_edge.tflite.read import Operator, Subgraph
 
 BUILTINS = frozenset(
     """
@@ -30,7 +30,7 @@ MAX_CONCATENATION_INPUTS = 10
 SOFTMAX_FAULT_ROW = 512
 
 
-def problems(graph: Graph) -> list[Problem]:
+def problems(graph: Subgraph) -> list[Problem]:
     """Each fault once, with the operators that have it."""
     found: dict[tuple[Kind, str], list[int]] = {}
     for place, operator in enumerate(graph.operators):
@@ -47,7 +47,7 @@ def problems(graph: Graph) -> list[Problem]:
     ]
 
 
-def has_fixed_shapes(graph: Graph) -> bool:
+def has_fixed_shapes(graph: Subgraph) -> bool:
     """Whether the stored shapes are the real ones. A dynamic batch is stored as 1."""
     return all(tensor.dynamic_axes in ((), (0,)) for tensor in graph.tensors)
 

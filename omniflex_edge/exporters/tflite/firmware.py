@@ -7,7 +7,7 @@ import numpy as np
 from omniflex_edge.ccode import text
 from omniflex_edge.cortexm.cores import COUNTED_CORES
 from omniflex_edge.cortexm.tflm import arena, cost
-from omniflex_edge.exporters.job import Job
+from omniflex_edge.exporters.job import ExportJob
 from omniflex_edge.exporters.tflite.planning import Candidate
 from omniflex_edge.runtimes.tflite import TfliteSession
 from omniflex_edge.tflite.lower import PIXELS, PROBABILITIES
@@ -20,7 +20,7 @@ GOLDEN_TOLERANCE = {8: 16, 16: 3}
 _FILES = (".h", ".cc", "_ops.h", "_data.cc", "_golden.cc", ".cmake", ".mk")
 
 
-def write(job: Job, chosen: Candidate, folder: Path) -> None:
+def write(job: ExportJob, chosen: Candidate, folder: Path) -> None:
     golden = job.test[:_GOLDEN_IMAGES].pixels()
     session = TfliteSession(chosen.content, reference=True)
     expected = PROBABILITIES.round(session.predict(golden / np.float32(255)))

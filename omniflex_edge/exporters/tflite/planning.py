@@ -6,7 +6,7 @@ from functools import cache
 
 from omniflex_edge.cortexm.cores import COUNTED_CORES
 from omniflex_edge.cortexm.tflm import arena, cost, estimate
-from omniflex_edge.exporters.job import Job
+from omniflex_edge.exporters.job import ExportJob
 from omniflex_edge.models import fold
 from omniflex_edge.runtimes.tflite import TfliteSession
 from omniflex_edge.support.errors import CheckFailedError
@@ -31,7 +31,7 @@ class Candidate:
         return self.limit is None or self.arena_bytes <= self.limit
 
 
-def choose(job: Job, calibration: Calibration) -> tuple[Candidate, str]:
+def choose(job: ExportJob, calibration: Calibration) -> tuple[Candidate, str]:
     """The file to ship, and the reason for its precision."""
     chosen, reason = _by_precision(job, calibration)
     if not chosen.fits:
@@ -44,7 +44,7 @@ def choose(job: Job, calibration: Calibration) -> tuple[Candidate, str]:
     return chosen, reason
 
 
-def _by_precision(job: Job, calibration: Calibration) -> tuple[Candidate, str]:
+def _by_precision(job: ExportJob, calibration: Calibration) -> tuple[Candidate, str]:
     precision, target = job.options.precision, job.options.target
     tiled = cache(lambda bits: _fewest_tiles(job, calibration, bits))
     if precision != "auto":
@@ -60,7 +60,7 @@ def _by_precision(job: Job, calibration: Calibration) -> tuple[Candidate, str]:
     return tiled(8 if holds else 16), reason
 
 
-def _int8_holds(job: Job, calibration: Calibration) -> tuple[bool, str]:
+def _int8_holds(job: ExportJob, calibration: Calibration) -> tuple[bool, str]:
     """Whether int8 keeps the answers on held-out images. It stops as soon as it cannot."""
     session = TfliteSession(lower.build(job.model, calibration, 8))
     images, changed = job.held_out.floats(), 0
@@ -79,7 +79,7 @@ def _int8_holds(job: Job, calibration: Calibration) -> tuple[bool, str]:
     return True, f"int8 kept {count - changed} of {count} held-out training answers"
 
 
-def _fewest_tiles(job: Job, calibration: Calibration, bits: int) -> Candidate:
+def _fewest_tiles(job: ExportJob, calibration: Calibration, bits: int) -> Candidate:
     """The first tiling that fits, or else the smallest of all."""
     spec, target = job.weights.spec, job.options.target
     cores = (target.core,) if target else COUNTED_CORES

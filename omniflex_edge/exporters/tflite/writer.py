@@ -1,6 +1,6 @@
 """The `tflite` format: `model.tflite`, and `tflm/` beside it."""
 
-from omniflex_edge.exporters.job import Job, Written
+from omniflex_edge.exporters.job import ExportJob, Written
 from omniflex_edge.exporters.tflite import diagnosis, firmware, planning
 from omniflex_edge.runtimes.tflite import TfliteSession
 from omniflex_edge.store.manifest import TensorInfo, TflitePlan
@@ -11,7 +11,7 @@ from omniflex_edge.tflite.write import Grid
 _DIAGNOSED_IMAGES = 4
 
 
-def write(job: Job) -> Written:
+def write(job: ExportJob) -> Written:
     spec, target = job.weights.spec, job.options.target
     calibration = calibrate(job.model, job.calibration.floats())
     chosen, reason = planning.choose(job, calibration)

@@ -5,7 +5,7 @@ import base64
 from omniflex_edge.reports.fit import tables
 from omniflex_edge.reports.html.page import render
 from omniflex_edge.reports.tables import to_csv, to_markdown
-from omniflex_edge.search.records import FitReport
+from omniflex_edge.search.results import FitReport
 
 
 def files(report: FitReport) -> dict[str, bytes]:

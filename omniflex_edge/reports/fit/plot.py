@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from omniflex_edge.models.spec import MODELS
-from omniflex_edge.search.records import FitReport
+from omniflex_edge.search.results import FitReport
 
 _COLOURS = dict(zip(MODELS, ("#1f66c1", "#108573", "#c95a0c"), strict=True))
 _SHAPES = dict(zip(MODELS, "o^s", strict=True))

@@ -3,7 +3,7 @@
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.reports.tables import Table
 from omniflex_edge.search.board import footprint
-from omniflex_edge.search.records import FitReport, Footprint, Trial, label
+from omniflex_edge.search.results import FitReport, Footprint, Trial, label
 from omniflex_edge.support.units import format_size, format_time
 
 _MODEL = ("model", "stem", ">heads", "position")

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 from omniflex_edge.cortexm.budget import BudgetReport, BudgetRow, ModelDetail, OperatorDetail
 from omniflex_edge.cortexm.cores import COUNTED_CORES, ISA, TIMING, Core
-from omniflex_edge.cortexm.gated import GatedReport
-from omniflex_edge.cortexm.gates import Failure
+from omniflex_edge.cortexm.gates import Failure, GatedReport
 from omniflex_edge.reports import budget, verdict
 from omniflex_edge.reports.html.charts import Bar, peaks
 from omniflex_edge.reports.html.page import render
@@ -21,7 +20,7 @@ _MOST_BARS = 9
 
 
 @dataclass(frozen=True)
-class Cell:
+class BudgetCell:
     row: BudgetRow
     tone: verdict.Tone
     word: str
@@ -30,10 +29,10 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Artifact:
+class BudgetedArtifact:
     name: str
     typical: BudgetRow
-    cells: list[Cell]
+    cells: list[BudgetCell]
     tables: list[Table]
     usage: list[Bar]
     """How much of the typical target's RAM and flash it takes."""
@@ -47,7 +46,7 @@ class Artifact:
 
 @dataclass(frozen=True)
 class View:
-    artifacts: list[Artifact]
+    artifacts: list[BudgetedArtifact]
     notes: list[str]
     sources: list[tuple[str, str, str]]
 
@@ -71,7 +70,7 @@ def view(report: BudgetReport, failures: Sequence[Failure] = ()) -> View:
 
 def _artifact(
     name: str, rows: Sequence[BudgetRow], model: ModelDetail | None, failures: Sequence[Failure]
-) -> Artifact:
+) -> BudgetedArtifact:
     typical, tables = budget.typical(rows), [budget.artifact_table(rows)]
     cells = [_cell(row, failures) for row in rows]
     usage = [
@@ -83,12 +82,14 @@ def _artifact(
         shown = budget.typical(staged or rows)
         tables += [budget.stages_table(rows)] if staged else []
         costs = _shares(shown.stages)
-        return Artifact(name, typical, cells, tables, usage, None, [], shown.core, costs)
+        return BudgetedArtifact(name, typical, cells, tables, usage, None, [], shown.core, costs)
     core = next(core for core in COUNTED_CORES if ISA[core] == ISA[typical.core])
     drawn = peaks([op.live_bytes for op in model.operators], _MOST_COLUMNS)
     memory = [(place, model.operators[place]) for place in drawn]
     tables.append(budget.operators_table(model))
-    return Artifact(name, typical, cells, tables, usage, model, memory, core, _by_kind(model, core))
+    return BudgetedArtifact(
+        name, typical, cells, tables, usage, model, memory, core, _by_kind(model, core)
+    )
 
 
 def _usage(name: str, need: int | None, room: int) -> Bar:
@@ -96,18 +97,20 @@ def _usage(name: str, need: int | None, room: int) -> Bar:
     return Bar(name, length, f"{budget.known(need, format_size)} of {format_size(room)}")
 
 
-def _cell(row: BudgetRow, failures: Sequence[Failure]) -> Cell:
+def _cell(row: BudgetRow, failures: Sequence[Failure]) -> BudgetCell:
     missed = [f for f in failures if (f.artifact, f.target) == (row.artifact, row.target)]
     if not row.fits:
         if row.fits is None:
-            return Cell(row, "warn", "unknown", row.verdict, row.verdict)
-        return Cell(row, "bad", "✗ no", re.sub(r"(?<=\d) ", "\u00a0", row.verdict), row.verdict)
+            return BudgetCell(row, "warn", "unknown", row.verdict, row.verdict)
+        return BudgetCell(
+            row, "bad", "✗ no", re.sub(r"(?<=\d) ", "\u00a0", row.verdict), row.verdict
+        )
     if missed:
         gates = ", ".join(dict.fromkeys(failure.gate for failure in missed))
-        return Cell(row, "bad", "✗ missed", gates, "; ".join(f.reason for f in missed))
+        return BudgetCell(row, "bad", "✗ missed", gates, "; ".join(f.reason for f in missed))
     if row.latency_ms is None:
-        return Cell(row, "warn", "✓ fits", "latency unknown", row.verdict)
-    return Cell(
+        return BudgetCell(row, "warn", "✓ fits", "latency unknown", row.verdict)
+    return BudgetCell(
         row, "good", "✓ fits", _brief(*row.latency_ms), budget.latency_range(row.latency_ms)
     )
 

@@ -2,7 +2,7 @@
 
 from omniflex_edge.models import paper
 from omniflex_edge.models.spec import MODELS
-from omniflex_edge.profiling.records import ProfileReport, ProfileRow
+from omniflex_edge.profiling.timings import ProfileReport, ProfileRow
 from omniflex_edge.reports import profile, verdict
 from omniflex_edge.reports.html import budget
 from omniflex_edge.reports.html.charts import Bar, LogAxis, Mark, Point, Span

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from PIL import Image
 
-from omniflex_edge.studies.records import NoiseSummary, SaliencyMap, Summary
+from omniflex_edge.studies.findings import NoiseSummary, SaliencyMap, Summary
 from omniflex_edge.studies.summary import groups
 
 _COLOURS = {"omnivig": "#1f66c1", "flexivit": "#c95a0c", "hybrid": "#108573"}

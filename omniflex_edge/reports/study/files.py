@@ -7,7 +7,7 @@ from omniflex_edge.models.spec import MODELS
 from omniflex_edge.reports.html.page import render
 from omniflex_edge.reports.study import sheets, tables
 from omniflex_edge.reports.tables import to_csv
-from omniflex_edge.studies.records import PAPER_SEEDS, SaliencyReport, StudyReport
+from omniflex_edge.studies.findings import PAPER_SEEDS, SaliencyReport, StudyReport
 from omniflex_edge.studies.summary import groups
 
 STATE_FILE, PAGE_FILE = "study.json", "study.html"

@@ -1,6 +1,6 @@
 """A study as rows of CSV. None is an empty cell."""
 
-from omniflex_edge.studies.records import INTEGER_FORMATS, Entry, StudyReport, Summary
+from omniflex_edge.studies.findings import INTEGER_FORMATS, Entry, StudyReport, Summary
 
 Row = dict[str, object]
 

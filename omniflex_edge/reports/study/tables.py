@@ -6,7 +6,7 @@ from statistics import fmean
 from omniflex_edge.models import paper
 from omniflex_edge.models.spec import MODELS
 from omniflex_edge.reports.tables import Table
-from omniflex_edge.studies.records import (
+from omniflex_edge.studies.findings import (
     PAPER_SEEDS,
     Comparison,
     Entry,

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from omniflex_edge.cortexm import targets
-from omniflex_edge.cortexm.budget import Options
+from omniflex_edge.cortexm.budget import BudgetOptions
 from omniflex_edge.cortexm.emulation import measure, measurement, rows, with_qemu, with_unicorn
 from omniflex_edge.cortexm.emulation.firmware import STAGES
 from omniflex_edge.support.errors import CheckFailedError, UnavailableError
@@ -48,7 +48,7 @@ def test_known_instructions_and_stack_are_counted(tmp_path, core):
 def test_rows_hold_what_was_measured(library):
     cases.need("qemu-system-arm")
     parts = [targets.load(name) for name in ("rp2040", "nrf52840", "stm32h743", "apollo510")]
-    m0, m4, m7, m55 = found = rows.budget(library, IMAGES, parts, Options()).rows
+    m0, m4, m7, m55 = found = rows.budget(library, IMAGES, parts, BudgetOptions()).rows
     for row in found:
         cost = measure(library, row.core, IMAGES)
         assert (row.engine, row.fits, row.sources.instructions) == ("c", True, "emulated")
@@ -63,7 +63,7 @@ def test_without_qemu_helium_has_sizes_but_no_time(library, monkeypatch):
     cases.need("qemu-system-arm")
     emulated = measure(library, "cortex-m55", IMAGES)
     monkeypatch.setattr(with_qemu, "executable", lambda: None)
-    (row,) = rows.budget(library, IMAGES, [targets.load("apollo510")], Options()).rows
+    (row,) = rows.budget(library, IMAGES, [targets.load("apollo510")], BudgetOptions()).rows
     assert (row.instructions, row.latency_ms, row.sources.latency) == (None, None, "unknown")
     assert row.flash_bytes == emulated.flash_bytes
     assert emulated.ram_bytes <= row.ram_bytes < emulated.ram_bytes + 2048

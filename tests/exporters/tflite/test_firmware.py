@@ -10,7 +10,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from omniflex_edge.exporters.job import ExportOptions, Job
+from omniflex_edge.exporters.job import ExportJob, ExportOptions
 from omniflex_edge.exporters.tflite import writer
 from omniflex_edge.models.spec import ModelSpec, parse_stem
 from omniflex_edge.models.weights import Weights
@@ -46,7 +46,7 @@ def export(digits, folder, **options):
         model="hybrid", input_shape=(8, 8, 1), classes=10, stem=parse_stem("8x3s1")
     )
     folder.mkdir(exist_ok=True)
-    job = Job.create(Weights.random(spec), digits, ExportOptions(**options), folder)
+    job = ExportJob.create(Weights.random(spec), digits, ExportOptions(**options), folder)
     writer.write(dataclasses.replace(job, class_names=LABELS, calibration=job.calibration[:32]))
     return folder / "tflm"
 

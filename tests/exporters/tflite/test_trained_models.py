@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from omniflex_edge import datasets
-from omniflex_edge.exporters.job import ExportOptions, Job
+from omniflex_edge.exporters.job import ExportJob, ExportOptions
 from omniflex_edge.exporters.tflite import planning
 from omniflex_edge.models import fold
 from omniflex_edge.models.importing import import_weights
@@ -21,7 +21,7 @@ DEBIAN_DATA = Path("/usr/share/datasets")
 
 def job_for(shared, name, dataset, images, **options):
     weights = import_weights(shared / f"models/{name}.keras")
-    job = Job.create(weights, dataset, ExportOptions(verify_images=images, **options), Path())
+    job = ExportJob.create(weights, dataset, ExportOptions(verify_images=images, **options), Path())
     return dataclasses.replace(job, calibration=job.calibration[: max(images // 2, 24)])
 
 

@@ -2,10 +2,10 @@
 
 from omniflex_edge.cortexm import gates, targets
 from omniflex_edge.cortexm.budget import BudgetReport, Cost, make_row
-from omniflex_edge.cortexm.gated import GatedReport
+from omniflex_edge.cortexm.gates import GatedReport
 from omniflex_edge.cortexm.tflm import estimate
 from omniflex_edge.models import paper
-from omniflex_edge.profiling.records import Machine, ProfileReport, ProfileRow, Single, Timing, Warm
+from omniflex_edge.profiling.timings import Machine, ProfileReport, ProfileRow, Single, Timing, Warm
 from omniflex_edge.runtimes.base import RuntimeInfo
 from omniflex_edge.tflite import read
 from tests.tflite.sketch import Sketch
@@ -42,7 +42,7 @@ def library(name="bundle/c", ram=5000, instructions=2_000_000):
 def gated(*reports, **limits):
     rows = tuple(row for report in reports for row in report.rows)
     models = tuple(model for report in reports for model in report.models)
-    failures = tuple(gates.check(rows, gates.Limits(**limits)))
+    failures = tuple(gates.check(rows, gates.Gates(**limits)))
     return GatedReport(rows=rows, models=models, failures=failures)
 
 

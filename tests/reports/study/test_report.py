@@ -12,8 +12,8 @@ from omniflex_edge.models.spec import MODELS
 from omniflex_edge.reports.study import files, tables
 from omniflex_edge.reports.tables import to_terminal
 from omniflex_edge.studies import grid, summary
+from omniflex_edge.studies.findings import JobFailure, StudyReport
 from omniflex_edge.studies.ledger import Ledger
-from omniflex_edge.studies.records import Failure, StudyReport
 
 STORED = StudyReport.load(Path(__file__).parents[2] / "fixtures/v1/study/study.json")
 MARKUP = '=<img src=x onerror="alert(1)"> & $co$'
@@ -151,7 +151,7 @@ def test_the_page_in_chromium(tmp_path):
         *(entry("digits", model, seed, noise=pattern.noise) for model in MODELS for seed in (0, 1)),
         entry(MARKUP, data={"kind": "npz", "as_published": False}, saliency=odd_map),
         notes=(MARKUP,),
-        failures=(Failure(dataset="usps", phase="data", error=MARKUP),),
+        failures=(JobFailure(dataset="usps", phase="data", error=MARKUP),),
     )
     assert sheet(study, "results.csv")[-1]["dataset"] == f"'{MARKUP}"
     path, requests = tmp_path / "study.html", set()

@@ -8,7 +8,7 @@ from pydantic import field_validator
 from omniflex_edge.cortexm.budget import BudgetRow
 from omniflex_edge.models import paper
 from omniflex_edge.models.spec import ModelName
-from omniflex_edge.profiling.records import Warm
+from omniflex_edge.profiling.timings import Warm
 from omniflex_edge.store.runs import DatasetInfo
 from omniflex_edge.support.documents import Document, Record, Source
 
@@ -131,7 +131,7 @@ class Entry(Record):
         return self.dataset.as_published and self.epochs == paper.SETUPS[self.dataset.name].epochs
 
 
-class Failure(Record):
+class JobFailure(Record):
     dataset: str
     model: ModelName | None = None
     seed: int | None = None
@@ -226,7 +226,7 @@ class StudyReport(Document):
     runs: tuple[Entry, ...] = ()
     set_aside: tuple[Entry, ...] = ()
     """Runs with other data or another budget than their dataset was last asked for with."""
-    failures: tuple[Failure, ...] = ()
+    failures: tuple[JobFailure, ...] = ()
     notes: tuple[str, ...] = ()
     summaries: tuple[Summary, ...] = ()
     comparisons: tuple[Comparison, ...] = ()

@@ -62,7 +62,7 @@ class Trial(Record):
     weights_digest: str = Field(pattern="^[0-9a-f]{64}$")
 
 
-class Attention(Record):
+class AttentionVerdict(Record):
     """The best models with and without attention, in the last round that trained both kinds."""
 
     round: int
@@ -93,7 +93,7 @@ class FitReport(Document):
     winner: Winner | None = None
     closest: Miss | None = None
     """Given if nothing fits."""
-    attention: Attention | None = None
+    attention: AttentionVerdict | None = None
     """None unless models both with and without attention were trained."""
     shapes_costed: int
     shapes_pruned: int
