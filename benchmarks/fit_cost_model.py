@@ -44,8 +44,8 @@ def tensors(text: str) -> tuple[Tensor, ...]:
     for word in text.split():
         dtype, shape, *flags = word.split(":")
         lengths = tuple(int(length) for length in shape.split("x") if length)
-        scales, zero = 1 + ("p" in flags), int("z" in flags)
-        found.append(Tensor(0, dtype, lengths, "c" in flags, scales=scales, zero_point=zero))
+        scales, zero = np.ones(1 + ("p" in flags), np.float32), np.array([int("z" in flags)])
+        found.append(Tensor(0, dtype, lengths, "c" in flags, scales=scales, zero_points=zero))
     return tuple(found)
 
 

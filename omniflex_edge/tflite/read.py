@@ -1,20 +1,24 @@
-"""A .tflite file as plain records."""
+"""The one .tflite reader: a file as plain records, for budgets, MAC counts and import."""
 
 import math
 import re
 import struct
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from numpy.typing import NDArray
 
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.files import read_bytes
 
 MAX_FILE_BYTES = 256 * 2**20
+MAX_SUBGRAPHS = 1000
 MAX_OPERATORS = 10_000
 MAX_TENSORS = 30_000
 MAX_OPERANDS = 200_000
@@ -29,9 +33,13 @@ def _names(enum: type) -> dict[int, str]:
 _OPERATORS = _names(schema.BuiltinOperator)
 _TYPES = {code: name.lower() for code, name in _names(schema.TensorType).items()}
 _BITS = {name: int((re.findall(r"\d+", name) or [8])[0]) for name in _TYPES.values()}
+_NUMPY_TYPES = {"bool", "float16", "float32", "float64"} | {
+    f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
+}
 _OPTIONS = _names(schema.BuiltinOptions)
+_ACTIVATIONS = _names(schema.ActivationFunctionType)
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
-_POOLS = ("MAX_POOL_2D", "AVERAGE_POOL_2D")
+_POOLS = ("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D")
 _WEIGHTED = (*_CONVOLUTIONS, "FULLY_CONNECTED")
 BINARY = ("ADD", "SUB", "MUL", "SQUARED_DIFFERENCE", "MAXIMUM", "MINIMUM", "PRELU")
 REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ALL")
@@ -49,17 +57,39 @@ _RANKS: dict[str, tuple[tuple[int, int], ...]] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tensor:
+    """A real value is `scale * (stored - zero_point)`. Each tensor of a file is one object."""
+
     index: int
     dtype: str
     shape: tuple[int, ...]
     constant: bool = False
     variable: bool = False
-    scales: int = 0
-    """How many quantization scales it has: none, one, or one per channel."""
-    zero_point: int = 0
+    scales: NDArray[np.float32] = field(default_factory=lambda: np.zeros(0, np.float32))
+    """None at all, one, or one for each index along `quantized_axis`."""
+    zero_points: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+    quantized_axis: int = 0
     dynamic_axes: tuple[int, ...] = ()
+    sparse: bool = False
+    stored: memoryview = field(default=memoryview(b""), repr=False)
+
+    @property
+    def zero_point(self) -> int:
+        return int(self.zero_points[0]) if len(self.zero_points) else 0
+
+    @property
+    def values(self) -> NDArray[Any]:
+        """A constant as it is stored, in its own type and shape. The array is read-only."""
+        if self.sparse or self.dtype not in _NUMPY_TYPES:
+            form = "sparse" if self.sparse else self.dtype
+            raise InputError(f"tensor {self.index} is {form}, so its values cannot be read")
+        if len(self.stored) != self.bytes:
+            raise InputError(
+                f"tensor {self.index} holds {len(self.stored):,} bytes of values, "
+                f"where its shape needs {self.bytes:,}"
+            )
+        return np.frombuffer(self.stored, self.dtype).reshape(self.shape)
 
     @property
     def size(self) -> int:
@@ -77,13 +107,29 @@ class Tensor:
 
 @dataclass(frozen=True)
 class OperatorOptions:
-    """The operator options that affect cost. Pairs are (height, width)."""
+    """An operator has the default for each option that it lacks. Pairs are (height, width)."""
 
     window: tuple[int, int] = (1, 1)
     stride: tuple[int, int] = (1, 1)
     dilation: tuple[int, int] = (1, 1)
     adj_x: bool = False
     adj_y: bool = False
+    padding: Literal["same", "valid"] = "valid"
+    activation: str = "NONE"
+    """The fused one: NONE, RELU, RELU6, RELU_N1_TO_1, TANH or SIGN_BIT."""
+    depth_multiplier: int = 1
+    beta: float = 1.0
+    axis: int = 0
+    keep_dims: bool = False
+    shuffled: bool = False
+    """Whether a FULLY_CONNECTED's weights are stored in another order than their shape says."""
+    time_major: bool = False
+    align_corners: bool = False
+    half_pixel_centers: bool = False
+    calls: tuple[int, ...] = ()
+    """The subgraphs that a CALL_ONCE, IF or WHILE runs, by their number in the file."""
+    variable: tuple[bytes, bytes] = (b"", b"")
+    """The container and the name that a VAR_HANDLE stands for."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +140,15 @@ class Operator:
     """Without the optional inputs that were left out."""
     outputs: tuple[Tensor, ...]
     options: OperatorOptions = OperatorOptions()
+    omitted: tuple[int, ...] = ()
+    """The places of the optional inputs that were left out."""
+
+    @property
+    def slots(self) -> tuple[Tensor | None, ...]:
+        """The inputs in the places that the operator defines, with None for one left out."""
+        given, omitted = iter(self.inputs), set(self.omitted)
+        places = range(len(self.inputs) + len(omitted))
+        return tuple(None if place in omitted else next(given) for place in places)
 
     @property
     def output(self) -> Tensor:
@@ -137,15 +192,20 @@ class Operator:
 
 @dataclass(frozen=True)
 class Subgraph:
-    """The main subgraph, with its operators in the order they run."""
+    """Operators in the order they run. A file's main subgraph stands for the whole file."""
 
     tensors: tuple[Tensor, ...]
     operators: tuple[Operator, ...]
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     file_bytes: int
-    subgraphs: int = 1
+    others: tuple["Subgraph", ...] = ()
+    """The file's further subgraphs, which are numbered from 1."""
     planned_offline: bool = False
+
+    @property
+    def subgraphs(self) -> int:
+        return 1 + len(self.others)
 
     @cached_property
     def macs(self) -> int:
@@ -166,7 +226,7 @@ def read(content: bytes, name: str = "the model") -> Subgraph:
     if content[4:8] != b"TFL3":
         raise InputError(f"{name} is not a .tflite file: it lacks the TFL3 identifier")
     try:
-        return _graph(content)
+        return _Parser(content).main()
     except InputError as error:
         raise InputError(f"{name} cannot be read: {error}") from None
     except (struct.error, TypeError, ValueError, IndexError):
@@ -174,48 +234,69 @@ def read(content: bytes, name: str = "the model") -> Subgraph:
         raise InputError(f"{name} is damaged or cut short: it points outside itself") from None
 
 
-def _graph(content: bytes) -> Subgraph:
-    model = schema.Model.GetRootAs(content)
-    if not model.SubgraphsLength():
-        raise InputError("it has no graph")
-    main = model.Subgraphs(0)
-    count = _within(main.TensorsLength(), MAX_TENSORS, "tensors")
-    tensors = tuple(_tensor(model, main.Tensors(i), i, len(content)) for i in range(count))
-    count = _within(model.OperatorCodesLength(), MAX_OPERATORS, "operator codes")
-    names = [_operator_name(model.OperatorCodes(i)) for i in range(count)]
-    operands = 0
+class _Parser:
+    """The limits hold for the whole file, since its subgraphs may all point to the same tables."""
 
-    def pick(length: int, vector: Callable[[], Any]) -> tuple[Tensor, ...]:
-        nonlocal operands
-        operands = _within(operands + length, MAX_OPERANDS, "operands")
-        indices = vector().tolist() if length else []
-        if not all(-1 <= index < len(tensors) for index in indices):
-            raise InputError("it uses a tensor that it does not hold")
-        return tuple(tensors[index] for index in indices if index >= 0)
+    def __init__(self, content: bytes) -> None:
+        self.content = content
+        self.model = model = schema.Model.GetRootAs(content)
+        count = _within(model.OperatorCodesLength(), MAX_OPERATORS, "operator codes")
+        self.names = [_operator_name(model.OperatorCodes(i)) for i in range(count)]
+        self.totals: Counter[str] = Counter()
 
-    def ends(table: Any) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
-        return (
-            pick(table.InputsLength(), table.InputsAsNumpy),
-            pick(table.OutputsLength(), table.OutputsAsNumpy),
+    def main(self) -> Subgraph:
+        model = self.model
+        count = _within(model.SubgraphsLength(), MAX_SUBGRAPHS, "subgraphs")
+        if not count:
+            raise InputError("it has no graph")
+        main, *others = (self._subgraph(model.Subgraphs(i)) for i in range(count))
+        if not main.operators:
+            raise InputError("it has no operators")
+        calls = [n for graph in (main, *others) for op in graph.operators for n in op.options.calls]
+        if not all(0 <= number < count for number in calls):
+            raise InputError("it calls a subgraph that it does not hold")
+        count = _within(model.MetadataLength(), 1000, "metadata entries")
+        offline = any(model.Metadata(i).Name() == b"OfflineMemoryAllocation" for i in range(count))
+        return replace(main, others=tuple(others), planned_offline=offline)
+
+    def _counted(self, count: int, limit: int, what: str) -> range:
+        self.totals[what] = _within(self.totals[what] + count, limit, what)
+        return range(count)
+
+    def _subgraph(self, graph: Any) -> Subgraph:
+        tensors = tuple(
+            _tensor(self.model, graph.Tensors(i), i, self.content)
+            for i in self._counted(graph.TensorsLength(), MAX_TENSORS, "tensors")
         )
 
-    operators = []
-    for place in range(_within(main.OperatorsLength(), MAX_OPERATORS, "operators")):
-        table = main.Operators(place)
-        if table.OpcodeIndex() >= len(names):
-            raise InputError(f"operator {place} has no operator code")
-        name, (inputs, outputs) = names[table.OpcodeIndex()], ends(table)
-        if not _well_formed(name, inputs, outputs):
-            raise InputError(f"operator {place} ({name}) has the wrong number or rank of tensors")
-        operators.append(Operator(name, inputs, outputs, _options(table, name, inputs)))
-    if not operators:
-        raise InputError("it has no operators")
-    count = _within(model.MetadataLength(), 1000, "metadata entries")
-    offline = any(model.Metadata(i).Name() == b"OfflineMemoryAllocation" for i in range(count))
-    inputs, outputs = ends(main)
-    return Subgraph(
-        tensors, tuple(operators), inputs, outputs, len(content), model.SubgraphsLength(), offline
-    )
+        def pick(length: int, vector: Callable[[], Any]) -> tuple[Tensor, ...]:
+            indices = vector().tolist() if self._counted(length, MAX_OPERANDS, "operands") else []
+            if not all(-1 <= index < len(tensors) for index in indices):
+                raise InputError("it uses a tensor that it does not hold")
+            return tuple(tensors[index] for index in indices if index >= 0)
+
+        def ends(table: Any) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+            return (
+                pick(table.InputsLength(), table.InputsAsNumpy),
+                pick(table.OutputsLength(), table.OutputsAsNumpy),
+            )
+
+        operators = []
+        for place in self._counted(graph.OperatorsLength(), MAX_OPERATORS, "operators"):
+            table = graph.Operators(place)
+            if table.OpcodeIndex() >= len(self.names):
+                raise InputError(f"operator {place} has no operator code")
+            name, (inputs, outputs) = self.names[table.OpcodeIndex()], ends(table)
+            if not _well_formed(name, inputs, outputs):
+                raise InputError(
+                    f"operator {place} ({name}) has the wrong number or rank of tensors"
+                )
+            omitted: tuple[int, ...] = ()
+            if len(inputs) < table.InputsLength():
+                omitted = tuple(np.flatnonzero(table.InputsAsNumpy() < 0).tolist())
+            options = _options(table, name, inputs)
+            operators.append(Operator(name, inputs, outputs, options, omitted))
+        return Subgraph(tensors, tuple(operators), *ends(graph), len(self.content))
 
 
 def _within(count: int, limit: int, what: str) -> int:
@@ -224,7 +305,7 @@ def _within(count: int, limit: int, what: str) -> int:
     return count
 
 
-def _tensor(model: Any, table: Any, index: int, file_bytes: int) -> Tensor:
+def _tensor(model: Any, table: Any, index: int, content: bytes) -> Tensor:
     rank = _within(table.ShapeLength(), MAX_RANK, "axes in one tensor")
     shape = tuple(table.ShapeAsNumpy().tolist()) if rank else ()
     dtype = _TYPES.get(table.Type())
@@ -233,23 +314,29 @@ def _tensor(model: Any, table: Any, index: int, file_bytes: int) -> Tensor:
     _within(math.prod(filter(None, shape)), MAX_ELEMENTS, "elements in one tensor")
     signature = table.ShapeSignatureAsNumpy()[:rank] if table.ShapeSignatureLength() else ()
     buffer = model.Buffers(table.Buffer())
-    if stored := buffer.DataLength():
-        buffer.Data(stored - 1)  # Fails if the file was cut short.
-    elif buffer.Offset() > 1:
-        stored = buffer.Size()
-        if buffer.Offset() + stored > file_bytes:
+    stored = memoryview(buffer.DataAsNumpy() if buffer.DataLength() else b"")
+    if not stored and buffer.Offset() > 1:  # The values follow the flatbuffer.
+        stored = memoryview(content)[buffer.Offset() :][: buffer.Size()]
+        if len(stored) < buffer.Size():
             raise IndexError
-    quantization = table.Quantization()
-    quantized = quantization is not None and quantization.ZeroPointLength() > 0
-    return Tensor(
+    tensor = Tensor(
         index,
         dtype,
         shape,
-        constant=stored > 0,
+        constant=len(stored) > 0,
         variable=table.IsVariable(),
-        scales=quantization.ScaleLength() if quantized else 0,
-        zero_point=quantization.ZeroPoint(0) if quantized else 0,
         dynamic_axes=tuple(axis for axis, length in enumerate(signature) if length < 0),
+        sparse=table.Sparsity() is not None,
+        stored=stored,
+    )
+    quantization = table.Quantization()
+    if not (quantization and quantization.ScaleLength() and quantization.ZeroPointLength()):
+        return tensor
+    return replace(
+        tensor,
+        scales=quantization.ScaleAsNumpy(),
+        zero_points=quantization.ZeroPointAsNumpy(),
+        quantized_axis=quantization.QuantizedDimension(),
     )
 
 
@@ -277,32 +364,53 @@ def _well_formed(name: str, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, .
     )
 
 
+# The operators that cannot do without their options, and the table that holds those.
+_REQUIRED_OPTIONS = {
+    "CONV_2D": "Conv2DOptions",
+    "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
+    "TRANSPOSE_CONV": "TransposeConvOptions",
+    **dict.fromkeys(_POOLS, "Pool2DOptions"),
+}
+_CALLS = tuple(f"{role}SubgraphIndex" for role in ("Init", "Then", "Else", "Cond", "Body"))
+
+
 def _options(table: Any, name: str, inputs: tuple[Tensor, ...]) -> OperatorOptions:
-    if name not in (*_CONVOLUTIONS, *_POOLS, "BATCH_MATMUL"):
-        return OperatorOptions()
-    kind = _OPTIONS.get(table.BuiltinOptionsType(), "NONE")
     stored = table.BuiltinOptions()
-    if name == "BATCH_MATMUL" and stored is None:
-        return OperatorOptions()
-    expected = {
-        "CONV_2D": "Conv2DOptions",
-        "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
-        "TRANSPOSE_CONV": "TransposeConvOptions",
-        "BATCH_MATMUL": "BatchMatMulOptions",
-    }.get(name, "Pool2DOptions")
-    if stored is None or kind != expected:
+    kind = _OPTIONS.get(table.BuiltinOptionsType(), "NONE") if stored else "NONE"
+    if kind != _REQUIRED_OPTIONS.get(name, kind):
         raise InputError(f"a {name} operator lacks its options")
+    if kind == "NONE":
+        return OperatorOptions()
     values = getattr(schema, kind)()
     values.Init(stored.Bytes, stored.Pos)
-    if name == "BATCH_MATMUL":
-        return OperatorOptions(adj_x=values.AdjX(), adj_y=values.AdjY())
-    stride, dilation = (values.StrideH(), values.StrideW()), (1, 1)
-    if name in _POOLS:
-        window = (values.FilterHeight(), values.FilterWidth())
-    else:
+
+    def get(accessor: str, default: Any) -> Any:
+        """The schema gives an option the same name in every table that has it."""
+        return getattr(values, accessor)() if hasattr(values, accessor) else default
+
+    window = (get("FilterHeight", 1), get("FilterWidth", 1))
+    if name in _CONVOLUTIONS:
         window = (inputs[1].shape[1], inputs[1].shape[2])
-        if name != "TRANSPOSE_CONV":
-            dilation = (values.DilationHFactor(), values.DilationWFactor())
+    stride = (get("StrideH", 1), get("StrideW", 1))
+    dilation = (get("DilationHFactor", 1), get("DilationWFactor", 1))
     if not all(0 < length < 2**16 for length in window + stride + dilation):
         raise InputError(f"a {name} operator has an impossible window, stride or dilation")
-    return OperatorOptions(window, stride, dilation)
+    return OperatorOptions(
+        window,
+        stride,
+        dilation,
+        adj_x=get("AdjX", False),
+        adj_y=get("AdjY", False),
+        padding="same" if get("Padding", None) == schema.Padding.SAME else "valid",
+        activation=_ACTIVATIONS.get(get("FusedActivationFunction", 0), "UNKNOWN"),
+        depth_multiplier=get("DepthMultiplier", 1),
+        beta=get("Beta", 1.0),
+        axis=get("Axis", 0),
+        keep_dims=get("KeepDims", False) or get("KeepNumDims", False),
+        shuffled=get("WeightsFormat", 0) != 0,
+        time_major=get("TimeMajor", False),
+        align_corners=get("AlignCorners", False),
+        half_pixel_centers=get("HalfPixelCenters", False),
+        calls=tuple(get(accessor, None) for accessor in _CALLS if hasattr(values, accessor)),
+        variable=(get("Container", None) or b"", get("SharedName", None) or b""),
+    )

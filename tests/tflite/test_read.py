@@ -1,5 +1,6 @@
 import random
 
+import numpy as np
 import pytest
 
 from omniflex_edge.cortexm import targets
@@ -28,6 +29,26 @@ def test_shared_weights_count_once():
     bias = sketch.tensor([6], data=range(6))
     sketch.binary("ADD", sketch.binary("ADD", sketch.input(1, 6), bias), bias)
     assert read.read(sketch.content()).parameters == 6
+
+
+def test_values_quantization_and_options():
+    sketch = Sketch()
+    x = sketch.depthwise(sketch.input(1, 9, 9, 2), multiplier=2, stride=2, same=False)
+    sketch.operators[0].builtinOptions.fusedActivationFunction = 3
+    scaled = sketch.tensor([2, 1, 4], scale=[0.5, 0.25], zero=7, data=range(8))
+    sketch.softmax(sketch.concatenate([sketch.reduce("MEAN", x, [1, 2], keep=True)] * 2, -1))
+    model = read.read(sketch.content())
+    depthwise, mean, joined, softmax = (op.options for op in model.operators)
+    assert depthwise == read.OperatorOptions(
+        (3, 3), (2, 2), padding="valid", activation="RELU6", depth_multiplier=2
+    )
+    assert (mean.keep_dims, joined.axis, softmax.beta) == (True, -1, 1)
+    assert model.operators[0].inputs[1].quantized_axis == 3
+    tensor = model.tensors[scaled]
+    np.testing.assert_array_equal(tensor.values, np.int8(range(8)).reshape(2, 1, 4), strict=True)
+    assert (tensor.scales.tolist(), tensor.zero_points.tolist()) == ([0.5, 0.25], [7, 7])
+    with pytest.raises(InputError, match="holds 0 bytes of values, where its shape needs 162"):
+        model.inputs[0].values  # noqa: B018
 
 
 def test_faults_are_named():

@@ -95,7 +95,7 @@ def live_bytes(graph: Subgraph) -> list[int]:
 
 def _described(tensor: Tensor, sizes: _Sizes) -> int:
     """A tensor as a kernel's Prepare() sees it, with a zero point for each scale."""
-    return sizes.full_tensor + align(4 + 4 * tensor.scales, sizes.pointer)
+    return sizes.full_tensor + align(4 + 4 * len(tensor.scales), sizes.pointer)
 
 
 def _prepare_bytes(op: Operator, sizes: _Sizes) -> int:

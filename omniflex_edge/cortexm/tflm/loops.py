@@ -224,7 +224,10 @@ def _fully_connected(op: Operator, isa: Isa) -> tuple[str, Counts]:
     counts = _vector_products(op, weights.depth, isa)
     if isa == "helium" and not weights.constant:
         counts |= _nest({"sum": columns}, ONCE | _vectors("k", weights.depth, isa, 16))
-    variant = ("per_channel" if weights.scales > 1 else "", "offset" if weights.zero_point else "")
+    variant = (
+        "per_channel" if len(weights.scales) > 1 else "",
+        "offset" if weights.zero_point else "",
+    )
     return " ".join(filter(None, variant)), counts
 
 

@@ -88,7 +88,7 @@ def _tables(op: Operator, build: Build) -> list[int]:
             return [per_channel] * 2
         case "FULLY_CONNECTED":
             sums = _sums_weights(op, build) and op.inputs[1].constant
-            return [per_channel] * (2 * (op.inputs[1].scales > 1) + sums)
+            return [per_channel] * (2 * (len(op.inputs[1].scales) > 1) + sums)
         case "BATCH_MATMUL":
             # Each side that must be transposed keeps its copy for good, with a header and a shape.
             left, right = op.inputs[:2]
@@ -125,7 +125,7 @@ def _scratch(op: Operator, build: Build) -> list[int]:
             return [_convolution(op, build)]
         case "DEPTHWISE_CONV_2D" if dtype == "int8":
             return [_depthwise(op, build)]
-        case "FULLY_CONNECTED" if runs_as_convolution(op) and op.inputs[1].scales <= 1:
+        case "FULLY_CONNECTED" if runs_as_convolution(op) and len(op.inputs[1].scales) <= 1:
             return [2 * per_channel]
         case "FULLY_CONNECTED" if _sums_weights(op, build) and not op.inputs[1].constant:
             return [per_channel]

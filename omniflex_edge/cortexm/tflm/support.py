@@ -98,7 +98,7 @@ def _refusal(op: Operator) -> str | None:
         ("int16", "int8"),
     ):
         return f"with {types[0]} activations and {types[1]} weights"
-    if op.name == "FULLY_CONNECTED" and types[0] == "int16" and op.inputs[1].scales > 1:
+    if op.name == "FULLY_CONNECTED" and types[0] == "int16" and len(op.inputs[1].scales) > 1:
         return "in int16 with a scale per channel, which CMSIS-NN refuses"
     if op.name == "BATCH_MATMUL" and (types[0] != types[1] or len(op.output.shape) > 4):
         return "on mixed types or more than 4 axes"
