@@ -15,12 +15,12 @@ def template_values(logit_scale: float, doubt: Doubt) -> dict[str, object]:
     with 26 fraction bits. The shift leaves 15 bits, so the product stays within 32.
     """
     per_step = logit_scale / math.log(2)
-    farthest = min(int(_HALVINGS / per_step), 2**32 - 2)
+    farthest = min(int(_HALVINGS / per_step), 2**32 - 1)
     shift = max(farthest.bit_length() - 15, 0)
     return {
         "doubt": doubt,
         "threshold_percent": round(100 * doubt.threshold),
-        "farthest_gap": farthest,
+        "farthest_gap": farthest >> shift,
         "gap_shift": shift,
         "gap_multiplier": round(min(per_step * 2**shift, _HALVINGS) * 2**26),
     }
