@@ -1,6 +1,5 @@
 """The exact Wilcoxon signed-rank test, as section 5.14 of the paper applies it."""
 
-import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Literal, NamedTuple
@@ -27,22 +26,18 @@ class SignedRanks(NamedTuple):
 
 
 def signed_ranks(differences: Sequence[float]) -> SignedRanks:
-    """Equal differences share their ranks, and p counts the sign assignments of ranks 1 to n.
+    from scipy import stats  # It takes a second to load, and most callers compare nothing.
 
-    That is the paper's method, and SciPy's `method="exact"`.
-    """
     values = np.round(differences, 9)  # So that subtraction's last bits break no tie.
     values = values[values != 0]
-    _, group, counts = np.unique(np.abs(values), return_inverse=True, return_counts=True)
-    ranks = (np.cumsum(counts) - (counts - 1) / 2)[group]
-    plus, minus = float(ranks[values > 0].sum()), float(ranks[values < 0].sum())
-    # chances[w] is the probability that the positive ranks sum to w.
-    chances = np.zeros(math.ceil(min(plus, minus)) + 1)
-    chances[0] = 1
-    for rank in range(1, len(values) + 1):
-        chances[rank:] += chances[:-rank].copy()
-        chances /= 2
-    return SignedRanks(len(values), plus, minus, min(1.0, 2 * float(chances.sum())))
+    if not values.size:
+        return SignedRanks(0, 0, 0, 1)
+    ranks = stats.rankdata(np.abs(values))
+    # The paper uses the exact distribution despite ties, which SciPy by default does not.
+    p = float(stats.wilcoxon(values, method="exact").pvalue)
+    return SignedRanks(
+        len(values), float(ranks[values > 0].sum()), float(ranks[values < 0].sum()), p
+    )
 
 
 def compare(scores: Scores, metric: Metric, runs: bool = True) -> list[Comparison]:

@@ -1,8 +1,6 @@
 import csv
 
-import numpy as np
 import pytest
-from scipy import stats
 
 from omniflex_edge.studies import summary, wilcoxon
 
@@ -29,20 +27,6 @@ def test_the_reference_table_gives_the_same(shared, metric):
         scores = {(r["dataset"], r["model"], 0): float(r[metric]) for r in csv.DictReader(stream)}
     ours = [c for c in summary.published_comparisons() if c.metric == metric]
     assert wilcoxon.compare(scores, metric, runs=False) == ours
-
-
-@pytest.mark.parametrize("count", [1, 2, 6, 8, 24, 45])
-def test_it_agrees_with_scipy(count):
-    rng = np.random.default_rng(count)
-    for shift in (0, 0.3, -1, 5):
-        differences = rng.normal(shift, 1, count)
-        ours, theirs = (
-            wilcoxon.signed_ranks(differences),
-            stats.wilcoxon(differences, method="exact"),
-        )
-        assert min(ours.w_plus, ours.w_minus) == theirs.statistic
-        assert ours.w_plus + ours.w_minus == count * (count + 1) / 2
-        assert ours.p == pytest.approx(theirs.pvalue)
 
 
 def test_zeros_are_dropped_and_ties_share_ranks_despite_rounding():
