@@ -17,7 +17,8 @@ from concurrent.futures import CancelledError
 from typing import Any, NamedTuple
 
 from omniflex_edge import __version__
-from omniflex_edge.jobs.process import Call, Message, Process
+from omniflex_edge.jobs.process import Process, limits
+from omniflex_edge.jobs.worker import Call, Message
 from omniflex_edge.support.errors import InputError, UnavailableError
 from omniflex_edge.support.progress import log
 
@@ -136,7 +137,7 @@ class _Slot:
             self.stop()
         elif ended:
             if self._task.status == "error":
-                lost += f" ({self._task.exception()})"
+                lost += f": {self._task.exception()}"
             messages.append(Message.of("lost", lost))
             self._datasets = {}
             self.stop()
@@ -174,10 +175,11 @@ def _work(
     news = distributed.Queue(name, distributed.get_client())
     try:
         with _turn:
-            if _process and _process.threads != threads:
+            environment = limits(threads, gpu)
+            if _process and _process.environment != environment:
                 _process.stop()
                 _process = None
-            _process = _process or Process(threads, gpu)
+            _process = _process or Process(environment)
             _process.start(Call(body, datasets))
             ended = False
             try:

@@ -20,9 +20,10 @@ from dataclasses import dataclass
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 from omniflex_edge.datasets import Dataset
-from omniflex_edge.jobs.process import Call, Message, Process
+from omniflex_edge.jobs.process import Process, limits
+from omniflex_edge.jobs.worker import Call, Message
 from omniflex_edge.store.checkpoints import Checkpoint
-from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.errors import InputError, one_line
 from omniflex_edge.support.progress import log
 
 MAX_WORKERS = 256
@@ -90,7 +91,7 @@ class _LocalPool:
     pause = 0.02
 
     def __init__(self, workers: int, threads: int | None) -> None:
-        self._processes = [Process(threads) for _ in range(workers)]
+        self._processes = [Process(limits(threads)) for _ in range(workers)]
 
     def slots(self) -> list[Process]:
         return self._processes
@@ -197,8 +198,9 @@ def _handle(
 ) -> Outcome[Any] | None:
     attempt = running[slot]
     job, kind, content = attempt.job, message.kind, pickle.loads(message.content)
-    if kind == "warning":
-        log.warning(f"{job.name}: {content}")
+    if kind == "notice":
+        level, text = content
+        log.log(level, f"{job.name}: {text}")
         return None
     if kind == "epoch":
         attempt.resume, attempt.losses = content, 0
@@ -208,12 +210,16 @@ def _handle(
     del running[slot]
     if kind == "done":
         return Outcome(job, content, None, attempt.alone)
+    if kind == "failed":
+        log.debug(f"{job.name} failed.", exc_info=content)
+        return Outcome(job, None, one_line(content), attempt.alone)
     attempt.losses += 1
-    if kind == "lost" and attempt.losses < _ATTEMPTS:
-        log.warning(f"{job.name}: {content}; starting it again.")
+    cause = f"its process died ({content})"
+    if attempt.losses < _ATTEMPTS:
+        log.warning(f"{job.name}: {cause}; starting it again.")
         again.append(attempt)
         return None
-    return Outcome(job, None, content, attempt.alone)
+    return Outcome(job, None, cause, attempt.alone)
 
 
 def _pack(job: Job[Any]) -> Call:

@@ -1,7 +1,10 @@
-"""A worker process that runs one call after another, and both ends of the pipes to it."""
+"""A child process that runs one call after another. `isolation` and the executors are built on it.
+
+It is a fresh interpreter that never imports the caller's `__main__`, so it can be started from a
+script without a guard, a notebook, or a daemonic process such as a Dask worker.
+"""
 
 import contextlib
-import io
 import logging
 import os
 import pickle
@@ -11,15 +14,14 @@ import subprocess
 import sys
 import tempfile
 import threading
-import traceback
-from collections.abc import Callable
-from typing import IO, Any, Literal, NamedTuple
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO
 
+from omniflex_edge.jobs import worker
+from omniflex_edge.jobs.worker import Call, Message
 from omniflex_edge.support import native
-from omniflex_edge.support.errors import OmniflexError
 from omniflex_edge.support.progress import log
-
-Kind = Literal["warning", "epoch", "done", "failed", "lost"]
 
 _THREAD_LIMITS = (
     "TF_NUM_INTRAOP_THREADS",
@@ -29,36 +31,21 @@ _THREAD_LIMITS = (
 )
 
 
-class Call(NamedTuple):
-    body: bytes
-    """A pickle that names its datasets by their keys."""
-    datasets: dict[str, Any]
-
-
-class Message(NamedTuple):
-    kind: Kind
-    content: bytes
-    """A pickle, which only the caller opens."""
-
-    @classmethod
-    def of(cls, kind: Kind, content: object) -> "Message":
-        return cls(kind, pickle.dumps(content))
-
-    @property
-    def last(self) -> bool:
-        return self.kind in ("done", "failed", "lost")
-
-
 class Process:
-    """The caller's end. The process starts with the first call, and again after it has died."""
+    """The caller's end. The process starts with the first call, and again after it has died.
+
+    `level` is the least level of the notices that it sends, and `bars` asks for its progress bars.
+    """
 
     host = "localhost"
 
-    def __init__(self, threads: int | None, gpu: str | None = None) -> None:
-        self.threads = threads
-        self._environment = dict.fromkeys(_THREAD_LIMITS, str(threads)) if threads else {}
-        if gpu:
-            self._environment["CUDA_VISIBLE_DEVICES"] = gpu
+    def __init__(
+        self,
+        environment: Mapping[str, str],
+        level: int = logging.WARNING,
+        bars: bool = False,
+    ) -> None:
+        self.environment, self._level, self._bars = environment, level, bars
         self._child: subprocess.Popen[bytes] | None = None
         self._stderr: IO[bytes] | None = None
         self._held: set[str] = set()
@@ -76,23 +63,26 @@ class Process:
         datasets = {key: None if key in self._held else d for key, d in call.datasets.items()}
         self._held = set(datasets)
         assert self._child.stdin
-        with contextlib.suppress(BrokenPipeError):  # The listener reports the death.
+        with contextlib.suppress(OSError):  # It has died, which the listener reports.
             pickle.dump((call.body, datasets), self._child.stdin, pickle.HIGHEST_PROTOCOL)
             self._child.stdin.flush()
 
-    def receive(self) -> list[Message]:
+    def receive(self, seconds: float = 0) -> list[Message]:
+        """What has come, up to the end of the call. Waits this long for the first message."""
         messages: list[Message] = []
-        while not self._inbox.empty() and not (messages and messages[-1].last):
-            messages.append(self._inbox.get())
+        with contextlib.suppress(queue.Empty):
+            while not (messages and messages[-1].last):
+                messages.append(self._inbox.get(timeout=0 if messages else seconds))
         return messages
 
     def stop(self) -> None:
         child, self._child = self._child, None
         self._held, self._inbox = set(), queue.SimpleQueue()
         if child and child.stdin:
-            child.kill()
+            if child.poll() is None:
+                worker.kill(child.pid)
             child.wait()
-            with contextlib.suppress(BrokenPipeError):
+            with contextlib.suppress(OSError):
                 child.stdin.close()
 
     def _spawn(self) -> subprocess.Popen[bytes]:
@@ -100,16 +90,28 @@ class Process:
         # Native libraries write freely to stderr. It is shown only to explain a crash.
         stderr = None if log.isEnabledFor(logging.DEBUG) else tempfile.TemporaryFile()  # noqa: SIM115
         self._stderr = stderr
-        path = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        serve = f"serve({os.getpid()}, {self._level}, {self._bars})"
         child = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"import {__name__} as worker; worker.serve()"],
+            [sys.executable, "-P", "-u", "-c", f"from {worker.__name__} import serve; {serve}"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=stderr,
-            env=os.environ | path | self._environment,
+            env={**os.environ, "PYTHONPATH": _import_path(), **self.environment},
         )
         threading.Thread(target=_listen, args=(child, stderr, self._inbox), daemon=True).start()
         return child
+
+
+def limits(threads: int | None, gpu: str | None = None) -> dict[str, str]:
+    """The environment that holds a process to this many threads and to one GPU."""
+    environment = dict.fromkeys(_THREAD_LIMITS, str(threads)) if threads else {}
+    return environment | ({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})
+
+
+def _import_path() -> str:
+    """The caller's, without the working folder, whose files might hide the standard modules."""
+    paths, root = [str(path) for path in sys.path if path], str(Path(__file__).parents[2])
+    return os.pathsep.join(paths if root in paths else [root, *paths])
 
 
 def _listen(
@@ -117,66 +119,25 @@ def _listen(
 ) -> None:
     assert child.stdout
     with child.stdout, contextlib.suppress(EOFError, pickle.UnpicklingError):
+        for line in child.stdout:
+            if line.endswith(worker.GREETING):
+                break
         while True:
             inbox.put(pickle.load(child.stdout))
-    status = child.wait()
-    cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    cause = _cause(child.wait())
     if stderr:
         with stderr:
             stderr.seek(0)
-            for line in stderr.read().decode(errors="replace").splitlines()[-1:]:
-                cause = f"{cause}; its last words: {line[:300]}"
-    inbox.put(Message.of("lost", f"its process died ({cause})"))
+            lines = stderr.read().decode(errors="replace").splitlines()
+        if words := [line for line in lines if line.strip() and not line.startswith("INFO")]:
+            cause += f"; its last words: {words[-1].strip()[:300]}"
+    inbox.put(Message.of("lost", cause))
 
 
-def serve() -> None:
-    """The worker's end."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # The pipes move to private descriptors, where a stray print cannot corrupt them.
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    calls: queue.SimpleQueue[Call] = queue.SimpleQueue()
-    sending = threading.Lock()
-
-    def read() -> None:
-        try:
-            while True:
-                calls.put(Call(*pickle.load(requests)))
-        finally:
-            os._exit(1)  # The pipe ends when the parent does, however that comes about.
-
-    def send(kind: Kind, content: object) -> None:
-        message = Message.of(kind, content)
-        with sending:
-            pickle.dump(message, replies)
-            replies.flush()
-
-    class Forward(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            send("warning", record.getMessage())
-
-    log.addHandler(Forward(logging.WARNING))
-    threading.Thread(target=read, daemon=True).start()
-    held: dict[str, Any] = {}
-    while True:
-        call = calls.get()
-        held = {key: held[key] if data is None else data for key, data in call.datasets.items()}
-        try:
-            send("done", _run(Call(call.body, held), send))
-        except OmniflexError as error:
-            send("failed", str(error))
-        except Exception as error:
-            traceback.print_exc()
-            send("failed", " ".join(f"{type(error).__name__}: {error}".split())[:500])
-
-
-def _run(call: Call, send: Callable[[Kind, object], None]) -> object:
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, key: str) -> object:
-            return call.datasets[key]
-
-    function, arguments, resumable, resume = Unpickler(io.BytesIO(call.body)).load()
-    if resumable:
-        return function(*arguments, resume=resume, on_epoch=lambda state: send("epoch", state))
-    return function(*arguments)
+def _cause(status: int) -> str:
+    if status == -9:
+        return "Killed, perhaps for lack of memory"
+    if status < 0:
+        return signal.strsignal(-status) or f"signal {-status}"
+    # Windows gives the code of the exception, which is known by its hexadecimal form.
+    return f"exit status {status if status < 256 else hex(status)}"

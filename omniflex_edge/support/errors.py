@@ -19,3 +19,12 @@ class CheckFailedError(OmniflexError):
     """The work was done, but its result missed a check such as parity or a budget."""
 
     exit_status = 1
+
+
+def one_line(error: BaseException, limit: int = 500) -> str:
+    """An error's message for a table or a log. Runtimes repeat a line for every tensor."""
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    lines = dict.fromkeys(filter(None, (" ".join(s.split()) for s in str(error).splitlines())))
+    text = " ".join(lines) or type(error).__name__
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."

@@ -1,6 +1,8 @@
 """Functions for the executor's workers. They import little, so that a worker starts quickly."""
 
 import os
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -44,3 +46,23 @@ def mark(dataset):
     """How often this very object has been seen."""
     vars(dataset)["seen"] = vars(dataset).get("seen", 0) + 1
     return vars(dataset)["seen"]
+
+
+def linger_in_a_tool(path):
+    """Wait for a program of its own, whose process id it writes to `path`."""
+    tool = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+    Path(f"{path}.new").write_text(str(tool.pid))
+    Path(f"{path}.new").rename(path)
+    tool.wait()
+
+
+def report():
+    from omniflex_edge.support.progress import bar, log
+
+    log.info("100% begun")
+    with bar("counting", 3):
+        log.debug("too fine")
+
+
+def stdin_is_empty():
+    return os.path.samestat(os.fstat(0), Path(os.devnull).stat())

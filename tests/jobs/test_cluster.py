@@ -98,7 +98,7 @@ def test_scores_equal_the_local_ones_though_a_worker_is_killed(
             threads=0,
             out=tmp_path / "study",
         ).runs
-    assert "was lost; starting it again" in caplog.text
+    assert "was lost); starting it again" in caplog.text
     assert epochs == list(range(1, EPOCHS + 1))
     local = omniflex_edge.train("omnivig", data, epochs=EPOCHS, runs_dir=common_folder / "runs")
     assert run.weights_digest == local.record.weights_digest

@@ -75,7 +75,7 @@ def test_leaving_the_loop_stops_what_still_runs(executor, tmp_path):
 
 def test_a_worker_dies_with_its_parent(tmp_path):
     script = (
-        "import sys; from omniflex_edge.studies.executor import Executor, Job;"
+        "import sys; from omniflex_edge.jobs.executor import Executor, Job;"
         "from tests.jobs.jobs import linger;"
         "list(Executor().run([Job('slow', linger, (sys.argv[1],))]))"
     )

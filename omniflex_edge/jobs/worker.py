@@ -1,0 +1,128 @@
+"""The child's end of a `Process`, and what passes between the two ends."""
+
+import contextlib
+import io
+import logging
+import os
+import pickle
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import psutil
+
+from omniflex_edge.support import progress
+from omniflex_edge.support.errors import OmniflexError
+
+Kind = Literal["notice", "bar", "epoch", "done", "failed", "lost"]
+Send = Callable[[Kind, object], None]
+
+GREETING = b"omniflex-edge worker\n"
+"""Precedes the first message. Whatever Python printed as it started comes before it."""
+
+
+class Call(NamedTuple):
+    body: bytes
+    """A pickle of the function, its arguments, whether it reports epochs, and its checkpoint."""
+    datasets: dict[str, Any]
+    """What the pickle's persistent ids stand for."""
+
+
+class Message(NamedTuple):
+    kind: Kind
+    content: bytes
+    """A pickle, which only the caller opens."""
+
+    @classmethod
+    def of(cls, kind: Kind, content: object) -> "Message":
+        return cls(kind, pickle.dumps(content))
+
+    @property
+    def last(self) -> bool:
+        return self.kind in ("done", "failed", "lost")
+
+
+def kill(pid: int) -> None:
+    """End a process and what it has started, such as a compiler or an emulator."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        for child in process.children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.kill()
+        process.kill()
+
+
+def serve(caller: int, level: int, bars: bool) -> None:
+    """Run the calls that come on stdin, until the process `caller` ends."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # The pipes move to private descriptors, where a stray print cannot corrupt them.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    replies.write(GREETING)
+    sending = threading.RLock()
+
+    def send(kind: Kind, content: object) -> None:
+        message = pickle.dumps(Message.of(kind, content))
+        with sending:
+            replies.write(message)
+            replies.flush()
+
+    _forward_progress(send, level, bars)
+    threading.Thread(target=_end_with, args=(psutil.Process(caller),), daemon=True).start()
+    held: dict[str, Any] = {}
+    while requests.peek(1):
+        body, datasets = pickle.load(requests)
+        held = {key: held[key] if data is None else data for key, data in datasets.items()}
+        try:
+            send("done", _run(Call(body, held), send))
+        except (OmniflexError, OSError, MemoryError) as error:
+            send("failed", error)
+        except Exception as error:
+            # A library's own error may not survive pickling, or would make the caller import it.
+            unexpected = RuntimeError(f"{type(error).__name__}: {error}")
+            unexpected.add_note(traceback.format_exc())
+            send("failed", unexpected)
+
+
+def _end_with(caller: psutil.Process) -> None:
+    # This polls, because on Windows a thread that waits on stdin makes `import numpy` hang.
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while caller.is_running() and caller.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.5)
+    kill(os.getpid())
+
+
+def _forward_progress(send: Send, level: int, bars: bool) -> None:
+    class Notices(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            send("notice", (record.levelno, record.getMessage()))
+
+    class Bars(io.StringIO):
+        encoding = "utf-8"
+
+        def write(self, text: str) -> int:
+            send("bar", text)
+            return len(text)
+
+        def isatty(self) -> bool:
+            return bars
+
+    progress.log.setLevel(level)
+    progress.log.addHandler(Notices())
+    progress.log.propagate = False
+    progress.stream = Bars()
+
+
+def _run(call: Call, send: Send) -> object:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, key: str) -> object:
+            return call.datasets[key]
+
+    function, arguments, resumable, resume = Unpickler(io.BytesIO(call.body)).load()
+    if resumable:
+        return function(*arguments, resume=resume, on_epoch=lambda state: send("epoch", state))
+    return function(*arguments)
