@@ -27,7 +27,8 @@ from omniflex_edge.search.journal import Journal
 from omniflex_edge.search.results import FitReport, Trial, Winner
 from omniflex_edge.store.bundle import MANIFEST_FILE, staging
 from omniflex_edge.store.manifest import FORMATS, Format
-from omniflex_edge.store.runs import DatasetInfo, Scores, versions
+from omniflex_edge.store.runs import DatasetInfo, versions
+from omniflex_edge.store.scores import Scores
 from omniflex_edge.support.errors import CheckFailedError, InputError
 from omniflex_edge.support.files import locked, write_bytes
 from omniflex_edge.support.progress import log

@@ -8,7 +8,8 @@ from omniflex_edge.cortexm.budget import BudgetRow
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
-from omniflex_edge.store.runs import DatasetInfo, Scores
+from omniflex_edge.store.runs import DatasetInfo
+from omniflex_edge.store.scores import Scores
 from omniflex_edge.support.documents import Document, Record, Source
 
 

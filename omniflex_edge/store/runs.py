@@ -5,14 +5,12 @@ import platform
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from omniflex_edge import __version__
 from omniflex_edge.datasets import Dataset, Preprocessing
-from omniflex_edge.datasets.base import Labels
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Weights
+from omniflex_edge.store.scores import Scores
 from omniflex_edge.support.documents import Document, Record
 from omniflex_edge.support.errors import InputError
 
@@ -40,38 +38,6 @@ class DatasetInfo(Record):
             test_images=len(dataset.test),
             subset=dataset.subset,
             as_published=dataset.as_published,
-        )
-
-
-class ClassScore(Record):
-    label: str
-    precision: float
-    recall: float
-    f1: float
-    support: int
-
-
-class Scores(Record):
-    """In per cent. `f1` is the macro average."""
-
-    accuracy: float
-    f1: float
-    per_class: tuple[ClassScore, ...]
-
-    @classmethod
-    def of(cls, labels: Labels, predicted: Labels, class_names: tuple[str, ...]) -> "Scores":
-        from sklearn.metrics import f1_score, precision_recall_fscore_support
-
-        columns = precision_recall_fscore_support(
-            labels, predicted, labels=range(len(class_names)), zero_division=0
-        )
-        return cls(
-            accuracy=100 * float(np.mean(labels == predicted)),
-            f1=100 * f1_score(labels, predicted, average="macro", zero_division=0),
-            per_class=tuple(
-                ClassScore(label=label, precision=100 * p, recall=100 * r, f1=100 * f, support=n)
-                for label, p, r, f, n in zip(class_names, *columns, strict=True)
-            ),
         )
 
 

@@ -13,7 +13,8 @@ from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.store.checkpoints import Checkpoint
-from omniflex_edge.store.runs import DatasetInfo, Epoch, RunRecord, Scores, versions
+from omniflex_edge.store.runs import DatasetInfo, Epoch, RunRecord, versions
+from omniflex_edge.store.scores import Scores
 from omniflex_edge.support.errors import CheckFailedError
 from omniflex_edge.support.progress import bar, log
 from omniflex_edge.training.augment import augment
