@@ -35,9 +35,12 @@ class Cost(Record):
     instructions: int | None
     source: Source
     """Where those three figures come from."""
+    cycles: int | None = None
+    """At zero wait states. Known only on `CYCLE_CORES`."""
     arena_bytes: int | None = None
     stages: dict[str, int] = Field(default_factory=dict)
     """Instructions by stage of the model."""
+    stage_cycles: dict[str, int] = Field(default_factory=dict)
     runs: bool = True
     """False if the engine would refuse the model."""
     notes: tuple[str, ...] = ()

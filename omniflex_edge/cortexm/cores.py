@@ -24,6 +24,9 @@ ISA: dict[Core, Isa] = {
 COUNTED_CORES: tuple[Core, ...] = ("cortex-m0plus", "cortex-m4", "cortex-m55")
 """The core on which each instruction set's kernels were counted."""
 
+CYCLE_CORES: tuple[Core, ...] = ("cortex-m0plus", "cortex-m3", "cortex-m4", "cortex-m33")
+"""Those whose cycles can be counted. The others run several instructions at once."""
+
 
 @dataclass(frozen=True)
 class Timing:

@@ -1,28 +1,49 @@
-/* A Unicorn block hook that counts Thumb instructions. In Python it would be ten times slower. */
+/* A Unicorn block hook that counts how often each block of Thumb code follows each other one.
+ * In Python it would be ten times slower. Places and lengths are in halfwords. */
 
 #include <stdint.h>
 
 typedef struct {
+    uint64_t times;
+    uint32_t at, length, from, from_length;
+    uint32_t stage, instructions;
+    uint32_t next; /* another edge into the same place, or 0 */
+} edge_t;
+
+typedef struct {
     const uint16_t *code;
-    const uint8_t *stage_at; /* for each halfword of code: 1 + the stage that begins there, or 0 */
-    uint32_t *known;         /* for each: the last block seen there, as bytes << 16 | instructions */
-    uint64_t *counts;        /* for each stage */
-    uint32_t base, halfwords, stage;
+    const uint16_t *stage_at; /* for each halfword of code: the stage that begins there, or 0 */
+    uint32_t *edge_at;        /* for each: the newest edge into it, or 0 */
+    edge_t *edges;            /* the first stands for the caller */
+    uint64_t instructions;
+    uint32_t base, halfwords, capacity, used, last, lost;
 } tally_t;
 
 void count_block(void *engine, uint64_t address, uint32_t bytes, tally_t *tally)
 {
-    const uint32_t at = ((uint32_t)address - tally->base) / 2;
+    const uint32_t at = ((uint32_t)address - tally->base) / 2, length = bytes / 2;
+    edge_t *const edges = tally->edges;
+    const edge_t *const last = edges + tally->last;
+    uint32_t stage, i;
     (void)engine;
-    if (at >= tally->halfwords || bytes / 2 > tally->halfwords - at) {
-        ++tally->counts[tally->stage]; /* astray, but still on its way to the limit */
+    if (at >= tally->halfwords || length > tally->halfwords - at || tally->used == tally->capacity) {
+        ++tally->instructions; /* astray, but still on its way to the limit */
+        tally->lost = 1;
         return;
     }
-    if (tally->known[at] >> 16 != bytes) {
-        uint32_t count = 0;
-        for (uint32_t i = at; i < at + bytes / 2; ++count) i += tally->code[i] >= 0xE800 ? 2 : 1;
-        tally->known[at] = bytes << 16 | count;
+    stage = tally->stage_at[at] ? tally->stage_at[at] : last->stage;
+    for (i = tally->edge_at[at]; i; i = edges[i].next) {
+        if (edges[i].from == last->at && edges[i].from_length == last->length &&
+            edges[i].length == length && edges[i].stage == stage) break;
     }
-    if (tally->stage_at[at]) tally->stage = tally->stage_at[at] - 1u;
-    tally->counts[tally->stage] += tally->known[at] & 0xFFFF;
+    if (!i) {
+        uint32_t count = 0;
+        for (uint32_t k = at; k < at + length; ++count) k += tally->code[k] >= 0xE800 ? 2 : 1;
+        i = tally->used++;
+        edges[i] = (edge_t){0, at, length, last->at, last->length, stage, count, tally->edge_at[at]};
+        tally->edge_at[at] = i;
+    }
+    ++edges[i].times;
+    tally->instructions += edges[i].instructions;
+    tally->last = i;
 }

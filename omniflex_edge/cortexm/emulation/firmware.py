@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from elftools.dwarf.callframe import FDE
 from elftools.elf.elffile import ELFFile
@@ -11,8 +11,8 @@ from elftools.elf.elffile import ELFFile
 from omniflex_edge.cortexm.cores import Core
 from omniflex_edge.cortexm.toolchain import Compiler, link
 
-STAGES = ("stem", "graph", "queries", "scores", "softmax", "context", "output", "norm", "head")
-"""As the library numbers them. Each is begun by a function whose name starts `stage_<stage>`."""
+if TYPE_CHECKING:
+    from omniflex_edge.cortexm.emulation.trace import Trace
 
 # These repeat harness.c.
 IMAGE_ADDRESS = 0x67000000
@@ -36,7 +36,9 @@ class Execution(NamedTuple):
     stack_bytes: int
     overran_workspace: bool
     stages: dict[str, int]
-    """Instructions."""
+    """Instructions, in running order."""
+    trace: "Trace | None" = None
+    """From which cycles are counted. None for Helium code."""
 
     @property
     def instructions(self) -> int:
@@ -52,6 +54,8 @@ class Firmware:
     contents: dict[int, bytes]
     """What to load, by address."""
     symbols: dict[str, Symbol]
+    functions: dict[int, str]
+    """By address."""
 
     @property
     def flash_bytes(self) -> int:
@@ -64,6 +68,11 @@ class Firmware:
     @property
     def workspace_bytes(self) -> int:
         return self.symbols["workspace"].size - GUARD_BYTES
+
+    def text_at(self, address: int) -> str:
+        """The C string there."""
+        start = max(start for start in self.contents if start <= address)
+        return self.contents[start][address - start :].partition(b"\0")[0].decode(errors="replace")
 
     def stack_bound(self) -> int:
         """All the library's frames together, for when it cannot be run. Nothing in it recurses."""
@@ -104,15 +113,19 @@ def build(
     with path.open("rb") as stream:
         elf = ELFFile(stream)
         loaded = [section for section in elf.iter_sections() if section["sh_flags"] & 2]
+        symbols = [
+            symbol
+            for table in elf.iter_sections("SHT_SYMTAB")
+            for symbol in table.iter_symbols()  # type: ignore[attr-defined]
+        ]
         return Firmware(
             path=path,
             core=core,
             entry=entry,
             sections={s.name: Symbol(s["sh_addr"], s["sh_size"]) for s in loaded},
             contents={s["sh_addr"]: s.data() for s in loaded if s["sh_type"] == "SHT_PROGBITS"},
-            symbols={
-                symbol.name: Symbol(symbol["st_value"] & ~1, symbol["st_size"])
-                for table in elf.iter_sections("SHT_SYMTAB")
-                for symbol in table.iter_symbols()  # type: ignore[attr-defined]
+            symbols={s.name: Symbol(s["st_value"] & ~1, s["st_size"]) for s in symbols},
+            functions={
+                s["st_value"] & ~1: s.name for s in symbols if s["st_info"]["type"] == "STT_FUNC"
             },
         )

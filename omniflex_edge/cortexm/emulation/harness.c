@@ -8,7 +8,7 @@
 #define PAINT 0xA5A5A5A5u
 #define STACK_WORDS 4096
 #define GUARD_WORDS 16
-#define STAGE_COUNT 9
+#define MAX_STAGES 256
 
 /* The image lies outside every section, so that an emulator can load it there. */
 #define IMAGE ((const uint8_t *)0x67000000)
@@ -22,14 +22,22 @@ int32_t logits[CLASSES];
 #define REGISTER(address) (*(volatile uint32_t *)(address))
 #define CLOCK REGISTER(0x49302018)
 
-static uint64_t ticks[STAGE_COUNT];
-static uint32_t visits[STAGE_COUNT], current, since;
+/* One for each `stage_` function, in running order. The first takes the time before it too. */
+static struct {
+    const char *function;
+    uint32_t visits;
+    uint64_t ticks;
+} stages[MAX_STAGES];
+static uint32_t stage_count, current, since;
 
 /* The library calls this as each stage begins, in the build that has its hook defined. */
-void enter_stage(uint32_t stage)
+void enter_stage(const char *function)
 {
-    ticks[current] += CLOCK - since;
-    ++visits[current = stage];
+    stages[current].ticks += CLOCK - since;
+    for (current = 0; current < stage_count && stages[current].function != function;) ++current;
+    if (current == MAX_STAGES) __builtin_trap();
+    if (current == stage_count) stages[stage_count++].function = function;
+    ++stages[current].visits;
     since = CLOCK;
 }
 
@@ -66,7 +74,7 @@ __attribute__((noinline)) static void run(void)
     since = start = CLOCK;
     answer = PREDICT(IMAGE, workspace, logits);
     elapsed = CLOCK - start;
-    enter_stage(0);
+    stages[current].ticks += CLOCK - since;
     while (painted[untouched] == PAINT) ++untouched;
     for (uint32_t i = 0; i < GUARD_WORDS; ++i) guard |= dirty[WORKSPACE_BYTES / 4 + i] ^ PAINT;
 
@@ -77,8 +85,10 @@ __attribute__((noinline)) static void run(void)
     send(4 * (uint32_t)(top - stack - untouched));
     send(guard);
     send((uint32_t)answer);
-    for (int i = 0; i < STAGE_COUNT; ++i) {
-        send((uint32_t)ticks[i]), send((uint32_t)(ticks[i] >> 32)), send(visits[i]);
+    send(stage_count);
+    for (uint32_t i = 0; i < stage_count; ++i) {
+        send((uint32_t)stages[i].function), send(stages[i].visits);
+        send((uint32_t)stages[i].ticks), send((uint32_t)(stages[i].ticks >> 32));
     }
     for (int i = 0; i < CLASSES; ++i) send((uint32_t)logits[i]);
 }

@@ -12,13 +12,14 @@ import numpy as np
 from omniflex_edge import __version__
 from omniflex_edge.ccode import reference
 from omniflex_edge.ccode.library import DATA_FILE, Library
-from omniflex_edge.cortexm.cores import ISA, Core
+from omniflex_edge.cortexm import cycles
+from omniflex_edge.cortexm.cores import CYCLE_CORES, ISA, Core
 from omniflex_edge.cortexm.emulation import with_qemu, with_unicorn
 from omniflex_edge.cortexm.emulation.firmware import Execution, Firmware, build
 from omniflex_edge.cortexm.toolchain import Compiler, find_compiler
 from omniflex_edge.datasets.base import Pixels
 from omniflex_edge.models.spec import ModelSpec
-from omniflex_edge.support.documents import Document
+from omniflex_edge.support.documents import Document, Record
 from omniflex_edge.support.errors import CheckFailedError, InputError
 from omniflex_edge.support.files import cache_dir, check_file, sha256
 from omniflex_edge.support.progress import bar, log
@@ -39,10 +40,8 @@ _MAX_SOURCE_BYTES = 2**30
 _QUICK_INSTRUCTIONS = 10**8
 
 
-class Measurement(Document):
+class Measurement(Record):
     """The C library's cost on one core, the worst over the images that were run."""
-
-    KIND: ClassVar[str] = "measurement"
 
     core: Core
     compiler: str
@@ -58,30 +57,51 @@ class Measurement(Document):
     """None for a Helium core when QEMU is not installed."""
     stages: dict[str, int]
     """Instructions by stage, in running order."""
+    cycles: int | None
+    """At zero wait states. None but on `CYCLE_CORES`."""
+    stage_cycles: dict[str, int]
+    function_cycles: dict[str, int]
+    """Without the functions that each calls, the slowest first."""
+
+
+class _Build(Document):
+    """One build's measurements, on each core that shares it."""
+
+    KIND: ClassVar[str] = "measurement"
+
+    cores: dict[Core, Measurement]
 
 
 def measure(
     folder: Path, core: Core, images: Pixels, cc: str | None = None, *, extremes: bool = True
 ) -> Measurement:
     """Measure a bundle's `c/` folder on NHWC `images`, and with `extremes`, on `extreme_images`."""
-    library, compiler, target = Library.load(folder), find_compiler(cc), BUILT_FOR[core]
+    return measure_build(folder, BUILT_FOR[core], images, cc, extremes=extremes)[core]
+
+
+def measure_build(
+    folder: Path, target: Core, images: Pixels, cc: str | None = None, *, extremes: bool = True
+) -> dict[Core, Measurement]:
+    """The same for every core that is `BUILT_FOR` the `target`, from one run."""
+    library, compiler = Library.load(folder), find_compiler(cc)
     reference.check_images(library.model.spec, images)
     if not len(images):
         raise InputError("measuring needs at least one image")
     key = [__version__, target, compiler.description, str(_runnable(target)), str(extremes)]
+    key.append(sha256(Path(cycles.__file__)))
     for name in (*library.source_names, DATA_FILE):
         check_file(folder / name, _MAX_SOURCE_BYTES)
         key.append(sha256(folder / name))
     digest = hashlib.sha256(repr(key).encode() + images.tobytes()).hexdigest()
     cached = cache_dir("measurements") / f"{digest[:32]}.json"
     try:
-        found = Measurement.load(cached)
+        found = _Build.load(cached)
     except InputError:
         with tempfile.TemporaryDirectory() as scratch:
             found = _measure(folder, library, target, images, compiler, Path(scratch), extremes)
         with suppress(OSError):  # a read-only cache only costs time
             found.save(cached)
-    return found.model_copy(update={"core": core})
+    return found.cores
 
 
 def _runnable(core: Core) -> bool:
@@ -96,7 +116,7 @@ def _measure(
     compiler: Compiler,
     scratch: Path,
     extremes: bool,
-) -> Measurement:
+) -> _Build:
     source, header = (folder / name for name in library.source_names)
     log.info("Measuring the C library for %s", core)
     firmware = build([source], header, core, compiler, scratch)
@@ -107,9 +127,20 @@ def _measure(
             hook = [with_qemu.STAGE_HOOK]
             staged = build([source], header, core, compiler, scratch / "staged", hook)
         runs = _run_all(library, firmware, staged, images, extremes)
-    worst = max(runs, key=lambda run: run.instructions, default=None)
+    sharing = (each for each, built in BUILT_FOR.items() if built == core)
+    return _Build(
+        cores={each: _worst(runs, each, firmware, compiler, images[0].size) for each in sharing}
+    )
+
+
+def _worst(
+    runs: list[Execution], core: Core, firmware: Firmware, compiler: Compiler, image_bytes: int
+) -> Measurement:
+    longest = max(runs, key=lambda run: run.instructions, default=None)
+    counts = [run.trace.cycles(core) for run in runs if run.trace and core in CYCLE_CORES]
+    slowest = max(counts, key=lambda count: count.total, default=None)
     parts = {
-        "image_bytes": images[0].size,
+        "image_bytes": image_bytes,
         "workspace_bytes": firmware.workspace_bytes,
         "static_bytes": firmware.static_bytes,
         "stack_bytes": max(run.stack_bytes for run in runs) if runs else firmware.stack_bound(),
@@ -119,8 +150,11 @@ def _measure(
         compiler=compiler.description,
         flash_bytes=firmware.flash_bytes,
         ram_bytes=sum(parts.values()),
-        instructions=worst.instructions if worst else None,
-        stages={stage: n for stage, n in worst.stages.items() if n} if worst else {},
+        instructions=longest.instructions if longest else None,
+        stages=longest.stages if longest else {},
+        cycles=slowest.total if slowest else None,
+        stage_cycles=slowest.stages if slowest else {},
+        function_cycles=slowest.functions if slowest else {},
         **parts,
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from omniflex_edge.cortexm.budget import BudgetOptions, BudgetReport, Cost, make_row
-from omniflex_edge.cortexm.emulation.measurement import BUILT_FOR, Measurement, measure
+from omniflex_edge.cortexm.emulation.measurement import BUILT_FOR, Measurement, measure_build
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.datasets.base import Pixels
 
@@ -18,8 +18,12 @@ def budget(
 ) -> BudgetReport:
     """A bundle's `c/` folder on each target. Each kind of core is measured once."""
     builds = dict.fromkeys(BUILT_FOR[target.core] for target in targets)
-    costs = {core: to_cost(str(folder), measure(folder, core, images, cc)) for core in builds}
-    rows = (make_row(costs[BUILT_FOR[target.core]], target, options) for target in targets)
+    costs = {
+        core: to_cost(str(folder), found)
+        for build in builds
+        for core, found in measure_build(folder, build, images, cc).items()
+    }
+    rows = (make_row(costs[target.core], target, options) for target in targets)
     return BudgetReport(rows=tuple(rows))
 
 
@@ -37,6 +41,8 @@ def to_cost(artifact: str, found: Measurement) -> Cost:
         flash_bytes=found.flash_bytes,
         instructions=found.instructions,
         source="estimated" if found.instructions is None else "emulated",
+        cycles=found.cycles,
         stages=found.stages,
+        stage_cycles=found.stage_cycles,
         notes=tuple(notes),
     )

@@ -3,16 +3,19 @@
 import shutil
 import subprocess
 import tempfile
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from omniflex_edge.cortexm.emulation.firmware import IMAGE_ADDRESS, STAGES, Execution, Firmware
+from omniflex_edge.cortexm.emulation.firmware import IMAGE_ADDRESS, Execution, Firmware
+from omniflex_edge.cortexm.stages import UNSTAGED, stage_of
 from omniflex_edge.support.errors import CheckFailedError, UnavailableError
 
 STAGE_HOOK = (
-    "-DOMNIFLEX_STAGE(n)=do { extern void enter_stage(uint32_t); enter_stage(n); } while (0)"
+    "-DOMNIFLEX_STAGE(n)="
+    "do { extern void enter_stage(const char *); enter_stage(__func__); } while (0)"
 )
 """The compiler flag for the second build that `run` takes."""
 
@@ -34,6 +37,7 @@ class _Report(NamedTuple):
     stack_bytes: int
     guard: int
     answer: int
+    stage_count: int
 
 
 def executable() -> str | None:
@@ -43,20 +47,24 @@ def executable() -> str | None:
 def run(firmware: Firmware, staged: Firmware | None, image: bytes, limit: int) -> Execution:
     """Count `firmware`'s instructions, and share them among stages as `staged` spends them.
 
-    Without `staged`, all count as the first stage, and the run must be shorter than 1.6 billion.
+    Without `staged`, all count as one stage, and the run must be shorter than 1.6 billion.
     """
     report, visits, logits = _boot(firmware, image, limit)
     if staged:
         _, visits, _ = _boot(staged, image, limit)
     per_instruction = report.loop_ticks / _LOOP_INSTRUCTIONS
-    ticks = visits[:, 0] + visits[:, 1] * 2.0**32
-    # The 32-bit clock wraps on a long run. The stages' sum says how often.
-    wraps = round((ticks.sum() - report.ticks) / 2**32)
-    total = round((report.ticks + wraps * 2**32) / per_instruction)
-    shares = np.maximum(ticks / per_instruction - _HOOK_INSTRUCTIONS * visits[:, 2], 0)
-    counts = np.diff(np.round(np.cumsum(shares) / shares.sum() * total), prepend=0)
-    stages = dict(zip(STAGES, map(int, counts), strict=True))
-    return Execution(report.answer, logits, report.stack_bytes, bool(report.guard), stages)
+    stages = Counter({UNSTAGED: round(report.ticks / per_instruction)})
+    if staged and len(visits):
+        ticks = visits[:, 2] + visits[:, 3] * 2.0**32
+        # The 32-bit clock wraps on a long run. The stages' sum says how often.
+        wraps = round((ticks.sum() - report.ticks) / 2**32)
+        total = round((report.ticks + wraps * 2**32) / per_instruction)
+        shares = np.maximum(ticks / per_instruction - _HOOK_INSTRUCTIONS * visits[:, 1], 0)
+        counts = np.diff(np.round(np.cumsum(shares) / shares.sum() * total), prepend=0)
+        stages.clear()
+        for function, count in zip(visits[:, 0].tolist(), counts, strict=True):
+            stages[stage_of(staged.text_at(function)) or UNSTAGED] += int(count)
+    return Execution(report.answer, logits, report.stack_bytes, bool(report.guard), dict(stages))
 
 
 def _boot(firmware: Firmware, image: bytes, limit: int) -> tuple[_Report, np.ndarray, list[int]]:
@@ -82,12 +90,13 @@ def _boot(firmware: Firmware, image: bytes, limit: int) -> tuple[_Report, np.nda
             )
         with (folder / "uart.txt").open(errors="replace") as uart:
             lines = uart.read(2**16).split()
-    first, second = len(_Report._fields), len(_Report._fields) + 3 * len(STAGES)
     try:
         words = np.frombuffer(bytes.fromhex("".join(lines)), ">u4").astype(np.int64)
     except ValueError:
         words = np.zeros(0, np.int64)
+    first = len(_Report._fields)
+    second = first + 4 * int(words[first - 1 : first].sum())
     if len(words) != second + firmware.symbols["logits"].size // 4:
         raise CheckFailedError(f"the C library crashed on an emulated {firmware.core}")
     logits = words[second:].astype(np.int32).tolist()
-    return _Report(*words[:first].tolist()), words[first:second].reshape(-1, 3), logits
+    return _Report(*words[:first].tolist()), words[first:second].reshape(-1, 4), logits

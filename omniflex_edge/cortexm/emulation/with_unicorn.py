@@ -1,25 +1,20 @@
 """Running firmware under Unicorn, which has every core but those with Helium."""
 
-import ctypes
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
 
 import numpy as np
 import unicorn
 from unicorn import arm_const as arm
-from unicorn.unicorn_py3.unicorn import uclib
 
 from omniflex_edge.cortexm.emulation.firmware import (
     GUARD_BYTES,
-    HERE,
     IMAGE_ADDRESS,
     PAINT,
-    STAGES,
     Execution,
     Firmware,
 )
-from omniflex_edge.cortexm.toolchain import host_library
+from omniflex_edge.cortexm.emulation.trace import Tracer
 from omniflex_edge.support.errors import CheckFailedError
 
 _CPUS = {
@@ -32,50 +27,13 @@ _CPUS = {
 _PAGE = 4096
 
 
-class _Tally(ctypes.Structure):
-    """`tally_t` in counter.c."""
-
-    _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("code", "stage_at", "known", "counts")),
-        *((name, ctypes.c_uint32) for name in ("base", "halfwords", "stage")),
-    )
-
-
-class _Counter:
-    """Counts one engine's instructions, by stage."""
-
-    def __init__(self, engine: unicorn.Uc, firmware: Firmware) -> None:
-        base = firmware.sections[".library"].address
-        content = firmware.contents[base]
-        code = np.frombuffer(content, np.uint16, len(content) // 2)
-        stage_at = np.zeros(len(code), np.uint8)
-        for name, symbol in firmware.symbols.items():
-            for number, stage in enumerate(STAGES, start=1):
-                if name.startswith(f"stage_{stage}"):
-                    stage_at[(symbol.address - base) // 2] = number
-        self.counts = np.zeros(len(STAGES), np.uint64)
-        self._arrays = (code, stage_at, np.zeros(len(code), np.uint32), self.counts)
-        self._tally = _Tally(*(array.ctypes.data for array in self._arrays), base, len(code), 0)
-        # Unicorn's own hook_add takes only Python functions.
-        status = uclib.uc_hook_add(
-            engine._uch,
-            ctypes.byref(ctypes.c_size_t()),
-            unicorn.UC_HOOK_BLOCK,
-            ctypes.cast(_hook().count_block, ctypes.c_void_p),
-            ctypes.cast(ctypes.pointer(self._tally), ctypes.c_void_p),
-            ctypes.c_uint64(1),
-            ctypes.c_uint64(0),
-        )
-        if status:
-            raise unicorn.UcError(status)
-
-
 def run(
     firmware: Firmware, image: bytes, limit: int, progress: Callable[[int], object]
 ) -> Execution:
     """Classify `image` within `limit` instructions, telling `progress` of each batch done."""
     engine = load(firmware, image)
-    counter = _Counter(engine, firmware)
+    base = firmware.sections[".library"].address
+    tracer = Tracer(engine, base, firmware.contents[base], firmware.functions)
     workspace, stack, logits = (firmware.symbols[n] for n in ("workspace", "stack", "logits"))
     stop = firmware.symbols["reset"].address
     for buffer in (workspace, stack):
@@ -97,7 +55,7 @@ def run(
             finished = False
             while not finished and done <= limit:
                 finished = bool(wait([job], timeout=0.2).done)
-                done, before = int(counter.counts.sum()), done
+                done, before = tracer.instructions, done
                 progress(done - before)
         finally:
             while not job.done():
@@ -108,12 +66,14 @@ def run(
     if engine.reg_read(arm.UC_ARM_REG_PC) != stop:
         raise CheckFailedError(f"the C library did not return on an emulated {firmware.core}")
     guard = engine.mem_read(workspace.address + firmware.workspace_bytes, GUARD_BYTES)
+    trace = tracer.trace()
     return Execution(
         answer=engine.reg_read(arm.UC_ARM_REG_R0),
         logits=np.frombuffer(engine.mem_read(*logits), "<i4").tolist(),
         stack_bytes=-(-len(engine.mem_read(*stack).lstrip(PAINT)) // 4) * 4,
         overran_workspace=guard != PAINT * GUARD_BYTES,
-        stages=dict(zip(STAGES, counter.counts.tolist(), strict=True)),
+        stages=trace.instructions().stages,
+        trace=trace,
     )
 
 
@@ -132,8 +92,3 @@ def load(firmware: Firmware, image: bytes) -> unicorn.Uc:
     for address, content in (firmware.contents | {IMAGE_ADDRESS: image}).items():
         engine.mem_write(address, content)
     return engine
-
-
-@cache
-def _hook() -> ctypes.CDLL:
-    return ctypes.CDLL(str(host_library({"counter.c": (HERE / "counter.c").read_text()})))

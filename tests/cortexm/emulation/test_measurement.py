@@ -5,7 +5,6 @@ import pytest
 from omniflex_edge.cortexm import targets
 from omniflex_edge.cortexm.budget import BudgetOptions
 from omniflex_edge.cortexm.emulation import measure, measurement, rows, with_qemu, with_unicorn
-from omniflex_edge.cortexm.emulation.firmware import STAGES
 from omniflex_edge.support.errors import CheckFailedError, UnavailableError
 from tests.ccode import cases
 
@@ -53,7 +52,7 @@ def test_rows_hold_what_was_measured(library):
         cost = measure(library, row.core, IMAGES)
         assert (row.engine, row.fits, row.sources.instructions) == ("c", True, "emulated")
         assert row.ram_bytes == IMAGES.size + cost.workspace_bytes + cost.stack_bytes
-        assert tuple(row.stages) == STAGES
+        assert list(row.stages) == list(m0.stages) and len(row.stages) > 3
         assert sum(row.stages.values()) == row.instructions
     assert m0.instructions > m4.instructions == m7.instructions > m55.instructions
     assert m55.stages["head"] < m4.stages["head"] * 1.5
