@@ -2,14 +2,30 @@
 
 import dataclasses
 import difflib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from omniflex_edge.datasets import cifar, digits, folder, mnist, npz, pictures, stl10, svhn, usps
+from omniflex_edge.datasets import (
+    cifar,
+    digits,
+    fingerprints,
+    folder,
+    mnist,
+    npz,
+    pictures,
+    scoring,
+    stl10,
+    svhn,
+    tree,
+    usps,
+)
 from omniflex_edge.datasets.base import Dataset, Preprocessing, Split
 from omniflex_edge.datasets.checks import check_shape, parse_size
+from omniflex_edge.datasets.review import review
 from omniflex_edge.datasets.splits import with_validation
 from omniflex_edge.datasets.store import Store
+from omniflex_edge.models.spec import Shape
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
 
@@ -19,6 +35,7 @@ __all__ = [
     "Preprocessing",
     "Split",
     "load",
+    "load_for_scoring",
     "parse_size",
     "pictures",
     "with_validation",
@@ -43,32 +60,82 @@ def load(
     *,
     size: tuple[int, int] | None = None,
     gray: bool = False,
+    crop: bool = False,
 ) -> Dataset:
-    """Load one of `NAMES`, an `.npz` file or a folder of pictures.
+    """Load one of `NAMES`, an `.npz` file, or a folder or zip file of pictures.
 
     A named dataset is read from `data_dir/<name>/`, and downloaded there if it is missing.
-    `size` is (height, width).
+    `size` is (height, width). `crop` takes the middle of each picture instead of stretching it.
     """
     if size is not None:
         check_shape("the size", (*size, 1))
+    with _reading(source):
+        if path := _pictures_at(source):
+            return _reviewed(folder.load(path, size, gray, crop))
+        dataset = _arrays(source, data_dir)
+        height, width, channels = dataset.input_shape
+        shape = (*(size or (height, width)), 1 if gray else channels)
+        return _reviewed(_prepared(dataset, Preprocessing.for_shape(shape, crop), shape))
+
+
+def load_for_scoring(
+    source: str | Path,
+    preprocessing: Preprocessing,
+    class_names: Sequence[str],
+    data_dir: Path | None = None,
+) -> Dataset:
+    """Load a dataset for a trained model: prepared its way, with labels that index `class_names`.
+
+    The images to score are in `test`. A folder with no parts of its own is all in `test`, and may
+    hold as little as one picture.
+    """
+    with _reading(source):
+        if path := _pictures_at(source):
+            return _reviewed(scoring.load_folder(path, preprocessing, tuple(class_names)))
+        dataset = scoring.relabelled(_arrays(source, data_dir), tuple(class_names))
+        shape = preprocessing.shape
+        if preprocessing.colour == "other":
+            shape = (*shape[:2], dataset.input_shape[2])
+            if shape[2] in (1, 3):
+                raise InputError(f"{source} has gray or RGB images, and the model takes neither")
+        return _reviewed(_prepared(dataset, preprocessing, shape))
+
+
+@contextmanager
+def _reading(source: str | Path) -> Iterator[None]:
     try:
-        if isinstance(source, str) and source in _LOADERS:
-            return _resized(_named(source, data_dir), size, gray)
-        path = Path(source).expanduser()
-        if not source or not path.exists():
-            close = difflib.get_close_matches(str(source).lower(), NAMES, n=1)
-            raise InputError(
-                f"the dataset {str(source)!r} does not exist. "
-                + (f"Did you mean {close[0]}? " if close else "")
-                + f"Give an .npz file, a folder of pictures, or one of {', '.join(NAMES)}"
-            )
-        if path.is_dir():
-            return folder.load(path, size, gray)
-        return _resized(npz.load(path), size, gray)
+        yield
     except OSError as error:
         raise InputError(f"cannot read {error.filename or source}: {error.strerror}") from None
     except MemoryError:
         raise InputError(f"{source} does not fit in memory: use fewer or smaller images") from None
+
+
+def _pictures_at(source: str | Path) -> Path | None:
+    """The path, if `source` is a folder or a zip file."""
+    if isinstance(source, str) and source in _LOADERS:
+        return None
+    path = Path(source).expanduser()
+    if not source or not path.exists():
+        close = difflib.get_close_matches(str(source).lower(), NAMES, n=1)
+        raise InputError(
+            f"the dataset {str(source)!r} does not exist. "
+            + (f"Did you mean {close[0]}? " if close else "")
+            + f"Give a folder of pictures, a zip or .npz file, or one of {', '.join(NAMES)}"
+        )
+    return path if tree.is_tree(path) else None
+
+
+def _arrays(source: str | Path, data_dir: Path | None) -> Dataset:
+    if isinstance(source, str) and source in _LOADERS:
+        return _named(source, data_dir)
+    return npz.load(Path(source).expanduser())
+
+
+def _reviewed(dataset: Dataset) -> Dataset:
+    if dataset.kind != "paper":
+        review(dataset)
+    return dataset
 
 
 def _named(name: str, data_dir: Path | None) -> Dataset:
@@ -82,25 +149,19 @@ def _named(name: str, data_dir: Path | None) -> Dataset:
     return dataset
 
 
-def _resized(dataset: Dataset, size: tuple[int, int] | None, gray: bool) -> Dataset:
-    height, width, channels = dataset.input_shape
-    shape = (*(size or (height, width)), 1 if gray else channels)
+def _prepared(dataset: Dataset, preprocessing: Preprocessing, shape: Shape) -> Dataset:
     check_shape(dataset.name, shape, len(dataset.train) + len(dataset.test))
-    if shape == dataset.input_shape:
-        return dataset
-    if channels not in (1, 3):
-        raise InputError(
-            f"{dataset.name} has {channels} channels, and --size and --gray need gray or RGB images"
+    if shape != dataset.input_shape:
+        if (channels := dataset.input_shape[2]) not in (1, 3):
+            raise InputError(
+                f"{dataset.name} has {channels} channels, "
+                "and --size and --gray need gray or RGB images"
+            )
+        dataset = dataset.map(
+            lambda split: Split(
+                pictures.convert_all(split.pixels(), preprocessing),
+                split.labels,
+                originals=fingerprints.original(split),
+            )
         )
-    preprocessing = Preprocessing.for_shape(shape)
-
-    def convert(split: Split) -> Split:
-        return Split(pictures.convert_all(split.pixels(), preprocessing), split.labels)
-
-    return dataclasses.replace(
-        dataset,
-        train=convert(dataset.train),
-        test=convert(dataset.test),
-        validation=dataset.validation and convert(dataset.validation),
-        preprocessing=preprocessing,
-    )
+    return dataclasses.replace(dataset, preprocessing=preprocessing)

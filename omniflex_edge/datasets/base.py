@@ -1,7 +1,8 @@
 """What every dataset loader returns."""
 
 import hashlib
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -14,6 +15,7 @@ from omniflex_edge.support.documents import Record
 
 Pixels = NDArray[np.uint8]
 Labels = NDArray[np.int64]
+Fingerprints = NDArray[np.uint64]
 
 
 class Preprocessing(Record):
@@ -23,9 +25,24 @@ class Preprocessing(Record):
     width: int
     colour: Literal["gray", "rgb", "other"]
     description: str
+    crop: bool = False
+    """Whether the middle of the picture is taken, so that it is not stretched."""
+
+    @property
+    def shape(self) -> Shape:
+        """Of a gray or RGB input."""
+        return self.height, self.width, 1 if self.colour == "gray" else 3
+
+    def window(self, height: int, width: int) -> tuple[int, int, int, int]:
+        """The part of a picture that is used: its top, left, height and width."""
+        rows, columns = height, width
+        if self.crop:
+            rows = min(height, max(1, (width * self.height + self.width // 2) // self.width))
+            columns = min(width, max(1, (height * self.width + self.height // 2) // self.height))
+        return (height - rows) // 2, (width - columns) // 2, rows, columns
 
     @classmethod
-    def for_shape(cls, shape: Shape) -> "Preprocessing":
+    def for_shape(cls, shape: Shape, crop: bool = False) -> "Preprocessing":
         """The steps of `pictures.read`, in words."""
         height, width, channels = shape
         if channels not in (1, 3):
@@ -39,12 +56,18 @@ class Preprocessing(Record):
             )
         gray = "Convert it to gray: 0.299 R + 0.587 G + 0.114 B, rounded. " if channels == 1 else ""
         pixel = "one byte" if channels == 1 else "three bytes (R, G, B)"
+        size = f"{height} rows of {width} pixels"
+        scale = (
+            f"Take the largest centred part that has the input's shape, and scale it to {size}"
+            if crop
+            else f"Scale all of it to {size}, without cropping or padding"
+        )
         return cls(
             height=height,
             width=width,
             colour="gray" if channels == 1 else "rgb",
-            description=f"Turn the picture upright. {gray}"
-            f"Scale all of it to {height} rows of {width} pixels, without cropping or padding: "
+            crop=crop,
+            description=f"Turn the picture upright. {gray}{scale}: "
             "each new pixel is the rounded mean of the old pixels whose centres it covers, "
             "or the nearest old pixel when enlarging. "
             f"Store the top row first, {pixel} per pixel, 0 for black and 255 for white. "
@@ -60,12 +83,38 @@ class Split:
     labels: Labels
     full_scale: int = 255
     """The raw value that stands for 1.0. Digits has 16, which keeps its 17 levels exact."""
+    files: tuple[str, ...] | None = None
+    """The path of each image's file, as printable text. None for arrays."""
+    originals: Fingerprints | None = None
+    """The fingerprint of each image before it was scaled. None if `raw` is the original."""
+
+    @classmethod
+    def joined(cls, first: "Split", second: "Split") -> "Split":
+        """Two splits of one dataset as one."""
+        files = None if first.files is None else first.files + (second.files or ())
+        originals = [s.originals for s in (first, second) if s.originals is not None]
+        return cls(
+            np.concatenate([first.raw, second.raw]),
+            np.concatenate([first.labels, second.labels]),
+            first.full_scale,
+            files,
+            np.concatenate(originals) if len(originals) == 2 else None,
+        )
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, index: slice | NDArray[np.integer]) -> "Split":
-        return Split(self.raw[index], self.labels[index], self.full_scale)
+        files = self.files
+        if files is not None and isinstance(index, slice):
+            files = files[index]
+        elif files is not None:
+            chosen = np.asarray(index)
+            files = tuple(
+                files[i] for i in (chosen.nonzero()[0] if chosen.dtype == bool else chosen)
+            )
+        originals = None if self.originals is None else self.originals[index]
+        return Split(self.raw[index], self.labels[index], self.full_scale, files, originals)
 
     def floats(self) -> NDArray[np.float32]:
         """The images in [0, 1], as the float formats take them."""
@@ -118,10 +167,18 @@ class Dataset:
         setup = self.setup
         return setup is not None and not self.subset and self.input_shape == setup.input_shape
 
+    def map(self, change: Callable[[Split], Split]) -> "Dataset":
+        """The dataset with each of its splits changed."""
+        validation = self.validation and change(self.validation)
+        return replace(
+            self, train=change(self.train), test=change(self.test), validation=validation
+        )
+
     @cached_property
     def digest(self) -> str:
         """Changes when any image, label or class name does."""
         digest = hashlib.sha256(repr(self.class_names).encode())
+        digest.update(b"crop" * self.preprocessing.crop)
         for split in (self.train, self.validation, self.test):
             if split is not None:
                 digest.update(repr((split.raw.shape, split.full_scale)).encode())

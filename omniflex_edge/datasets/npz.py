@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from omniflex_edge.datasets import tree
 from omniflex_edge.datasets.base import Dataset, Labels, Pixels, Preprocessing, Split
 from omniflex_edge.datasets.checks import MAX_DATASET_BYTES, check_classes, parsing
+from omniflex_edge.datasets.parts import PARTS, Part
+from omniflex_edge.datasets.splits import separated
 from omniflex_edge.models.spec import MAX_INPUT_CHANNELS
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.files import check_file
@@ -18,8 +21,7 @@ from omniflex_edge.support.units import format_size
 
 Array = NDArray[Any]
 
-_REQUIRED = ("x_train", "y_train", "x_test", "y_test")
-_VALIDATION = ("x_val", "y_val")
+_UNSPLIT = {"x": "x_train", "y": "y_train", "images": "x_train", "labels": "y_train"}
 _OVERSHOOT = 1e-3
 """How far float arithmetic may have carried a pixel past either end of its range."""
 _DIMMEST_PEAK = 64
@@ -29,7 +31,7 @@ _DIMMEST_PEAK = 64
 def load(path: Path) -> Dataset:
     check_file(path, MAX_DATASET_BYTES)
     try:
-        return _dataset(path.stem, _arrays(path))
+        return _dataset(tree.text(path.stem), _arrays(path))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -37,11 +39,15 @@ def load(path: Path) -> Dataset:
 def _arrays(path: Path) -> dict[str, Array]:
     with parsing("it", "an .npz file"), zipfile.ZipFile(path) as archive:
         entries = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
-        keys = _REQUIRED + (_VALIDATION if entries.keys() & _VALIDATION else ())
+        if "x_train" not in entries:
+            entries = {_UNSPLIT.get(key, key): name for key, name in entries.items()}
+        keys = ["x_train", "y_train"]
+        for pair in (["x_test", "y_test"], ["x_val", "y_val"]):
+            keys += pair if entries.keys() & pair else []
         if missing := [key for key in keys if key not in entries]:
             held = ", ".join(map(repr, list(entries)[:8])) or "nothing"
             raise InputError(f"it lacks {', '.join(missing)}; it holds {held}")
-        keys += ("class_names",) * ("class_names" in entries)
+        keys += ["class_names"] * ("class_names" in entries)
         total = sum(_declared_bytes(archive, entries[key]) for key in keys)
         if total > MAX_DATASET_BYTES:
             raise InputError(
@@ -67,7 +73,7 @@ def _declared_bytes(archive: zipfile.ZipFile, name: str) -> int:
 
 
 def _dataset(name: str, arrays: dict[str, Array]) -> Dataset:
-    parts = [part for part in ("train", "test", "val") if f"x_{part}" in arrays]
+    parts = [part for part in PARTS if f"x_{part}" in arrays]
     images = {part: _as_nhwc(f"x_{part}", arrays[f"x_{part}"]) for part in parts}
     labels = {part: _as_vector(f"y_{part}", arrays[f"y_{part}"]) for part in parts}
     shape = images["train"].shape[1:]
@@ -85,6 +91,8 @@ def _dataset(name: str, arrays: dict[str, Array]) -> Dataset:
     class_names, indices = _classes(labels, arrays.get("class_names"))
     pixels = _as_pixels(images)
     splits = {part: Split(pixels[part], indices[part]) for part in parts}
+    if "test" not in splits:
+        splits = separated(splits, class_names)
     return Dataset(
         name,
         splits["train"],
@@ -115,7 +123,7 @@ def _as_nhwc(key: str, images: Array) -> Array:
     )
 
 
-def _as_pixels(images: dict[str, Array]) -> dict[str, Pixels]:
+def _as_pixels(images: dict[Part, Array]) -> dict[Part, Pixels]:
     whites = {part: _white(f"x_{part}", x) for part, x in images.items() if x.dtype != np.uint8}
     if len(set(whites.values())) > 1:
         ranges = " and ".join(f"x_{part} in 0..{white}" for part, white in whites.items())
@@ -184,8 +192,8 @@ def _as_text(key: str, values: Array) -> Array:
 
 
 def _classes(
-    labels: dict[str, Array], given: Array | None
-) -> tuple[tuple[str, ...], dict[str, Labels]]:
+    labels: dict[Part, Array], given: Array | None
+) -> tuple[tuple[str, ...], dict[Part, Labels]]:
     """The class names, and each part's labels as indices into them."""
     if len({y.dtype.kind for y in labels.values()}) > 1:
         raise InputError("some labels are names and others are numbers")
@@ -211,6 +219,6 @@ def _classes(
         part: order[np.searchsorted(values, y, sorter=order)].astype(np.int64)
         for part, y in labels.items()
     }
-    if (unseen := np.setdiff1d(indices["test"], indices["train"])).size:
+    if (unseen := np.setdiff1d(indices.get("test", []), indices["train"])).size:
         log.warning(f"y_test has the class {names[unseen[0]]}, which y_train lacks")
     return tuple(names.tolist()), indices

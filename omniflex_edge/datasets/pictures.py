@@ -6,15 +6,16 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from omniflex_edge.datasets.base import Pixels, Preprocessing
+from omniflex_edge.datasets import fingerprints, tree
+from omniflex_edge.datasets.base import Fingerprints, Pixels, Preprocessing
 from omniflex_edge.datasets.checks import parsing
+from omniflex_edge.datasets.tree import File, Zipped
 from omniflex_edge.support.errors import InputError
-from omniflex_edge.support.files import check_file
-from omniflex_edge.support.progress import bar
+from omniflex_edge.support.progress import bar, log
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -22,7 +23,11 @@ if TYPE_CHECKING:
 MAX_PICTURE_BYTES = 512 * 2**20
 MAX_PICTURE_PIXELS = 128_000_000
 # Naming the decoders keeps out those that run other programs, such as EPS.
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "AVIF")
+_CONVERSIONS = {
+    "HEIC": "`heif-convert` or `magick mogrify -format jpg *.heic`, or on a Mac with `sips`",
+    "JPEG XL": "`djxl` or `magick mogrify -format jpg *.jxl`",
+}
 _ORIENTATION = 0x0112
 _TURNS = {
     2: "FLIP_LEFT_RIGHT",
@@ -38,23 +43,84 @@ _BATCH = 256
 _MOST_NAMED = 10
 _JPEG_OVERSAMPLING = 8
 """A JPEG may be decoded at reduced scale while it stays this many times the input's size."""
+_FEWEST_LEVELS, _FEW_LEVELS = 8, 32
 
 
-def read(path: Path | str, preprocessing: Preprocessing) -> Pixels:
+class _Picture(NamedTuple):
+    pixels: Pixels
+    fingerprint: int
+    deep_range: tuple[int, int, int] | None
+    """If it has 16 bits: its least and greatest values, and the span of all but the outliers."""
+
+
+def find(path: Path | str) -> list[File]:
+    """The picture files anywhere in a folder or zip file. Any other path stands for itself."""
+    path = Path(path).expanduser()
+    if not tree.is_tree(path):
+        return [path]
+    if not (files := list(filter(tree.is_picture, tree.root(path).walk()))):
+        raise InputError(f"{path} holds no pictures")
+    return files
+
+
+def name(file: File) -> str:
+    """The file's path, as text that can be printed."""
+    return tree.text(file)
+
+
+def read(path: File | str, preprocessing: Preprocessing) -> Pixels:
     """One picture as uint8 HWC, prepared as `preprocessing.description` says."""
     with _quietly():
-        return _read(Path(path), preprocessing)
+        return _read(path if isinstance(path, Zipped) else Path(path), preprocessing).pixels
 
 
-def read_all(paths: Sequence[Path], preprocessing: Preprocessing) -> Pixels:
+def read_all(paths: Sequence[File], preprocessing: Preprocessing) -> Pixels:
     """Many pictures as NHWC, with one at full size per thread. Broken ones are named together."""
-    pixels = _allocate(len(paths), preprocessing)
+    return _read_many(paths, preprocessing)[0]
+
+
+def read_with_fingerprints(
+    paths: Sequence[File], preprocessing: Preprocessing
+) -> tuple[Pixels, Fingerprints]:
+    """The pictures of a dataset, which is refused if 8 bits leave nothing of them."""
+    pixels, originals, deep = _read_many(paths, preprocessing)
+    if 2 * len(deep) > len(paths):
+        _check_depth(*zip(*deep, strict=True))
+    return pixels, originals
+
+
+def _check_depth(lows: Sequence[int], highs: Sequence[int], spans: Sequence[int]) -> None:
+    low, high, usual = min(lows), max(highs), int(np.median(spans))
+    cure = (
+        "since 65,535 becomes 255. Stretch the range that matters to 0..255 by one rule for all "
+        "the pictures, and do the same in the firmware"
+    )
+    if high - low < 257 * _FEWEST_LEVELS:
+        raise InputError(
+            f"the 16-bit pictures use only the narrow range {low:,} to {high:,}. That leaves "
+            f"{round(high / 257) - round(low / 257) + 1} of 256 gray levels, {cure}"
+        )
+    if usual < 257 * _FEW_LEVELS:
+        log.warning(
+            f"Warning: most of the 16-bit pictures use a narrow range, about {usual:,} wide. "
+            f"That leaves about {usual // 257 + 1} of 256 gray levels, {cure}"
+        )
+
+
+def _read_many(
+    paths: Sequence[File], preprocessing: Preprocessing
+) -> tuple[Pixels, Fingerprints, list[tuple[int, int, int]]]:
+    pixels = np.empty((len(paths), *preprocessing.shape), np.uint8)
+    originals = np.empty(len(paths), np.uint64)
+    deep = []
 
     def fill(index: int) -> str | None:
         try:
-            pixels[index] = _read(paths[index], preprocessing)
+            pixels[index], originals[index], deep_range = _read(paths[index], preprocessing)
         except InputError as error:
-            return str(error)
+            return tree.text(error)
+        if deep_range:
+            deep.append(deep_range)
         return None
 
     faults: list[str] = []
@@ -71,30 +137,25 @@ def read_all(paths: Sequence[Path], preprocessing: Preprocessing) -> Pixels:
                 break
     if faults:
         raise InputError("\n".join(faults[:_MOST_NAMED]))
-    return pixels
+    return pixels, originals, deep
 
 
 def convert_all(images: Pixels, preprocessing: Preprocessing) -> Pixels:
     """Gray or RGB arrays, prepared as if each had been read from a file."""
     from PIL import Image
 
-    pixels = _allocate(len(images), preprocessing)
+    pixels = np.empty((len(images), *preprocessing.shape), np.uint8)
     for index, image in enumerate(images[..., 0] if images.shape[3] == 1 else images):
         pixels[index] = _scaled(Image.fromarray(image), preprocessing)
     return pixels
 
 
-def upright_size(path: Path) -> tuple[int, int]:
+def upright_size(path: File) -> tuple[int, int]:
     """(height, width) after any EXIF rotation."""
-    with _quietly(), _opened(path) as image:
+    with _quietly(), _opened(path) as (image, _):
         # Pillow itself reports a TIFF's size as rotated.
         turned = image.format != "TIFF" and image.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
         return image.size if turned else (image.height, image.width)
-
-
-def _allocate(count: int, preprocessing: Preprocessing) -> Pixels:
-    channels = 1 if preprocessing.colour == "gray" else 3
-    return np.empty((count, preprocessing.height, preprocessing.width, channels), np.uint8)
 
 
 @contextmanager
@@ -106,32 +167,63 @@ def _quietly() -> Iterator[None]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator["Image"]:
+def _opened(path: File) -> Iterator[tuple["Image", IO[bytes]]]:
     from PIL import Image
 
-    check_file(path, MAX_PICTURE_BYTES)
     # Given a name rather than a stream, Pillow maps a gray TIFF and scrambles it if it is rotated.
-    with parsing(path, "a picture"), path.open("rb") as stream:
+    with parsing(path, "a picture"), tree.opened(path, MAX_PICTURE_BYTES) as stream:
         too_large = f"it has over {MAX_PICTURE_PIXELS:,} pixels. Save it smaller"
         try:
             image = Image.open(stream, formats=_FORMATS)
         except Image.UnidentifiedImageError:
-            raise ValueError(f"it is damaged, or is none of {', '.join(_FORMATS)}") from None
+            raise ValueError(_unidentified(stream)) from None
         except Image.DecompressionBombError:
             raise ValueError(too_large) from None
         with image:
             if image.width * image.height > MAX_PICTURE_PIXELS:
                 raise ValueError(too_large)
-            yield image
+            yield image, stream
 
 
-def _read(path: Path, preprocessing: Preprocessing) -> Pixels:
+def _unidentified(stream: IO[bytes]) -> str:
+    stream.seek(0)
+    start = stream.read(12)
+    if start[4:].startswith((b"ftyphe", b"ftypmif1", b"ftypmsf1")):
+        return f"it is HEIC. Convert it to JPEG, with {_CONVERSIONS['HEIC']}"
+    if start.startswith(b"\xff\x0a") or start[4:8] == b"JXL ":
+        return f"it is JPEG XL. Convert it to JPEG, with {_CONVERSIONS['JPEG XL']}"
+    return f"it is damaged, or is none of {', '.join(_FORMATS)}"
+
+
+def _read(path: File, preprocessing: Preprocessing) -> _Picture:
     if preprocessing.colour == "other":
         raise InputError("the model's channels are neither gray nor RGB, so it takes no pictures")
-    with _opened(path) as image:
+    with _opened(path) as (image, stream):
+        # A JPEG's pixels depend on the decoder and on the scale asked of it. Its compressed data
+        # does not, and Pillow has just read past the metadata that comes before.
+        compressed = stream.read() if image.format in ("JPEG", "MPO") else None
+        deep = image.mode.startswith("I") or ";16B" in str(getattr(image, "tile", ""))
         side = _JPEG_OVERSAMPLING * max(preprocessing.height, preprocessing.width)
         image.draft(None, (side, side))
-        return _scaled(_opaque(_eight_bit(_upright(image))), preprocessing)
+        upright = _upright(image)
+        plain = _opaque(_eight_bit(upright))
+        if compressed is None:
+            whole = plain if plain.mode in ("L", "RGB") else plain.convert("RGB")
+            fingerprint = fingerprints.of_array(np.asarray(whole))
+        else:
+            fingerprint = fingerprints.of_bytes(compressed)
+        return _Picture(
+            _scaled(plain, preprocessing), fingerprint, _range(upright) if deep else None
+        )
+
+
+def _range(image: "Image") -> tuple[int, int, int]:
+    values = np.asarray(image)
+    if values.dtype == np.uint8:
+        # Of 16-bit colour, Pillow keeps only the high bytes.
+        values = np.asarray(image.convert("RGB")) * np.uint16(257)
+    low, inner_low, inner_high, high = map(int, np.percentile(values, [0, 1, 99, 100]))
+    return low, high, inner_high - inner_low
 
 
 def _upright(image: "Image") -> "Image":
@@ -179,4 +271,7 @@ def _scaled(image: "Image", preprocessing: Preprocessing) -> Pixels:
     mode = "L" if preprocessing.colour == "gray" else "RGB"
     if image.mode != mode:
         image = image.convert(mode)
+    if preprocessing.crop:
+        top, left, rows, columns = preprocessing.window(image.height, image.width)
+        image = image.crop((left, top, left + columns, top + rows))
     return np.array(image.resize((width, height), Image.Resampling.BOX)).reshape(height, width, -1)

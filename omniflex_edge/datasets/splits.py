@@ -1,21 +1,37 @@
-"""Stratified, repeatable splits that never put the same image on both sides."""
+"""Splits in which a picture's side depends on that picture alone.
+
+Its fingerprint is read as a number from 0 to 1. The lowest fifth of that range is for testing, and
+the highest 8% for validation, which is a tenth of the rest.
+"""
 
 import dataclasses
-import hashlib
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
+from omniflex_edge.datasets import fingerprints, legacy
 from omniflex_edge.datasets.base import Dataset, Split
+from omniflex_edge.datasets.parts import Part
 from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.progress import log
 
-VALIDATION_SHARE = 0.1
+TEST_SHARE = 0.2
+VALIDATION_SHARE = 0.08
 
 
 def with_validation(dataset: Dataset) -> Dataset:
     """The dataset with a validation split, taken from its training images if it has none."""
     if dataset.validation is not None:
         return dataset
-    train, validation = hold_out(dataset.train, VALIDATION_SHARE)
+    if dataset.kind == "paper":
+        train, validation = legacy.hold_out(dataset.train, legacy.VALIDATION_SHARE)
+    else:
+        places = 1 - _places(dataset.train)
+        # Training cannot choose well for a class that validation lacks.
+        held = _held(dataset.train, places, VALIDATION_SHARE, every_class=True)
+        validation = dataset.train[np.flatnonzero(held)]
+        train = without(dataset.train[np.flatnonzero(~held)], validation)
     if not validation:
         raise InputError(
             f"{dataset.name} is too small for a validation split: "
@@ -24,32 +40,65 @@ def with_validation(dataset: Dataset) -> Dataset:
     return dataclasses.replace(dataset, train=train, validation=validation)
 
 
-def hold_out(split: Split, share: float) -> tuple[Split, Split]:
-    """Set aside `share` of each class's different images: at least one, and never the last.
-
-    Returns what is kept and what is held out. Copies follow the first of their kind, even
-    when they are labelled differently.
-    """
-    seen: dict[bytes, int] = {}
-    first = np.array([seen.setdefault(key, i) for i, key in enumerate(_fingerprints(split))])
-    originals = np.unique(first)
-    labels = split.labels[originals]
-    chosen = np.zeros(len(split), bool)
-    for label in np.unique(labels):
-        members = originals[labels == label]
-        count = min(max(1, round(share * len(members))), len(members) - 1)
-        # NumPy promises that RandomState, unlike Generator, gives the same order in every release.
-        chosen[np.random.RandomState(label).permutation(members)[:count]] = True
-    held = chosen[first]
-    return split[np.flatnonzero(~held)], split[np.flatnonzero(held)]
+def separated(given: dict[Part, Split], class_names: Sequence[str]) -> dict[Part, Split]:
+    """Leave no picture in two parts, and take a test split from train if none is given."""
+    parts = dict(given)
+    if "test" not in parts:
+        parts["train"], parts["test"] = _with_test(parts["train"], parts.get("val"), class_names)
+    pairs: list[tuple[Part, Part]] = [("val", "test"), ("train", "test"), ("train", "val")]
+    for part, other in pairs:
+        if part in parts and other in parts:
+            kept = without(parts[part], parts[other])
+            if dropped := len(parts[part]) - len(kept):
+                log.warning(f"Left out {dropped:,} of the pictures in {part}: {other} has them too")
+            parts[part] = kept
+            if not kept and part == "val":
+                del parts[part]
+    return parts
 
 
 def without(split: Split, other: Split) -> Split:
     """`split` less every image that is also in `other`."""
-    taken = set(_fingerprints(other))
-    kept = np.flatnonzero([key not in taken for key in _fingerprints(split)])
-    return split if len(kept) == len(split) else split[kept]
+    shared = np.isin(fingerprints.prepared(split), fingerprints.prepared(other))
+    return split[np.flatnonzero(~shared)] if shared.any() else split
 
 
-def _fingerprints(split: Split) -> list[bytes]:
-    return [hashlib.sha256(image.tobytes()).digest() for image in split.raw]
+def too_few(class_name: str) -> InputError:
+    return InputError(
+        f"the class {class_name!r} has too few different pictures "
+        "to train on some and test on others"
+    )
+
+
+def _with_test(
+    split: Split, validation: Split | None, class_names: Sequence[str]
+) -> tuple[Split, Split]:
+    places = _places(split)
+    for label in np.unique(split.labels):
+        if len(np.unique(places[split.labels == label])) < 2:
+            raise too_few(class_names[label])
+    held = _held(split, places, TEST_SHARE, every_class=False)
+    if not held.any():
+        held = _held(split, places, TEST_SHARE, every_class=True)
+    test = split[np.flatnonzero(held)]
+    return split[np.flatnonzero(~held)], test if validation is None else without(test, validation)
+
+
+def _places(split: Split) -> NDArray[np.float64]:
+    return fingerprints.original(split) / 2.0**64
+
+
+def _held(
+    split: Split, places: NDArray[np.float64], share: float, every_class: bool
+) -> NDArray[np.bool_]:
+    """The images placed below `share`, but never the last of a class.
+
+    With `every_class`, a class that has none there gives the one that comes nearest.
+    """
+    lowest, last = [], []
+    for label in np.unique(split.labels):
+        own = places[split.labels == label]
+        lowest.append(own.min())
+        last.append(own.max())
+    held = (places < share) | (every_class & np.isin(places, lowest))
+    return held & ~np.isin(places, last)
