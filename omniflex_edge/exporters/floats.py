@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 
 from omniflex_edge.exporters.job import ExportJob, Written
-from omniflex_edge.models import folded
-from omniflex_edge.models.fold import FoldedModel
+from omniflex_edge.graph import Network
+from omniflex_edge.models import forward
 from omniflex_edge.models.framework import tf
 from omniflex_edge.runtimes.base import Session
 from omniflex_edge.store.manifest import TensorInfo
@@ -17,7 +17,7 @@ def write_savedmodel(job: ExportJob) -> Written:
     from omniflex_edge.runtimes.savedmodel import SavedModelSession
 
     path = job.folder / "savedmodel"
-    _save(job.model, None, path)
+    _save(job.weights.folded, None, path)
     return _written(job, path, SavedModelSession(path))
 
 
@@ -25,7 +25,7 @@ def write_onnx(job: ExportJob) -> Written:
     from omniflex_edge.runtimes.onnx import OnnxSession
 
     path = job.folder / "model.onnx"
-    path.write_bytes(to_onnx(job.model))
+    path.write_bytes(to_onnx(job.weights.folded))
     return _written(job, path, OnnxSession(path), "tf2onnx", "onnx")
 
 
@@ -35,12 +35,12 @@ def write_tflite(job: ExportJob) -> Written:
     path = job.folder / "model-float32.tflite"
     with tempfile.TemporaryDirectory() as saved:
         # A free batch size would add SHAPE, STRIDED_SLICE and PACK operators.
-        _save(job.model, 1, Path(saved))
+        _save(job.weights.folded, 1, Path(saved))
         path.write_bytes(_rename_ends(tf.lite.TFLiteConverter.from_saved_model(saved).convert()))
     return _written(job, path, TfliteSession(path))
 
 
-def to_onnx(model: FoldedModel) -> bytes:
+def to_onnx(model: Network) -> bytes:
     import tf2onnx
 
     serve = _function(model, None)
@@ -50,15 +50,15 @@ def to_onnx(model: FoldedModel) -> bytes:
     return proto.SerializeToString()
 
 
-def _function(model: FoldedModel, batch: int | None) -> tf.types.experimental.PolymorphicFunction:
+def _function(model: Network, batch: int | None) -> tf.types.experimental.PolymorphicFunction:
     def serve(image: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"probabilities": folded.probabilities(model, image)}
+        return {"probabilities": forward.probabilities(model, image)}
 
-    signature = [tf.TensorSpec((batch, *model.spec.input_shape), name="image")]
+    signature = [tf.TensorSpec((batch, *model.graph.input_shape), name="image")]
     return tf.function(serve, signature, autograph=False)
 
 
-def _save(model: FoldedModel, batch: int | None, path: Path) -> None:
+def _save(model: Network, batch: int | None, path: Path) -> None:
     module = tf.Module()
     module.serve = _function(model, batch)
     try:

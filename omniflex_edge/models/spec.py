@@ -1,62 +1,54 @@
-"""The shape of a model, with its parameters and MACs as formulas."""
+"""A model's architecture as users choose it, and the graph that follows from it."""
 
 import math
 import re
-from typing import Literal, NamedTuple, get_args
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import ValidationError, model_validator
 
+from omniflex_edge.graph import Graph, Node, Shape, ops, passes
+from omniflex_edge.graph.builder import Builder
+from omniflex_edge.graph.ops.attention import LAYER_NORM_EPSILON  # noqa: F401 TEMPORARY
+from omniflex_edge.models.stem import StemLayer, add_stem, pair, parse_stem  # noqa: F401 TEMPORARY
 from omniflex_edge.support.documents import Record, describe
 from omniflex_edge.support.errors import InputError
 
+Conv = StemLayer  # TEMPORARY
+
 ModelName = Literal["omnivig", "flexivit", "hybrid"]
 MODELS: tuple[ModelName, ...] = get_args(ModelName)
-
-LAYER_NORM_EPSILON = 1e-3
 
 MAX_ATTENTION_TOKENS = 4096
 MAX_GRAPH_TOKENS = 16384
 MAX_SIDE = 512
 MAX_INPUT_CHANNELS = 4
 MAX_CLASSES = 1000
+MAX_CHANNELS = 2048
 MAX_WIDTH = 256
+"""Of the tokens that attention reads."""
 MAX_HEADS = 16
 MAX_KERNEL = 16
-MAX_STEM_LAYERS = 8
+MAX_STEM_LAYERS = 128
 
-Shape = tuple[int, int, int]
+# From -1 to 1, with zero on a whole byte, so that integer formats pad with exactly that.
+CENTRING = ops.Scale(gain=(255 / 128,), offset=(-1.0,))
 
 
-class Conv(Record):
-    """One convolution of the stem: square kernel, `same` padding, bias and ReLU."""
+class Backbone(Record):
+    """Layers that come from a file: a pretrained network up to a cut, or all of an import."""
 
-    channels: int
-    kernel: int
-    stride: int
+    name: str
+    cut: str | None = None
+    """The block after which it ends. None for a whole network."""
+    origin: str
+    licence: str | None = None
+    """None where it is not known, as for a user's own file."""
+    nodes: tuple[Node, ...]
+    """They read the image, and so include any scaling of it."""
 
     def __str__(self) -> str:
-        return f"{self.channels}x{self.kernel}s{self.stride}"
-
-    def output_shape(self, shape: Shape) -> Shape:
-        return math.ceil(shape[0] / self.stride), math.ceil(shape[1] / self.stride), self.channels
-
-    def padding(self, side: int) -> tuple[int, int]:
-        """Zeros before and after an axis. As in TensorFlow, the odd one goes after."""
-        total = max((math.ceil(side / self.stride) - 1) * self.stride + self.kernel - side, 0)
-        return total // 2, total - total // 2
-
-
-def parse_stem(text: str) -> tuple[Conv, ...]:
-    """Read `16x3s2,32x3s1`: each part is `<channels>x<kernel>s<stride>`."""
-    stem = []
-    for part in text.split(","):
-        match = re.fullmatch(r"(\d{1,9})x(\d{1,9})s(\d{1,9})", part.strip().lower())
-        if not match:
-            raise InputError(
-                f"{part.strip()!r} in the stem is not <channels>x<kernel>s<stride>, such as 32x3s1"
-            )
-        stem.append(Conv(channels=int(match[1]), kernel=int(match[2]), stride=int(match[3])))
-    return tuple(stem)
+        return f"{self.name}:{self.cut}" if self.cut else self.name
 
 
 class Macs(NamedTuple):
@@ -78,15 +70,22 @@ class Macs(NamedTuple):
 
 
 class ModelSpec(Record):
-    """Everything that decides a model's architecture. Build one with `ModelSpec.create`."""
+    """Everything that decides a model's architecture. Build one with `ModelSpec.create`.
 
-    model: ModelName
+    The backbone and then the stem give the feature map, which one of the paper's three heads
+    classifies. An `imported` model is a backbone that gives the logits itself.
+    """
+
+    model: ModelName | Literal["imported"]
     input_shape: Shape
     classes: int
-    stem: tuple[Conv, ...]
+    stem: tuple[StemLayer, ...]
     heads: int = 4
     position: bool = False
     dropout: float = 0.0
+    normalized: bool = False
+    """Whether the stem centres its input, and has batch normalization after every kernel."""
+    backbone: Backbone | None = None
 
     @classmethod
     def create(cls, **fields: object) -> "ModelSpec":
@@ -96,6 +95,21 @@ class ModelSpec(Record):
         except ValidationError as error:
             raise InputError(describe(error)) from None
 
+    @classmethod
+    def imported(cls, graph: Graph, name: str, origin: str) -> "ModelSpec":
+        return cls.create(
+            model="imported",
+            input_shape=graph.input_shape,
+            classes=graph.shapes[graph.output][2],
+            stem=(),
+            backbone=Backbone(name=name, origin=origin, nodes=graph.nodes),
+        )
+
+    def model_copy(self, *, update: Any = None, deep: bool = False) -> Self:
+        """Pydantic's own would copy the cached graphs too."""
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return self.model_construct(**fields | dict(update or {}))
+
     @model_validator(mode="after")
     def _within_limits(self) -> "ModelSpec":
         _require("the picture's height", self.input_shape[0], 1, MAX_SIDE)
@@ -103,47 +117,111 @@ class ModelSpec(Record):
         _require("the number of colour channels", self.input_shape[2], 1, MAX_INPUT_CHANNELS)
         _require("the number of classes", self.classes, 2, MAX_CLASSES)
         _require("the number of heads", self.heads, 1, MAX_HEADS)
-        _require("the number of stem convolutions", len(self.stem), 1, MAX_STEM_LAYERS)
+        least = 0 if self.backbone else 1
+        _require("the number of stem layers", len(self.stem), least, MAX_STEM_LAYERS)
         _require("the dropout rate", self.dropout, 0, 0.95)
-        for conv in self.stem:
-            _require(f"the width of {conv}", conv.channels, 1, MAX_WIDTH)
-            _require(f"the kernel of {conv}", conv.kernel, 1, MAX_KERNEL)
-            _require(f"the stride of {conv}", conv.stride, 1, MAX_KERNEL)
+        for layer in self.stem:
+            if layer.kind in ("conv", "dense"):
+                _require(f"the width of {layer}", layer.channels, 1, MAX_CHANNELS)
+            for size, step in zip(pair(layer.kernel), pair(layer.stride), strict=True):
+                _require(f"the kernel of {layer}", size, 1, MAX_KERNEL)
+                _require(f"the stride of {layer}", step, 1, MAX_KERNEL)
+            if not isinstance(layer.pad, str):
+                _require(f"the padding of {layer}", max(layer.pad), 0, MAX_KERNEL)
+        if self.model != "imported":
+            self._check_tokens()
+        if (shape := self.graph.shapes[self.graph.output]) != (1, 1, self.classes):
+            raise ValueError(f"the model ends in a map of {shape}, not in one score for each class")
+        return self
+
+    def _check_tokens(self) -> None:
         limit = MAX_ATTENTION_TOKENS if self.has_attention else MAX_GRAPH_TOKENS
         if self.tokens > limit:
             height, width, _ = self.input_shape
             halvings = max(1, math.ceil(math.log(height * width / 256, 4)))
-            cure = ",".join(["16x3s2"] * (halvings - 1) + ["32x3s2"])
+            stem = ",".join(["16x3s2"] * (halvings - 1) + ["32x3s2"])
+            cure = "a later cut" if self.backbone else f"strides, such as --stem {stem}"
             raise ValueError(
-                f"a {height}x{width} picture through the stem {self.stem_text} gives "
-                f"{self.tokens:,} tokens, and {self.model} takes at most {limit:,}. "
-                f"Use strides, such as --stem {cure}, or smaller pictures"
+                f"a {height}x{width} picture through {self.trunk_text} gives {self.tokens:,} "
+                f"tokens, and {self.model} takes at most {limit:,}. Use {cure}, or smaller pictures"
             )
-        return self
+        if self.has_attention and self.width > MAX_WIDTH:
+            raise ValueError(
+                f"{self.trunk_text} ends in {self.width:,} channels, and attention takes at most "
+                f"{MAX_WIDTH}. Use --width {MAX_WIDTH} or less, or --model omnivig"
+            )
 
     @property
     def has_graph(self) -> bool:
-        return self.model != "flexivit"
+        return self.model in ("omnivig", "hybrid")
 
     @property
     def has_attention(self) -> bool:
-        return self.model != "omnivig"
+        return self.model in ("flexivit", "hybrid")
+
+    @property
+    def format_version(self) -> int:
+        """The oldest version of a run or a manifest whose readers understand this model."""
+        plain = all(re.fullmatch(r"\d+x\d+s\d+", str(layer)) for layer in self.stem)
+        small = len(self.stem) <= 8 and all(layer.channels <= 256 for layer in self.stem)
+        return 1 if plain and small and not (self.normalized or self.backbone) else 2
 
     @property
     def stem_text(self) -> str:
         return ",".join(map(str, self.stem))
 
     @property
-    def shapes(self) -> list[Shape]:
-        """The input's shape, then the shape after each convolution of the stem."""
-        shapes = [self.input_shape]
-        for conv in self.stem:
-            shapes.append(conv.output_shape(shapes[-1]))
-        return shapes
+    def trunk_text(self) -> str:
+        """What gives the feature map, in words."""
+        parts = [f"the backbone {self.backbone}"] * bool(self.backbone)
+        return " and ".join(parts + [f"the stem {self.stem_text}"] * bool(self.stem))
+
+    @cached_property
+    def trunk(self) -> Graph:
+        """The graph as far as the feature map."""
+        builder = Builder(self.input_shape, self.backbone.nodes if self.backbone else ())
+        if self.normalized and not self.backbone:
+            builder.add("centred", CENTRING)
+        add_stem(builder, self.stem, self.normalized)
+        if self.position:
+            builder.add("position", ops.PositionBias(activation=builder.take_activation()))
+        return builder.graph()
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The layers as they are trained: sections 3 and 4 of the paper."""
+        if self.model == "imported":
+            return self.trunk
+        builder = Builder(self.input_shape, self.trunk.nodes)
+        features, branches = builder.last, []
+        if self.has_graph:
+            builder.add("contrast", ops.Contrast())
+            update = builder.add("graph", ops.Conv(channels=self.width))
+            branches.append(builder.add("updated", ops.Add(), features, update))
+        if self.has_attention:
+            op = ops.SelfAttention(heads=self.heads)
+            node = Node(name="attention", op=op, inputs=(features,), prefix="")
+            branches.append(builder.append(node))
+        if len(branches) > 1:
+            builder.add("fused", ops.Add(), *branches)
+        builder.add("mean", ops.Mean())
+        if self.dropout:
+            builder.add("dropout", ops.Dropout(rate=self.dropout))
+        builder.add("head", ops.Dense(channels=self.classes))
+        return builder.graph()
+
+    @cached_property
+    def folded_graph(self) -> Graph:
+        """The layers as they are exported."""
+        return passes.folded_graph(self.graph)
+
+    @property
+    def shapes(self) -> list[Shape]:  # TEMPORARY
+        return [self.input_shape, *(self.trunk.shapes[f"stem{i}"] for i in range(len(self.stem)))]
 
     @property
     def feature_shape(self) -> Shape:
-        return self.shapes[-1]
+        return self.trunk.shapes[self.trunk.output]
 
     @property
     def tokens(self) -> int:
@@ -151,49 +229,28 @@ class ModelSpec(Record):
 
     @property
     def width(self) -> int:
-        return self.stem[-1].channels
-
-    @property
-    def _kernel_sizes(self) -> list[int]:
-        return [
-            conv.kernel**2 * shape[2] * conv.channels
-            for conv, shape in zip(self.stem, self.shapes, strict=False)
-        ]
+        return self.feature_shape[2]
 
     @property
     def parameters(self) -> int:
-        """Trainable parameters of the paper's layers, before any folding."""
-        c, heads = self.width, self.heads
-        stem = sum(self._kernel_sizes) + sum(conv.channels for conv in self.stem)
-        position = self.tokens * c * self.position
-        graph = (c * c + c) * self.has_graph
-        attention = (4 * heads * c * c + 3 * heads * c + c + 2 * c) * self.has_attention
-        return stem + position + graph + attention + (c + 1) * self.classes
+        """Trainable parameters, before any folding."""
+        return self.graph.parameters
 
     @property
     def macs(self) -> Macs:
         """MACs of the layers as the paper defines them (its equation 8, for any head count)."""
-        n, c = self.tokens, self.width
-        return Macs(
-            stem=sum(
-                size * shape[0] * shape[1]
-                for size, shape in zip(self._kernel_sizes, self.shapes[1:], strict=True)
-            ),
-            graph=n * c * c * self.has_graph,
-            attention=self.heads * (4 * n * c * c + 2 * n * n * c) * self.has_attention,
-            head=c * self.classes,
-        )
+        return self._by_part(self.graph)
 
     @property
     def folded_macs(self) -> Macs:
         """MACs after the fold, which merges projections and moves the graph layer into the head."""
-        n, c = self.tokens, self.width
-        return Macs(
-            stem=self.macs.stem,
-            graph=0,
-            attention=self.heads * (2 * n * c * c + 2 * n * n * c) * self.has_attention,
-            head=(2 * self.has_graph + self.has_attention) * c * self.classes,
-        )
+        return self._by_part(self.folded_graph)
+
+    def _by_part(self, graph: Graph) -> Macs:
+        macs = graph.macs
+        names = () if self.model == "imported" else ("graph", "attention", "head")
+        parts = [macs.pop(name, 0) for name in names] or [0, 0, 0]
+        return Macs(sum(macs.values()), *parts)
 
 
 def _require(what: str, value: float, low: float, high: float) -> None:

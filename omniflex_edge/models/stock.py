@@ -1,17 +1,20 @@
-"""The three models in stock Keras layers, as sections 3 and 4 of the paper define them."""
+"""The graph in stock Keras layers: an oracle that shares no arithmetic with our own passes."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 
+from omniflex_edge.graph import IMAGE, Node, Shape, ops
+from omniflex_edge.graph.ops.attention import LAYER_NORM_EPSILON
 from omniflex_edge.models.framework import keras
-from omniflex_edge.models.spec import LAYER_NORM_EPSILON, ModelSpec
-from omniflex_edge.models.weights import Weights, weight_shapes
+from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.models.weights import Weights
 
 layers = keras.layers
 
 
+# Stored runs name this class by its module, so it must stay here.
 @keras.saving.register_keras_serializable("omniflex_edge")
 class PositionBias(keras.layers.Layer):
     """Adds a learned value to each position and channel. The paper's models have none."""
@@ -24,66 +27,115 @@ class PositionBias(keras.layers.Layer):
 
 
 def build(spec: ModelSpec) -> keras.Model:
-    """An untrained model from NHWC pixels in [0, 1] to class probabilities."""
-    x = image = keras.Input(spec.input_shape, name="image")
-    for index, conv in enumerate(spec.stem):
-        positioned = spec.position and index == len(spec.stem) - 1
-        x = layers.Conv2D(
-            conv.channels,
-            conv.kernel,
-            conv.stride,
-            padding="same",
-            activation=None if positioned else "relu",
-            name=f"stem{index}",
-        )(x)
-    if spec.position:
-        x = layers.ReLU()(PositionBias(name="position")(x))
-    branches = []
-    if spec.has_graph:
-        branches.append(graph_layer(x))
-    if spec.has_attention:
-        branches.append(attention_layer(x, spec.heads))
-    x = layers.Add()(branches) if len(branches) > 1 else branches[0]
-    x = layers.GlobalAveragePooling2D()(x)
-    if spec.dropout:
-        x = layers.Dropout(spec.dropout)(x)
-    probabilities = layers.Dense(spec.classes, activation="softmax", name="head")(x)
-    return keras.Model(image, probabilities, name=spec.model)
+    """An untrained model from NHWC pixels in [0, 1] to class probabilities.
+
+    The layer that holds a node's weights has the node's name.
+    """
+    graph = spec.graph
+    values = {IMAGE: keras.Input(spec.input_shape, name=IMAGE)}
+    *body, last = graph.nodes
+    fuses_softmax = isinstance(last.op, ops.Dense) and last.op.activation == "linear"
+    for node in (*body, last):
+        activation = node.op.activation if isinstance(node.op, ops.Activated) else "linear"
+        inputs = [values[name] for name in node.inputs]
+        ending = "softmax" if node is last and fuses_softmax else activation
+        values[node.name] = _lower(node, inputs, graph.shapes[node.inputs[0]], ending)
+    output = values[last.name] if fuses_softmax else layers.Softmax()(_flat(values[last.name]))
+    return keras.Model(values[IMAGE], output, name=spec.model)
 
 
-def graph_layer(features: Any) -> Any:
-    """Max-relative graph convolution over each position's eight neighbours (equations 1 to 3)."""
-    highest = layers.MaxPooling2D(3, strides=1, padding="same")(features)
-    contrast = layers.ReLU(name="contrast")(layers.Subtract()([highest, features]))
-    return layers.Add()([features, layers.Conv2D(features.shape[-1], 1, name="graph")(contrast)])
+def _lower(node: Node, inputs: list[Any], shape: Shape, activation: str) -> Any:
+    x, op, name = inputs[0], node.op, node.name
+    match op:
+        case ops.Conv() | ops.DepthwiseConv():
+            return _convolve(op, name, _map(x), shape)
+        case ops.Dense():
+            return layers.Dense(op.channels, activation, op.bias, name=name)(_flat(x))
+        case ops.Add():
+            x = layers.Add()([_map(part) for part in inputs])
+        case ops.Concat():
+            x = layers.Concatenate()([_flat(part) for part in inputs])
+        case ops.MaxPool() | ops.AveragePool():
+            x = _pool(op, _map(x), shape)
+        case ops.Mean():
+            x = layers.GlobalAveragePooling2D()(_map(x))
+        case ops.Contrast():
+            x = _map(x)
+            x = layers.ReLU(name=name)(layers.Subtract()([_pool(op.pool(shape), x, shape), x]))
+        case ops.PositionBias():
+            x = PositionBias(name=name)(_map(x))
+        case ops.SelfAttention():
+            tokens = layers.Reshape((shape[0] * shape[1], shape[2]))(x)
+            attended = layers.MultiHeadAttention(op.heads, shape[2], name=name)(tokens, tokens)
+            norm = layers.LayerNormalization(epsilon=LAYER_NORM_EPSILON, name=node.key("norm"))
+            x = layers.Reshape(shape)(norm(layers.Add()([tokens, attended])))
+        case ops.Attention():
+            raise ValueError("folded attention has no stock layer")
+        case ops.BatchNorm():
+            x = layers.BatchNormalization(epsilon=op.epsilon, name=name)(x)
+        case ops.Scale():
+            x = layers.Rescaling(list(op.gain), list(op.offset))(x)
+        case ops.Pad():
+            x = _pad(_map(x), op.window)
+        case ops.Dropout():
+            x = layers.Dropout(op.rate)(x)
+        case ops.Activate():
+            pass
+        case _:
+            assert_never(op)
+    return x if activation == "linear" else layers.ReLU(6 if activation == "relu6" else None)(x)
 
 
-def attention_layer(features: Any, heads: int) -> Any:
-    """Self-attention, a residual connection and layer normalization (equations 5 and 6)."""
-    _, rows, columns, width = features.shape
-    tokens = layers.Reshape((rows * columns, width))(features)
-    attended = layers.MultiHeadAttention(heads, width, name="attention")(tokens, tokens)
-    norm = layers.LayerNormalization(epsilon=LAYER_NORM_EPSILON, name="norm")
-    return layers.Reshape((rows, columns, width))(norm(layers.Add()([tokens, attended])))
+def _flat(x: Any) -> Any:
+    return x if x.ndim == 2 else layers.Flatten()(x)
+
+
+def _map(x: Any) -> Any:
+    return x if x.ndim == 4 else layers.Reshape((1, 1, x.shape[1]))(x)
+
+
+def _pad(x: Any, window: ops.Window) -> Any:
+    return layers.ZeroPadding2D((window.padding[:2], window.padding[2:]))(x)
+
+
+def _convolve(op: ops.Conv | ops.DepthwiseConv, name: str, x: Any, shape: Shape) -> Any:
+    window = op.window
+    sliced = isinstance(op, ops.DepthwiseConv) and window.stride[0] != window.stride[1]
+    # The paper's layers say `same` even where that adds nothing.
+    same = window == ops.Window.same(shape, window.size, window.stride)
+    padding = "same" if same and not (op.fill or sliced) else "valid"
+    if op.fill:
+        x = _pad(layers.Rescaling(1.0, [-value for value in op.fill])(x), window)
+        x = layers.Rescaling(1.0, list(op.fill))(x)
+    elif padding == "valid" and any(window.padding):
+        x = _pad(x, window)
+    common = {"padding": padding, "use_bias": op.bias, "activation": op.activation, "name": name}
+    if isinstance(op, ops.Conv):
+        return layers.Conv2D(op.channels, window.size, window.stride, **common)(x)
+    stride = 1 if sliced else window.stride
+    x = layers.DepthwiseConv2D(window.size, stride, depth_multiplier=op.multiplier, **common)(x)
+    return layers.MaxPooling2D(1, window.stride)(x) if sliced else x
+
+
+def _pool(op: ops.MaxPool | ops.AveragePool, x: Any, shape: Shape) -> Any:
+    pool = layers.MaxPooling2D if isinstance(op, ops.MaxPool) else layers.AveragePooling2D
+    return pool(op.window.size, op.window.stride, op.window.padding_name(shape))(x)
 
 
 def variables(
     model: keras.Model, spec: ModelSpec, layer_names: Sequence[str] | None = None
 ) -> dict[str, keras.Variable]:
-    """The model's variables under the names of `weight_shapes`.
+    """The model's variables under the graph's names for them.
 
-    `layer_names` lists the layers with weights, in that order, for a model not made by `build`.
+    `layer_names` lists the layers with weights, in the graph's order, for a model not made by
+    `build`.
     """
     if layer_names is None:
-        layer_names = [
-            *(f"stem{index}" for index in range(len(spec.stem))),
-            *["position"] * spec.position,
-            *["graph"] * spec.has_graph,
-            *["attention", "norm"] * spec.has_attention,
-            "head",
-        ]
+        layer_names = []
+        for node in filter(spec.graph.parts, spec.graph.nodes):
+            layer_names += [node.name, *[node.key("norm")] * isinstance(node.op, ops.SelfAttention)]
     found = [variable for name in layer_names for variable in model.get_layer(name).weights]
-    return dict(zip(weight_shapes(spec), found, strict=True))
+    return dict(zip(spec.graph.weight_shapes, found, strict=True))
 
 
 def snapshot(spec: ModelSpec, named: dict[str, keras.Variable]) -> Weights:

@@ -8,6 +8,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
+from omniflex_edge.graph import Grid
+
 # Each operator's options table, and its version in int8 and in int16. Old runtimes rely on the
 # version to refuse what they cannot compute.
 _OPERATORS = {
@@ -30,29 +32,6 @@ _OPERATORS = {
 }
 SAME = schema.Padding.SAME
 RELU = schema.ActivationFunctionType.RELU
-
-
-@dataclass(frozen=True)
-class Grid:
-    """How a tensor's integers stand for real values: `(integer - zero_point) * scale`."""
-
-    bits: int
-    scale: float
-    zero_point: int = 0
-
-    @classmethod
-    def covering(cls, bits: int, low: float, high: float) -> "Grid":
-        """The finest grid that holds the range and zero. TFLite's int16 is symmetric."""
-        low, high = min(low, 0.0), max(high, 0.0)
-        if bits == 16:
-            return cls(16, float(np.float32(max(-low, high, 1e-6) / 32767)))
-        scale = float(np.float32(max(high - low, 1e-6) / 255))
-        return cls(8, scale, round(-128 - low / scale))
-
-    def round(self, values: NDArray[np.floating]) -> NDArray[np.integer]:
-        limits = np.iinfo(f"int{self.bits}")
-        steps = np.round(values / self.scale) + self.zero_point
-        return np.clip(steps, limits.min, limits.max).astype(limits.dtype)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ import numpy as np
 
 from omniflex_edge.datasets import Split
 from omniflex_edge.datasets.base import Labels
-from omniflex_edge.models import folded, stock
+from omniflex_edge.graph import IMAGE, passes
+from omniflex_edge.models import forward, stock
 from omniflex_edge.models.framework import keras, tf
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
@@ -13,6 +14,7 @@ from omniflex_edge.models.weights import Floats, Weights
 # A batch is cut into pieces with at most this many attention scores, and their gradients are
 # summed. On a CPU the pieces then stay in cache; on a GPU they bound the memory.
 _SCORES_AT_ONCE = {"cpu": 2**21, "gpu": 2**27}
+_MOMENTUM = 0.9  # of batch normalization's running statistics
 
 
 def device_name() -> str:
@@ -28,18 +30,24 @@ class Trainer:
         tf.config.experimental.enable_tensor_float_32_execution(False)
         self.spec = spec
         self.variables = stock.variables(stock.build(spec), spec)
+        self._graph = passes.hoist_means(spec.graph)
+        statistics = self._graph.statistics
+        self._learned = {name: v for name, v in self.variables.items() if name not in statistics}
+        # Batch statistics need the whole batch, so then only what follows the trunk runs in pieces.
+        names = [node.name for node in self._graph.nodes]
+        self._whole = names.index(spec.trunk.output) + 1 if statistics else 0
         self.optimizer = keras.optimizers.Adam(weight_decay=weight_decay or None)
         self.optimizer.exclude_from_weight_decay(
-            [variable for name, variable in self.variables.items() if not name.endswith("kernel")]
+            [variable for name, variable in self._learned.items() if not name.endswith("kernel")]
         )
-        self.optimizer.build(list(self.variables.values()))
+        self.optimizer.build(list(self._learned.values()))
         scores = spec.heads * spec.tokens**2 if spec.has_attention else spec.tokens
         self._piece = max(1, _SCORES_AT_ONCE[device_name()[:3]] // scores)
         images = tf.TensorSpec((None, *spec.input_shape))
         batch = [images, tf.TensorSpec((None,), tf.int64), tf.TensorSpec((None, spec.width))]
         self.gradients = tf.function(self._gradients, batch)
         self._compiled_step = tf.function(self._step, [*batch, tf.TensorSpec(())])
-        self._compiled_logits = tf.function(lambda x: self._logits(x, 1.0), [images])
+        self._compiled_logits = tf.function(self._logits, [images])
 
     def compile(self) -> None:
         """Trace the steps now, rather than on their first use."""
@@ -72,31 +80,55 @@ class Trainer:
         """All that training changes."""
         return [*self.variables.values(), *self.optimizer.variables]
 
-    def _logits(self, images: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
-        w = {name: variable.value for name, variable in self.variables.items()}
-        return (folded.features(self.spec, w, images) * mask) @ w["head_kernel"] + w["head_bias"]
+    def _values(self) -> dict[str, tf.Tensor]:
+        return {name: variable.value for name, variable in self.variables.items()}
+
+    def _logits(self, images: tf.Tensor) -> tf.Tensor:
+        return forward.logits(self._graph, self._values(), images)
 
     def _gradients(
         self, images: tf.Tensor, labels: tf.Tensor, mask: tf.Tensor
     ) -> tuple[list[tf.Tensor], tf.Tensor, tf.Tensor]:
-        """The gradients of the mean loss, the summed loss, and the number of right answers."""
-        values = [variable.value for variable in self.variables.values()]
-        count = tf.shape(labels)[0]
+        """The gradients of the mean loss, the summed loss, and the number of right answers.
 
-        def add_piece(start: tf.Tensor, totals: list[tf.Tensor]) -> tuple[tf.Tensor, list]:
+        It also moves the running statistics towards this batch's.
+        """
+        graph, w, count = self._graph, self._values(), tf.shape(labels)[0]
+        trunk, rest = graph.nodes[: self._whole], graph.nodes[self._whole :]
+        values = [w[name] for name in self._learned]
+        source, features, training = IMAGE, images, forward.TrainingPass()
+        if trunk:
+            with tf.GradientTape() as outer:
+                features = forward.run(graph, trunk, w, {IMAGE: images}, training)
+            source = trunk[-1].name
+
+        def add_piece(start: tf.Tensor, totals: list, upstream: tf.TensorArray) -> tuple:
             piece = slice(start, start + self._piece)
+            x = features[piece]
             with tf.GradientTape() as tape:
-                logits = self._logits(images[piece], mask[piece])
+                if trunk:
+                    tape.watch(x)
+                logits = forward.run(graph, rest, w, {source: x}, forward.TrainingPass(mask[piece]))
                 losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels[piece], logits)
                 loss = tf.reduce_sum(losses)
             right = tf.reduce_sum(tf.cast(tf.argmax(logits, -1) == labels[piece], tf.float32))
-            parts = [*tape.gradient(loss, values, unconnected_gradients="zero"), loss, right]
-            return piece.stop, [total + part for total, part in zip(totals, parts, strict=True)]
+            *parts, at_x = tape.gradient(loss, [*values, x], unconnected_gradients="zero")
+            if trunk:
+                upstream = upstream.write(start // self._piece, at_x)
+            totals = [a + b for a, b in zip(totals, [*parts, loss, right], strict=True)]
+            return piece.stop, totals, upstream
 
         zeros = [tf.zeros(value.shape) for value in values] + [tf.zeros(())] * 2
-        _, (*sums, loss, right) = tf.while_loop(
-            lambda start, _: start < count, add_piece, (0, zeros), parallel_iterations=2
+        pieces = tf.TensorArray(tf.float32, (count - 1) // self._piece + 1, infer_shape=False)
+        _, (*sums, loss, right), pieces = tf.while_loop(
+            lambda start, *_: start < count, add_piece, (0, zeros, pieces), parallel_iterations=2
         )
+        if trunk:
+            upstream = tf.ensure_shape(pieces.concat(), features.shape)
+            parts = outer.gradient(features, values, upstream, unconnected_gradients="zero")
+            sums = [total + part for total, part in zip(sums, parts, strict=True)]
+        for name, measured in training.statistics.items():
+            w[name].assign(_MOMENTUM * w[name] + (1 - _MOMENTUM) * measured)
         return [total / tf.cast(count, tf.float32) for total in sums], loss, right
 
     def _step(

@@ -1,6 +1,7 @@
 import numpy as np
+import pytest
 
-from omniflex_edge.models import fold, folded, stock
+from omniflex_edge.models import forward, stock
 from omniflex_edge.models.framework import tf
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.training import trainer
@@ -14,22 +15,24 @@ def batch(spec):
 
 
 def test_the_fold_gives_the_stock_outputs(spec, monkeypatch):
-    monkeypatch.setattr(folded, "_SCORES_PER_TILE", 64)  # Tiles of unequal length.
+    monkeypatch.setattr(forward, "_SCORES_PER_TILE", 64)  # Tiles of unequal length.
     weights, (images, _) = Weights.random(spec), batch(spec)
-    expected, model = stock.from_weights(weights)(images), fold.fold(weights)
-    np.testing.assert_allclose(fold.probabilities(model, images), expected, atol=2e-6)
-    np.testing.assert_allclose(folded.probabilities(model, images), expected, atol=2e-6)
+    expected, model = stock.from_weights(weights)(images), weights.folded
+    np.testing.assert_allclose(model.probabilities(images), expected, atol=2e-6)
+    np.testing.assert_allclose(forward.probabilities(model, images), expected, atol=2e-6)
 
 
-def test_training_gives_the_stock_gradients(spec, monkeypatch):
+@pytest.mark.parametrize("normalized", [False, True])
+def test_training_gives_the_stock_gradients(spec, normalized, monkeypatch):
+    spec = spec.model_copy(update={"normalized": normalized})
     # Pieces of two images, so that the last is short.
     scores = spec.heads * spec.tokens**2 if spec.has_attention else spec.tokens
     monkeypatch.setattr(trainer, "_SCORES_AT_ONCE", {"cpu": 2 * scores, "gpu": 2 * scores})
     weights, (images, labels) = Weights.random(spec), batch(spec)
     model = stock.from_weights(weights)
-    variables = stock.variables(model, spec)
+    variables = {name: v for name, v in stock.variables(model, spec).items() if v.trainable}
     with tf.GradientTape() as tape:
-        losses = -tf.math.log(tf.gather(model(images), labels, batch_dims=1))
+        losses = -tf.math.log(tf.gather(model(images, training=True), labels, batch_dims=1))
         loss = tf.reduce_mean(losses)
     expected = tape.gradient(loss, list(variables.values()))
 

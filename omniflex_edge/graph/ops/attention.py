@@ -1,0 +1,104 @@
+"""Self-attention with its residual connection and layer normalization, as one operator.
+
+Each position of the map is a token. docs/models.md derives the folded form.
+"""
+
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import PositiveInt
+
+from omniflex_edge.graph.ops.base import Arrays, Floats, Op, Shape, WeightShapes
+
+LAYER_NORM_EPSILON = 1e-3
+
+
+class Attention(Op):
+    """The folded form: tokens serve as keys and values, and the norm has no gain or offset.
+
+    Heads are the outer index of the queries and the contexts.
+    """
+
+    kind: Literal["attention"] = "attention"
+    heads: PositiveInt
+
+    def weight_shapes(self, *shapes: Shape) -> WeightShapes:
+        width = shapes[0][2]
+        wide = self.heads * width
+        queries: WeightShapes = {"query_kernel": (width, wide), "query_bias": (wide,)}
+        return queries | {"output_kernel": (wide, width), "output_bias": (width,)}
+
+    def macs(self, *shapes: Shape) -> int:
+        rows, columns, width = shapes[0]
+        return 2 * self.heads * rows * columns * width * (width + rows * columns)
+
+    def steps(self, w: Arrays, features: Floats) -> dict[str, Floats]:
+        """Every intermediate result for one HWC map, for quantizers to calibrate on."""
+        tokens = features.reshape(-1, features.shape[-1])
+        # One row per token and head, the token being the outer index.
+        queries = (tokens @ w["query_kernel"] + w["query_bias"]).reshape(-1, tokens.shape[1])
+        scores = queries @ tokens.T
+        weights = softmax(scores)
+        context = (weights @ tokens).reshape(len(tokens), -1)
+        attended = context @ w["output_kernel"] + w["output_bias"]
+        residual = tokens + attended
+        centred = residual - residual.mean(-1, keepdims=True)
+        variance = (centred * centred).mean(-1, keepdims=True) + LAYER_NORM_EPSILON
+        found = {"queries": queries, "scores": scores, "weights": weights, "context": context}
+        found |= {"attended": attended, "residual": residual, "centred": centred}
+        return found | {"variance": variance, "normalized": centred / np.sqrt(variance)}
+
+    def compute(self, w: Arrays, *inputs: Floats) -> Floats:
+        (x,) = inputs
+        return np.stack([self.steps(w, one)["normalized"] for one in x]).reshape(x.shape)
+
+
+class SelfAttention(Op):
+    """`LayerNorm(Z + MultiHeadAttention(Z))` with keys as wide as `Z`: equations 5 and 6."""
+
+    kind: Literal["self_attention"] = "self_attention"
+    heads: PositiveInt
+
+    def weight_shapes(self, *shapes: Shape) -> WeightShapes:
+        c, heads = shapes[0][2], self.heads
+        found: WeightShapes = {}
+        for name in ("query", "key", "value"):
+            found |= {f"{name}_kernel": (c, heads, c), f"{name}_bias": (heads, c)}
+        found |= {"output_kernel": (heads, c, c), "output_bias": (c,)}
+        return found | {"norm_gamma": (c,), "norm_beta": (c,)}
+
+    def macs(self, *shapes: Shape) -> int:
+        rows, columns, width = shapes[0]
+        return 2 * self.heads * rows * columns * width * (2 * width + rows * columns)
+
+    @property
+    def folded(self) -> Attention:
+        return Attention(heads=self.heads)
+
+    @staticmethod
+    def fold(w: Mapping[str, Any], library: ModuleType = np) -> dict[str, Any]:
+        """The weights of `Attention`. With TensorFlow as `library`, one can train through this."""
+        einsum, reshape, width = library.einsum, library.reshape, w["output_bias"].shape[0]
+        # The key bias adds a constant to each row of scores, which softmax ignores.
+        key, output = w["key_kernel"] / width**0.5, w["output_kernel"]
+        query_kernel = einsum("ihk,jhk->ihj", w["query_kernel"], key, optimize="greedy")
+        output_kernel = einsum("ihk,hkj->hij", w["value_kernel"], output, optimize="greedy")
+        return {
+            "query_kernel": reshape(query_kernel, (width, -1)),
+            "query_bias": reshape(einsum("hk,jhk->hj", w["query_bias"], key), (-1,)),
+            "output_kernel": reshape(output_kernel, (-1, width)),
+            "output_bias": einsum("hk,hkj->j", w["value_bias"], output) + w["output_bias"],
+        }
+
+    def compute(self, w: Arrays, *inputs: Floats) -> Floats:
+        return self.folded.compute(self.fold(w), *inputs) * w["norm_gamma"] + w["norm_beta"]
+
+
+def softmax(scores: Floats) -> Floats:
+    shifted = scores - scores.max(-1, keepdims=True)
+    # The floor keeps the weights out of the denormal range, where matrix products crawl.
+    weights = np.exp(np.maximum(shifted, -60, out=shifted), out=shifted)
+    weights /= weights.sum(-1, keepdims=True)
+    return weights
