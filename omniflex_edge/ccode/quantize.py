@@ -29,8 +29,8 @@ from omniflex_edge.ccode.model import (
     token_bits,
 )
 from omniflex_edge.datasets.base import Split
+from omniflex_edge.graph.rounding import Moments, round_layer
 from omniflex_edge.models.fold import Attention, FoldedModel
-from omniflex_edge.models.rounding import Moments, round_layer
 from omniflex_edge.models.spec import LAYER_NORM_EPSILON, ModelSpec
 from omniflex_edge.models.weights import Floats
 from omniflex_edge.support.errors import InputError

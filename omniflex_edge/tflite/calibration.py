@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from omniflex_edge.graph.rounding import Moments, round_layer
 from omniflex_edge.models import fold
 from omniflex_edge.models.fold import FoldedModel
-from omniflex_edge.models.rounding import Moments, round_layer
 from omniflex_edge.models.weights import Floats
 from omniflex_edge.support.progress import bar
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from omniflex_edge.models.weights import Floats
+from omniflex_edge.graph.ops.base import Floats
 
 _DAMPING = 1e-3
 _MAX_COMPENSATED_INPUTS = 2048
