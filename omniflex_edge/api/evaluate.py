@@ -1,0 +1,109 @@
+"""`evaluate`."""
+
+from pathlib import Path
+
+from omniflex_edge import datasets
+from omniflex_edge.api.options import PathLike
+from omniflex_edge.datasets import Dataset, pictures
+from omniflex_edge.evaluation import answers, gates, scoring
+from omniflex_edge.evaluation.comparison import compare
+from omniflex_edge.evaluation.results import Evaluation
+from omniflex_edge.reports.evaluation import page
+from omniflex_edge.store.bundle import Bundle
+from omniflex_edge.store.manifest import Format
+from omniflex_edge.support.errors import CheckFailedError, InputError
+from omniflex_edge.support.files import write_text
+from omniflex_edge.support.progress import log
+
+
+class EvaluationFailedError(CheckFailedError):
+    """A gate of `evaluate` was missed. `report` holds the whole evaluation, with its `failures`."""
+
+    def __init__(self, report: Evaluation) -> None:
+        first, *others = report.failures
+        super().__init__(
+            f"a gate was missed: {first}" + f" (and {len(others):,} more)" * bool(others)
+        )
+        self.report = report
+
+
+def evaluate(
+    bundle: PathLike | Bundle,
+    dataset: PathLike,
+    *,
+    format: Format | None = None,
+    unknown: PathLike | None = None,
+    threshold: float | None = None,
+    min_accuracy: float | str | None = None,
+    min_recall: float | str | None = None,
+    baseline: PathLike | Bundle | None = None,
+    data_dir: PathLike | None = None,
+    out: PathLike | None = None,
+) -> Evaluation:
+    """Score one format of a bundle on a folder of class folders, or on a dataset's test split.
+
+    `unknown` holds pictures of none of the classes. `baseline` is another bundle, or the JSON of
+    an earlier evaluation. Writes JSON, Markdown, CSV and HTML to `out` if it is given. Raises
+    `EvaluationFailedError` if a gate is missed; both are in per cent.
+    """
+    least_accuracy = gates.parse_percent("--min-accuracy", min_accuracy)
+    least_recall = gates.parse_percent("--min-recall", min_recall)
+    if out is not None and Path(out).is_file():
+        raise InputError(f"{out} is a file, and --out names a folder")
+    opened = _opened(bundle)
+    format = answers.choose_format(opened, format)
+    threshold = answers.choose_threshold(opened, threshold)
+    earlier = None if baseline is None else _baseline(baseline)
+    data, strangers = _load(opened, dataset, data_dir), _unknown(opened, unknown)
+    source = str(Path(dataset).expanduser())
+    report = scoring.score(opened, data, source, format, threshold, strangers)
+    if isinstance(earlier, Bundle):
+        its_format = format if format in earlier.manifest.artifacts else None
+        earlier = scoring.score(earlier, _load(earlier, dataset, data_dir), source, its_format)
+    report = report.model_copy(
+        update={
+            "baseline": earlier and compare(report, earlier),
+            "failures": gates.missed(report, least_accuracy, least_recall),
+        }
+    )
+    if out is not None:
+        _write(page.files(report, data.test.pixels(), strangers.pixels), Path(out), baseline)
+    if report.failures:
+        raise EvaluationFailedError(report)
+    return report
+
+
+def _opened(bundle: PathLike | Bundle) -> Bundle:
+    return bundle if isinstance(bundle, Bundle) else Bundle.open(Path(bundle))
+
+
+def _baseline(baseline: PathLike | Bundle) -> Bundle | Evaluation:
+    if not isinstance(baseline, Bundle) and Path(baseline).is_file():
+        return Evaluation.load(Path(baseline))
+    return _opened(baseline)
+
+
+def _load(bundle: Bundle, dataset: PathLike, data_dir: PathLike | None) -> Dataset:
+    return datasets.load_for_scoring(
+        dataset if isinstance(dataset, str) else Path(dataset),
+        bundle.manifest.preprocessing,
+        bundle.manifest.class_names,
+        Path(data_dir) if data_dir else None,
+    )
+
+
+def _unknown(bundle: Bundle, path: PathLike | None) -> scoring.UnknownPictures:
+    if path is None:
+        return scoring.NO_UNKNOWN
+    files = pictures.find(Path(path))
+    pixels = pictures.read_all(files, bundle.manifest.preprocessing)
+    return scoring.UnknownPictures([pictures.name(file) for file in files], pixels)
+
+
+def _write(files: dict[str, str], out: Path, baseline: PathLike | Bundle | None) -> None:
+    kept = None if baseline is None or isinstance(baseline, Bundle) else Path(baseline).resolve()
+    # A baseline that followed each run would hide a slow decline.
+    names = [name for name in files if (out / name).resolve() != kept]
+    for name in names:
+        write_text(out / name, files[name])
+    log.info(f"Wrote {', '.join(names)} in {out}.")

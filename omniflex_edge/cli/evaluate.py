@@ -1,0 +1,47 @@
+"""`evaluate`."""
+
+from typing import Any
+
+import click
+
+import omniflex_edge
+from omniflex_edge.cli.common import command, data_dir_option, out_option, show
+
+format_option = click.option(
+    "--format",
+    type=click.Choice(["c", "tflite", "tflite-float32", "onnx", "savedmodel"]),
+    help="[default: the first of these that the bundle holds]",
+)
+threshold_option = click.option(
+    "--threshold",
+    type=float,
+    help="Below this probability, the model is not sure.  [default: the bundle's]",
+)
+
+
+@command
+@click.argument("bundle")
+@click.argument("dataset")
+@format_option
+@click.option("--unknown", metavar="DIR", help="Pictures of none of the classes.")
+@threshold_option
+@click.option("--min-accuracy", metavar="P", help="Fail below this accuracy, in per cent.")
+@click.option("--min-recall", metavar="P", help="Fail if any class's recall is below this.")
+@click.option(
+    "--baseline", metavar="BUNDLE|OLD.json", help="Compare with another model, image by image."
+)
+@data_dir_option
+@out_option
+def evaluate(as_json: bool, **arguments: Any) -> None:
+    """Score a bundle on labelled pictures, and show where it is wrong.
+
+    A folder of class folders is scored whole, and a dataset with a test split on that split.
+    """
+    from omniflex_edge.reports.evaluation.tables import tables
+
+    try:
+        report = omniflex_edge.evaluate(**arguments)
+    except omniflex_edge.EvaluationFailedError as error:
+        show(as_json, error.report, tables(error.report))
+        raise
+    show(as_json, report, tables(report))

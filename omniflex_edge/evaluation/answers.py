@@ -1,0 +1,87 @@
+"""Running one format of a bundle on images, in a process of its own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from omniflex_edge.datasets import Split
+from omniflex_edge.datasets.base import Pixels
+from omniflex_edge.doubt import frames
+from omniflex_edge.jobs import isolation
+from omniflex_edge.models.weights import Floats
+from omniflex_edge.runtimes.base import Session
+from omniflex_edge.runtimes.loading import open_for_answers
+from omniflex_edge.store.bundle import Bundle
+from omniflex_edge.store.manifest import FORMATS, Format
+from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.progress import bar
+
+_PREFERENCE: tuple[Format, ...] = ("c", "tflite", "tflite-float32", "onnx", *FORMATS)
+_BATCH = 32
+
+
+@dataclass(frozen=True)
+class Examined:
+    """All that an evaluation asks of the runtime. Probabilities have a row for each image."""
+
+    runtime: str
+    probabilities: Floats
+    strangers: Floats
+    empty_frames: tuple[frames.EmptyFrames, ...]
+
+
+def choose_format(bundle: Bundle, format: Format | None) -> Format:
+    """The format that was asked for, or else the one that is nearest to a microcontroller."""
+    held = bundle.manifest.artifacts
+    if format == "tflite" and "tflite" not in held and "tflite-float32" in held:
+        format = "tflite-float32"
+    format = format or next((name for name in _PREFERENCE if name in held), "c")
+    bundle.artifact_path(format)
+    return format
+
+
+def choose_threshold(bundle: Bundle, threshold: float | None) -> float:
+    if threshold is None:
+        return bundle.manifest.doubt.threshold
+    if not 0 <= threshold <= 1:
+        raise InputError(
+            f"--threshold is a probability from 0 to 1, such as 0.8, not {threshold:g}"
+        )
+    return threshold
+
+
+def classify(bundle: Bundle, format: Format, pixels: Pixels) -> Floats:
+    return isolation.call(f"The {format} runtime", _classify, bundle, format, pixels)
+
+
+def examine(
+    bundle: Bundle, format: Format, images: Split, strangers: Pixels, threshold: float
+) -> Examined:
+    arguments = bundle, format, images, strangers, threshold
+    return isolation.call(f"The {format} runtime", _examine, *arguments)
+
+
+def _classify(bundle: Bundle, format: Format, pixels: Pixels) -> Floats:
+    return _probabilities(open_for_answers(bundle, format), pixels)
+
+
+def _examine(
+    bundle: Bundle, format: Format, images: Split, strangers: Pixels, threshold: float
+) -> Examined:
+    session = open_for_answers(bundle, format)
+    found = _probabilities(session, images.raw, images.full_scale)
+    return Examined(
+        runtime=f"{session.info.name} {session.info.version}",
+        probabilities=found,
+        strangers=_probabilities(session, strangers) if len(strangers) else found[:0],
+        empty_frames=frames.measure(session.predict, bundle.manifest.spec.input_shape, threshold),
+    )
+
+
+def _probabilities(session: Session, raw: Pixels, full_scale: int = 255) -> Floats:
+    parts = []
+    with bar("Classifying", len(raw), "image") as progress:
+        for start in range(0, len(raw), _BATCH):
+            parts.append(session.predict(raw[start : start + _BATCH] / np.float32(full_scale)))
+            progress.update(len(parts[-1]))
+    return np.concatenate(parts)

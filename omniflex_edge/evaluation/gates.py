@@ -1,0 +1,52 @@
+"""`--min-accuracy` and `--min-recall`."""
+
+import math
+
+from omniflex_edge.evaluation.results import Evaluation
+from omniflex_edge.support.errors import InputError
+
+_ROUNDING = 1e-9
+
+
+def parse_percent(flag: str, value: str | float | None) -> float | None:
+    """`90` or `90%`. A bare `0.9` is refused, since as a per cent it would pass any model."""
+    if value is None:
+        return None
+    text = str(value).strip()
+    try:
+        percent = float(text.removesuffix("%"))
+    except ValueError:
+        percent = math.nan
+    if not 0 <= percent <= 100:
+        raise InputError(f"{flag} is a per cent from 0 to 100, not {text!r}")
+    if 0 < percent < 1 and not text.endswith("%"):
+        raise InputError(
+            f"{flag} is a per cent: write {100 * percent:g}, or {text}% if so little is meant"
+        )
+    return percent
+
+
+def missed(
+    evaluation: Evaluation, min_accuracy: float | None, min_recall: float | None
+) -> tuple[str, ...]:
+    """Why the gates fail. A build sees only the exit status, so learnt images never count."""
+    unseen, failures = evaluation.unseen, []
+    if not (min_accuracy or min_recall):
+        return ()
+    if unseen is None:
+        return ("the model learnt from every one of these images, so they cannot test it",)
+    among = " on the images that were not learnt" if evaluation.learnt_images else ""
+    if min_accuracy and unseen.accuracy < min_accuracy - _ROUNDING:
+        failures.append(f"the accuracy{among} is {unseen.accuracy:.2f}%, below {min_accuracy:g}%")
+    if min_recall:
+        for whole, score in zip(evaluation.scores.per_class, unseen.per_class, strict=True):
+            if whole.support and not score.support:
+                failures.append(
+                    f"every image of {score.label} was learnt, so its recall is unknown"
+                )
+            elif score.support and score.recall < min_recall - _ROUNDING:
+                failures.append(
+                    f"the recall of {score.label}{among} is {score.recall:.2f}%, "
+                    f"below {min_recall:g}%"
+                )
+    return tuple(failures)

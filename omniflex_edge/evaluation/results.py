@@ -1,0 +1,101 @@
+"""What `evaluate` reports. Accuracies and shares are in per cent, and probabilities from 0 to 1."""
+
+from pathlib import PurePath
+
+from omniflex_edge.doubt.calibration import Doubt
+from omniflex_edge.doubt.frames import EmptyFrames
+from omniflex_edge.store.manifest import Format
+from omniflex_edge.store.scores import Scores
+from omniflex_edge.support.documents import Document, Record
+
+
+class ScoredImage(Record):
+    file: str
+    """For a dataset of arrays, its name and the image's position, such as `digits#12`."""
+    label: str
+    predicted: str
+    probability: float
+    """Of the predicted class."""
+    learnt: bool
+    """Whether the model is known to have had this image for training or validation."""
+
+
+class Stranger(Record):
+    """A picture of none of the model's classes, and what the model takes it for."""
+
+    file: str
+    predicted: str
+    probability: float
+
+
+class ThresholdRow(Record):
+    """What happens when answers with a probability below `threshold` become "don't know"."""
+
+    threshold: float
+    kept: float
+    """The share of images that still get a class."""
+    accuracy: float | None
+    """Of those."""
+    mean_probability: float | None
+    """Of those. A calibrated model's is close to their accuracy."""
+    strangers_passed: float | None
+    """The share of the unknown pictures that still get a class."""
+
+
+class Comparison(Record):
+    """Two models on the same images, of which neither is known to have learnt any."""
+
+    bundle: str
+    format: Format
+    """The baseline's, like `bundle`."""
+    scores: Scores
+    baseline_scores: Scores
+    gained: int
+    """Images that only the evaluated model gets right."""
+    lost: int
+    """Images that only the baseline gets right."""
+    p_value: float
+    """McNemar's exact test, two-sided: the chance of so uneven a count if both were as good."""
+
+
+class Evaluation(Document):
+    KIND = "evaluation"
+
+    bundle: str
+    format: Format
+    runtime: str
+    dataset: str
+    source: str
+    """The dataset's path or name, as it was given."""
+    class_names: tuple[str, ...]
+    images: int
+    accuracy: float
+    confusion: tuple[tuple[int, ...], ...]
+    """A row for each true class, and a column for each predicted one."""
+    scores: Scores
+    """On all images, like `accuracy` and `confusion`."""
+    learnt_images: int
+    """How many of them the model is known to have had for training or validation."""
+    learnt_known: bool
+    """False if it may have learnt from more, as an imported model may."""
+    unseen: Scores | None
+    """On the other images, which the gates and thresholds use. None if there are none."""
+    near_copies: int
+    """How many of those others look almost the same as a learnt one."""
+    doubt: Doubt
+    """As the bundle stores it."""
+    threshold: float
+    """The bundle's, unless another was asked for."""
+    thresholds: tuple[ThresholdRow, ...]
+    empty_frames: tuple[EmptyFrames, ...]
+    baseline: Comparison | None = None
+    failures: tuple[str, ...] = ()
+    """The gates that were missed."""
+    rows: tuple[ScoredImage, ...]
+    unknown: tuple[Stranger, ...]
+
+    def short_name(self, file: str) -> str:
+        """A row's file from the dataset's own folder, which stays the same when that moves."""
+        path = PurePath(file)
+        inside = path.is_relative_to(self.source)
+        return (path.relative_to(self.source) if inside else path).as_posix()

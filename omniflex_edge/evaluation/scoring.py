@@ -1,0 +1,103 @@
+"""From a bundle and labelled images to an `Evaluation`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from omniflex_edge.datasets import Dataset, similar
+from omniflex_edge.datasets.base import Pixels
+from omniflex_edge.evaluation import answers
+from omniflex_edge.evaluation.results import Evaluation, ScoredImage, Stranger, ThresholdRow
+from omniflex_edge.models.weights import Floats
+from omniflex_edge.store import learnt
+from omniflex_edge.store.bundle import Bundle
+from omniflex_edge.store.manifest import Format
+from omniflex_edge.store.scores import Scores
+
+_THRESHOLDS = (0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+
+
+@dataclass(frozen=True)
+class UnknownPictures:
+    """Pictures of none of the model's classes."""
+
+    files: Sequence[str]
+    pixels: Pixels
+
+
+NO_UNKNOWN = UnknownPictures((), np.empty((0, 0, 0, 0), np.uint8))
+
+
+def score(
+    bundle: Bundle,
+    dataset: Dataset,
+    source: str,
+    format: Format | None = None,
+    threshold: float | None = None,
+    unknown: UnknownPictures = NO_UNKNOWN,
+) -> Evaluation:
+    """Score the test images of `dataset`, which was loaded from `source`."""
+    images, names = dataset.test, dataset.class_names
+    format = answers.choose_format(bundle, format)
+    threshold = answers.choose_threshold(bundle, threshold)
+    memory = learnt.recall(bundle.path, bundle.manifest, dataset)
+    seen = memory.seen(images)
+    found = answers.examine(bundle, format, images, unknown.pixels, threshold)
+    labels, predicted = images.labels, found.probabilities.argmax(1)
+    highest = found.probabilities.max(1)
+    scores = Scores.of(labels, predicted, names)
+    confusion = np.zeros((len(names), len(names)), int)
+    np.add.at(confusion, (labels, predicted), 1)
+    counted = seen if seen.all() else ~seen
+    copies = similar.near_copies(images.raw[~seen], images.raw[seen]) if seen.any() else ()
+    files = images.files or [f"{dataset.name}#{index}" for index in range(len(images))]
+    return Evaluation(
+        bundle=str(bundle.path),
+        format=format,
+        runtime=found.runtime,
+        dataset=dataset.name,
+        source=source,
+        class_names=names,
+        images=len(images),
+        accuracy=scores.accuracy,
+        confusion=confusion.tolist(),
+        scores=scores,
+        learnt_images=int(seen.sum()),
+        learnt_known=memory.complete,
+        unseen=None if seen.all() else Scores.of(labels[~seen], predicted[~seen], names),
+        near_copies=int(np.count_nonzero(np.greater_equal(copies, 0))),
+        doubt=bundle.manifest.doubt,
+        threshold=threshold,
+        thresholds=tuple(
+            _threshold_row(level, highest[counted], (predicted == labels)[counted], found.strangers)
+            for level in sorted({*_THRESHOLDS, threshold})
+            # The highest probability is never below that of a guess.
+            if level in (0, threshold) or level > 1 / len(names)
+        ),
+        empty_frames=found.empty_frames,
+        rows=tuple(
+            ScoredImage(file=file, label=names[label], predicted=names[p], probability=h, learnt=s)
+            for file, label, p, h, s in zip(
+                files, labels, predicted, highest, seen.tolist(), strict=True
+            )
+        ),
+        unknown=tuple(
+            Stranger(file=file, predicted=names[row.argmax()], probability=row.max())
+            for file, row in zip(unknown.files, found.strangers, strict=True)
+        ),
+    )
+
+
+def _threshold_row(
+    threshold: float, highest: Floats, right: NDArray[np.bool_], strangers: Floats
+) -> ThresholdRow:
+    kept = highest >= threshold
+    return ThresholdRow(
+        threshold=threshold,
+        kept=100 * kept.mean(),
+        accuracy=100 * right[kept].mean() if kept.any() else None,
+        mean_probability=highest[kept].mean() if kept.any() else None,
+        strangers_passed=100 * np.mean(strangers.max(1) >= threshold) if len(strangers) else None,
+    )

@@ -1,0 +1,86 @@
+"""What a reader of an evaluation needs first."""
+
+from omniflex_edge.doubt import frames
+from omniflex_edge.evaluation.results import Comparison, Evaluation
+from omniflex_edge.reports.verdict import Tone, Verdict
+
+_SIGNIFICANT = 0.05
+_MOST_FAILURES = 8
+
+
+def of_evaluation(evaluation: Evaluation) -> Verdict:
+    scores, failures = evaluation.unseen or evaluation.scores, evaluation.failures
+    headline = f"Accuracy {scores.accuracy_text} on {scores.images:,} images"
+    if evaluation.learnt_images:
+        headline += " that were not learnt" if evaluation.unseen else " THAT WERE ALL LEARNT"
+    lines = [f"Gate missed: {failure}." for failure in failures[:_MOST_FAILURES]]
+    if len(failures) > _MOST_FAILURES:
+        lines.append(f"{len(failures) - _MOST_FAILURES:,} more classes missed --min-recall.")
+    lines += [*scores.warnings, *_learnt(evaluation)]
+    if evaluation.baseline:
+        lines.append(comparison_line(evaluation.baseline))
+    lines += [_threshold_line(evaluation), frames.summary(evaluation.empty_frames)]
+    tone: Tone = "plain"
+    if failures or scores.learnt_nothing:
+        tone = "bad"
+    elif scores.warnings or evaluation.learnt_images or _is_worse(evaluation.baseline):
+        tone = "warn"
+    return Verdict(tone, headline, lines)
+
+
+def comparison_line(comparison: Comparison) -> str:
+    ours, theirs = comparison.scores, comparison.baseline_scores
+    if comparison.p_value >= _SIGNIFICANT:
+        outcome = "No clear difference from"
+    else:
+        outcome = "Worse than" if _is_worse(comparison) else "Better than"
+    return (
+        f"{outcome} the baseline: {ours.accuracy:.2f}% against {theirs.accuracy:.2f}% on "
+        f"{ours.images:,} images, with {comparison.gained:,} gained and {comparison.lost:,} lost "
+        f"(McNemar's p = {comparison.p_value:.2g})."
+    )
+
+
+def _is_worse(comparison: Comparison | None) -> bool:
+    return bool(
+        comparison and comparison.p_value < _SIGNIFICANT and comparison.lost > comparison.gained
+    )
+
+
+def _learnt(evaluation: Evaluation) -> list[str]:
+    lines = []
+    if evaluation.unseen is None:
+        lines.append(
+            "Warning: the model learnt from every one of these images, so no figure here says how "
+            "it does on new ones."
+        )
+    elif evaluation.learnt_images:
+        lines.append(
+            f"Warning: the model learnt from {evaluation.learnt_images:,} of the "
+            f"{evaluation.images:,} images. With those counted, the accuracy is "
+            f"{evaluation.accuracy:.2f}%."
+        )
+    if evaluation.near_copies:
+        lines.append(
+            f"Warning: the others include near-copies of learnt images ({evaluation.near_copies:,}"
+            "), which flatter the score."
+        )
+    if not evaluation.learnt_known:
+        lines.append(
+            "It cannot be known which images this model learnt from. If any of those are among "
+            "these, the score is too good."
+        )
+    return lines
+
+
+def _threshold_line(evaluation: Evaluation) -> str:
+    (row,) = (row for row in evaluation.thresholds if row.threshold == evaluation.threshold)
+    line = f"At the threshold of {row.threshold:g}, {row.kept:.1f}% of the images get a class"
+    if row.accuracy is not None:
+        line += f", and {row.accuracy:.1f}% of those are right"
+    if row.strangers_passed is not None:
+        line += (
+            f". {row.strangers_passed:.1f}% of {len(evaluation.unknown):,} unknown pictures get "
+            "a class too"
+        )
+    return f"{line}."
