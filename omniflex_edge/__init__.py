@@ -13,6 +13,7 @@ from omniflex_edge.support.errors import (
 if TYPE_CHECKING:
     from omniflex_edge.api.budget import BudgetExceededError, budget, targets
     from omniflex_edge.api.doctor import doctor
+    from omniflex_edge.api.evaluate import EvaluationFailedError, evaluate
     from omniflex_edge.api.export import export
     from omniflex_edge.api.fit import NothingFitsError, fit
     from omniflex_edge.api.predict import predict
@@ -28,6 +29,7 @@ __all__ = [
     "BudgetExceededError",
     "Bundle",
     "CheckFailedError",
+    "EvaluationFailedError",
     "InputError",
     "NothingFitsError",
     "OmniflexError",
@@ -36,6 +38,7 @@ __all__ = [
     "UnavailableError",
     "budget",
     "doctor",
+    "evaluate",
     "export",
     "fit",
     "predict",
@@ -51,6 +54,7 @@ __all__ = [
 _MODULES = {
     "BudgetExceededError": "api.budget",
     "Bundle": "store.bundle",
+    "EvaluationFailedError": "api.evaluate",
     "NothingFitsError": "api.fit",
     "Run": "store.runs",
     "StudyFailedError": "api.study",

@@ -10,6 +10,7 @@ DOCUMENTS = {
     "run": "store.runs:RunRecord",
     "profile": "profiling.timings:ProfileReport",
     "budget": "cortexm.gates:GatedReport",
+    "evaluate": "evaluation.results:Evaluation",
     "predict": "evaluation.predictions:Predictions",
     "fit": "search.results:FitReport",
     "study": "studies.findings:StudyReport",

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import omniflex_edge
-from omniflex_edge.cli import about, budget, export, fit, predict, profile, study, train
+from omniflex_edge.cli import about, budget, evaluate, export, fit, predict, profile, study, train
 from omniflex_edge.support.errors import OmniflexError
 
 
@@ -40,6 +40,7 @@ class _Commands(click.Group):
         export.export,
         profile.profile,
         budget.budget,
+        evaluate.evaluate,
         predict.predict,
         fit.fit,
         study.study,

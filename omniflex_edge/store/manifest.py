@@ -6,6 +6,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import AfterValidator, Field
 
 from omniflex_edge.datasets import Preprocessing
+from omniflex_edge.doubt.calibration import Doubt
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.store.runs import DatasetInfo
 from omniflex_edge.support.documents import Document, Record
@@ -97,6 +98,7 @@ class Manifest(Document):
     preprocessing: Preprocessing
     dataset: DatasetInfo
     weights_digest: str
+    doubt: Doubt = Doubt()
     files: dict[BundlePath, str]
     """SHA-256 by path, of the files that belong to no one format."""
     artifacts: dict[Format, Artifact]
