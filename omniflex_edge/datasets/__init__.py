@@ -159,7 +159,8 @@ def _prepared(dataset: Dataset, preprocessing: Preprocessing, shape: Shape) -> D
             )
         dataset = dataset.map(
             lambda split: Split(
-                pictures.convert_all(split.pixels(), preprocessing),
+                # Stored runs and studies know these datasets by their digests.
+                pictures.convert_all(split.pixels(), preprocessing, rows_first=False),
                 split.labels,
                 originals=fingerprints.original(split),
             )

@@ -7,13 +7,15 @@ pictures a version 1 run or bundle learnt from.
 import dataclasses
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PurePath
 
 import numpy as np
 from numpy.typing import NDArray
 
-from omniflex_edge.datasets import fingerprints, tree
+from omniflex_edge.datasets import fingerprints, pictures, tree
 from omniflex_edge.datasets.base import Dataset, Split
+from omniflex_edge.support.errors import InputError
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.1
@@ -57,11 +59,27 @@ def recovered(dataset: Dataset, digest: str, images: int) -> Dataset | None:
 
     Where a folder has grown since, the guesses are its oldest files and those named first.
     """
-    for guess in _guesses(dataset, images):
-        for form in (guess, with_validation(guess)):
-            if form.digest == digest:
-                return form
+    for reading in _readings(dataset):
+        for guess in _guesses(reading, images):
+            for form in (guess, with_validation(guess)):
+                if form.digest == digest:
+                    return form
     return None
+
+
+def _readings(dataset: Dataset) -> Iterator[Dataset]:
+    """The first release scaled tall pictures in another order, which moves a pixel by up to 1."""
+
+    def reread(split: Split) -> Split:
+        paths = [Path(file) for file in _files(split)]
+        pixels = pictures.read_all(paths, dataset.preprocessing, rows_first=False)
+        return dataclasses.replace(split, raw=pixels)
+
+    yield dataset
+    if dataset.kind == "folder":
+        with suppress(InputError):
+            if (again := dataset.map(reread)).digest != dataset.digest:
+                yield again
 
 
 def _guesses(dataset: Dataset, images: int) -> Iterator[Dataset]:

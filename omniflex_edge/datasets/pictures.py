@@ -74,16 +74,21 @@ def read(path: File | str, preprocessing: Preprocessing) -> Pixels:
         return _read(path if isinstance(path, Zipped) else Path(path), preprocessing).pixels
 
 
-def read_all(paths: Sequence[File], preprocessing: Preprocessing) -> Pixels:
-    """Many pictures as NHWC, with one at full size per thread. Broken ones are named together."""
-    return _read_many(paths, preprocessing)[0]
+def read_all(
+    paths: Sequence[File], preprocessing: Preprocessing, rows_first: bool = True
+) -> Pixels:
+    """Many pictures as NHWC, with one at full size per thread. Broken ones are named together.
+
+    Without `rows_first`, Pillow chooses which way to scale first, as it did in the first release.
+    """
+    return _read_many(paths, preprocessing, rows_first)[0]
 
 
 def read_with_fingerprints(
     paths: Sequence[File], preprocessing: Preprocessing
 ) -> tuple[Pixels, Fingerprints]:
     """The pictures of a dataset, which is refused if 8 bits leave nothing of them."""
-    pixels, originals, deep = _read_many(paths, preprocessing)
+    pixels, originals, deep = _read_many(paths, preprocessing, rows_first=True)
     if 2 * len(deep) > len(paths):
         _check_depth(*zip(*deep, strict=True))
     return pixels, originals
@@ -108,7 +113,7 @@ def _check_depth(lows: Sequence[int], highs: Sequence[int], spans: Sequence[int]
 
 
 def _read_many(
-    paths: Sequence[File], preprocessing: Preprocessing
+    paths: Sequence[File], preprocessing: Preprocessing, rows_first: bool
 ) -> tuple[Pixels, Fingerprints, list[tuple[int, int, int]]]:
     pixels = np.empty((len(paths), *preprocessing.shape), np.uint8)
     originals = np.empty(len(paths), np.uint64)
@@ -116,7 +121,9 @@ def _read_many(
 
     def fill(index: int) -> str | None:
         try:
-            pixels[index], originals[index], deep_range = _read(paths[index], preprocessing)
+            pixels[index], originals[index], deep_range = _read(
+                paths[index], preprocessing, rows_first
+            )
         except InputError as error:
             return tree.text(error)
         if deep_range:
@@ -140,13 +147,13 @@ def _read_many(
     return pixels, originals, deep
 
 
-def convert_all(images: Pixels, preprocessing: Preprocessing) -> Pixels:
+def convert_all(images: Pixels, preprocessing: Preprocessing, rows_first: bool = True) -> Pixels:
     """Gray or RGB arrays, prepared as if each had been read from a file."""
     from PIL import Image
 
     pixels = np.empty((len(images), *preprocessing.shape), np.uint8)
     for index, image in enumerate(images[..., 0] if images.shape[3] == 1 else images):
-        pixels[index] = _scaled(Image.fromarray(image), preprocessing)
+        pixels[index] = _scaled(Image.fromarray(image), preprocessing, rows_first)
     return pixels
 
 
@@ -195,7 +202,7 @@ def _unidentified(stream: IO[bytes]) -> str:
     return f"it is damaged, or is none of {', '.join(_FORMATS)}"
 
 
-def _read(path: File, preprocessing: Preprocessing) -> _Picture:
+def _read(path: File, preprocessing: Preprocessing, rows_first: bool = True) -> _Picture:
     if preprocessing.colour == "other":
         raise InputError("the model's channels are neither gray nor RGB, so it takes no pictures")
     with _opened(path) as (image, stream):
@@ -213,7 +220,9 @@ def _read(path: File, preprocessing: Preprocessing) -> _Picture:
         else:
             fingerprint = fingerprints.of_bytes(compressed)
         return _Picture(
-            _scaled(plain, preprocessing), fingerprint, _range(upright) if deep else None
+            _scaled(plain, preprocessing, rows_first),
+            fingerprint,
+            _range(upright) if deep else None,
         )
 
 
@@ -264,7 +273,7 @@ def _opaque(image: "Image") -> "Image":
     return white
 
 
-def _scaled(image: "Image", preprocessing: Preprocessing) -> Pixels:
+def _scaled(image: "Image", preprocessing: Preprocessing, rows_first: bool) -> Pixels:
     from PIL import Image
 
     height, width = preprocessing.height, preprocessing.width
@@ -274,4 +283,7 @@ def _scaled(image: "Image", preprocessing: Preprocessing) -> Pixels:
     if preprocessing.crop:
         top, left, rows, columns = preprocessing.window(image.height, image.width)
         image = image.crop((left, top, left + columns, top + rows))
+    if rows_first:
+        # Each pass rounds. Pillow would start down a tall picture, as a camera's rows cannot.
+        image = image.resize((width, image.height), Image.Resampling.BOX)
     return np.array(image.resize((width, height), Image.Resampling.BOX)).reshape(height, width, -1)

@@ -1,7 +1,6 @@
 """Labelled pictures as a trained model must get them: its preprocessing, and its class numbers."""
 
 import dataclasses
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ def load_folder(path: Path, preprocessing: Preprocessing, class_names: tuple[str
     root = tree.root(path)
     listing = layouts.listing(root, class_names)
     names = folder.in_order({name for part in listing.values() for name in part if part[name]})
-    index = _indices(root, names, class_names)
+    index, class_names = _matched(root, names, class_names)
     parts = folder.read(root, listing, index, preprocessing)
     if "train" in parts and len(parts) > 1:
         parts = splits.separated(parts, class_names)
@@ -35,7 +34,7 @@ def load_folder(path: Path, preprocessing: Preprocessing, class_names: tuple[str
 
 
 def relabelled(dataset: Dataset, class_names: tuple[str, ...]) -> Dataset:
-    index = _indices(dataset.name, dataset.class_names, class_names)
+    index, class_names = _matched(dataset.name, dataset.class_names, class_names)
     numbers = np.array([index[name] for name in dataset.class_names], np.int64)
 
     def relabel(split: Split) -> Split:
@@ -44,19 +43,25 @@ def relabelled(dataset: Dataset, class_names: tuple[str, ...]) -> Dataset:
     return dataclasses.replace(dataset.map(relabel), class_names=class_names)
 
 
-def _indices(subject: object, names: Sequence[str], class_names: Sequence[str]) -> dict[str, int]:
-    """The model's number for each of the data's classes."""
+def _matched(
+    subject: object, names: tuple[str, ...], class_names: tuple[str, ...]
+) -> tuple[dict[str, int], tuple[str, ...]]:
+    """The model's number for each of the data's classes, and what to call the model's classes."""
     numbers = {name.casefold(): number for number, name in enumerate(class_names)}
     exact = {tree.plain(name): number for number, name in enumerate(class_names)}
     index = {name: exact.get(name, numbers.get(name.casefold(), -1)) for name in names}
     if not (strangers := [name for name in names if index[name] < 0]):
-        return index
-    counting = [str(number) for number in range(len(class_names))]
-    if len(names) == len(class_names) and counting in (list(names), list(class_names)):
+        return index, class_names
+    counting = tuple(map(str, range(len(class_names))))
+    if len(names) == len(class_names) and counting in (names, class_names):
         log.warning(
             f"The classes of {subject} are matched to the model's by their order, as one side has "
             f"only numbers: {names[0]!r} is its {class_names[0]!r}, and so on"
         )
-        return {name: number for number, name in enumerate(names)}
+        index = {name: number for number, name in enumerate(names)}
+        return index, names if class_names == counting else class_names
     some = ", ".join(map(repr, class_names[:10])) + ", ..." * (len(class_names) > 10)
-    raise InputError(f"{subject} has the class {strangers[0]!r}, and the model knows only {some}")
+    raise InputError(
+        f"{subject} has the class {strangers[0]!r}, and the model knows only {some}. "
+        "Pictures of other things belong in a folder of their own, for evaluate's --unknown"
+    )
