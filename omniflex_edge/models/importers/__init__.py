@@ -1,0 +1,1 @@
+"""Reading other people's Keras files as data, and turning their layers into a graph."""
