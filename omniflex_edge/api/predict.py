@@ -3,20 +3,13 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
-
 from omniflex_edge.api.options import PathLike, several
 from omniflex_edge.datasets import pictures
-from omniflex_edge.datasets.base import Pixels
+from omniflex_edge.evaluation import answers, inputs
 from omniflex_edge.evaluation.predictions import Prediction, Predictions
-from omniflex_edge.jobs import isolation
-from omniflex_edge.models.weights import Floats
-from omniflex_edge.runtimes.loading import open_for_answers
 from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.manifest import Format
 from omniflex_edge.support.errors import InputError
-
-_PREFERENCE: tuple[Format, ...] = ("c", "tflite", "tflite-float32", "onnx", "savedmodel")
 
 
 def predict(
@@ -24,38 +17,40 @@ def predict(
     images: PathLike | Iterable[PathLike],
     *,
     format: Format | None = None,
+    threshold: float | None = None,
+    frame_format: str | None = None,
+    frame_width: int | None = None,
+    frame_height: int | None = None,
+    frame_stride: int | None = None,
+    save_input: PathLike | None = None,
 ) -> Predictions:
-    """Classify picture files, prepared as in training.
+    """Classify picture files, or all those in folders and zip files, prepared as in training.
 
-    Without `format` it uses the bundle's C, TFLite, ONNX or SavedModel, in that order.
+    Without `format` it uses the bundle's C, TFLite, ONNX or SavedModel, in that order. With
+    `frame_format` the files are raw camera frames. `save_input` is a PNG file, or a folder of
+    them, for what the model saw.
     """
     opened = bundle if isinstance(bundle, Bundle) else Bundle.open(Path(bundle))
-    held, names = opened.manifest.artifacts, opened.manifest.class_names
-    if format == "tflite" and "tflite" not in held and "tflite-float32" in held:
-        format = "tflite-float32"
-    format = format or next((name for name in _PREFERENCE if name in held), "c")
-    opened.artifact_path(format)
-    files = [Path(name) for name in several(images, repeats=True)]
-    if not files:
+    format = answers.choose_format(opened, format)
+    threshold = answers.choose_threshold(opened, threshold)
+    layout = inputs.frame_layout(frame_format, frame_width, frame_height, frame_stride)
+    paths = [Path(name) for name in several(images, repeats=True)]
+    if not paths:
         raise InputError("name at least one picture")
-    pixels = pictures.read_all(files, opened.manifest.preprocessing)
-    found = isolation.call(f"The {format} runtime", _probabilities, opened, format, pixels)
-    rows = []
-    for file, probabilities in zip(files, found, strict=True):
+    files, pixels = inputs.read(paths, opened.manifest.preprocessing, layout)
+    saved = inputs.save(files, pixels, Path(save_input)) if save_input else None
+    found, rows = answers.classify(opened, format, pixels), []
+    for number, (file, probabilities) in enumerate(zip(files, found, strict=True)):
         best = int(probabilities.argmax())
         rows.append(
             Prediction(
-                file=str(file),
+                file=pictures.name(file),
                 index=best,
-                label=names[best],
+                label=opened.manifest.class_names[best],
                 probability=probabilities[best],
                 probabilities=probabilities.tolist(),
+                sure=float(probabilities[best]) >= threshold,
+                saved_input=pictures.name(saved[number]) if saved else None,
             )
         )
-    return Predictions(format=format, rows=tuple(rows))
-
-
-def _probabilities(bundle: Bundle, format: Format, pixels: Pixels) -> Floats:
-    session = open_for_answers(bundle, format)
-    starts = range(0, len(pixels), 256)
-    return np.concatenate([session.predict(pixels[i : i + 256] / np.float32(255)) for i in starts])
+    return Predictions(format=format, threshold=threshold, rows=tuple(rows))

@@ -5,23 +5,32 @@ from typing import Any
 import click
 
 import omniflex_edge
-from omniflex_edge.cli.common import (
-    command,
-    show,
-)
+from omniflex_edge.cli.common import command, show
+from omniflex_edge.cli.evaluate import format_option, threshold_option
 
 
 @command
 @click.argument("bundle")
 @click.argument("images", metavar="IMAGE...", nargs=-1, required=True)
+@format_option
+@threshold_option
 @click.option(
-    "--format",
-    type=click.Choice(["c", "tflite", "tflite-float32", "onnx", "savedmodel"]),
-    help="[default: the first of these that the bundle holds]",
+    "--frame-format",
+    metavar="FORMAT",
+    help="Each IMAGE is a raw camera frame: rgb888, bgr888, rgb565-le, rgb565-be, yuyv, uyvy, "
+    "yuyv-limited, uyvy-limited or gray8.",
+)
+@click.option("--frame-width", type=int, help="Of a raw frame, in pixels.")
+@click.option("--frame-height", type=int, help="Of a raw frame, in pixels.")
+@click.option(
+    "--frame-stride", type=int, help="Bytes from one row to the next.  [default: no padding]"
+)
+@click.option(
+    "--save-input", metavar="FILE.png|DIR", help="Save what the model saw, as a PNG for each IMAGE."
 )
 def predict(as_json: bool, **arguments: Any) -> None:
-    """Classify picture files with a bundle."""
-    from omniflex_edge.reports.models import predictions_table
+    """Classify pictures, folders or zip files of them, or raw camera frames."""
+    from omniflex_edge.reports.evaluation.tables import predictions_table
 
     predictions = omniflex_edge.predict(**arguments)
     show(as_json, predictions, [predictions_table(predictions)])

@@ -13,10 +13,15 @@ class Prediction(Record):
     probability: float
     probabilities: tuple[float, ...]
     """Of every class, by index."""
+    sure: bool
+    """Whether the probability reaches the threshold. If not, read the answer as "don't know"."""
+    saved_input: str | None = None
+    """The PNG of what the model saw, if that was asked for."""
 
 
 class Predictions(Document):
     KIND = "list of predictions"
 
     format: Format
+    threshold: float
     rows: tuple[Prediction, ...]
