@@ -76,7 +76,9 @@ def results() -> dict[tuple[str, str], Published]:
 def published(dataset: str, spec: ModelSpec) -> Published | None:
     """The paper's row, if it trained this very architecture on this dataset."""
     setup = SETUPS.get(dataset)
-    if setup is None or setup.spec(spec.model).model_dump(exclude={"dropout"}) != spec.model_dump(
+    if setup is None or spec.model == "imported":
+        return None
+    if setup.spec(spec.model).model_dump(exclude={"dropout"}) != spec.model_dump(
         exclude={"dropout"}
     ):
         return None

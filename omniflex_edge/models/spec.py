@@ -108,7 +108,7 @@ class ModelSpec(Record):
     def model_copy(self, *, update: Any = None, deep: bool = False) -> Self:
         """Pydantic's own would copy the cached graphs too."""
         fields = {name: getattr(self, name) for name in type(self).model_fields}
-        return self.model_construct(**fields | dict(update or {}))
+        return type(self).model_construct(**fields | dict(update or {}))
 
     @model_validator(mode="after")
     def _within_limits(self) -> "ModelSpec":

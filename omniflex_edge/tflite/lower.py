@@ -1,241 +1,165 @@
-"""The folded model in TFLite's builtin integer operators.
-
-Tensors that have a counterpart in `fold.trace` carry its name. docs/int8.md gives the reasons
-for the graph's shape.
-"""
+"""A folded network in TFLite's builtin integer operators."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from omniflex_edge.models.fold import FoldedModel
-from omniflex_edge.models.spec import LAYER_NORM_EPSILON
-from omniflex_edge.models.weights import Floats
-from omniflex_edge.tflite.calibration import Calibration
-from omniflex_edge.tflite.write import RELU, SAME, Grid, TensorHandle, Writer
-
-PIXELS = Grid(8, 1 / 255, -128)
-PROBABILITIES = Grid(8, 1 / 256, -128)
-
-# On longer rows, an int8 softmax's steps of 1/256 are too coarse, and from 512 it overflows.
-_MAX_PLAIN_SOFTMAX = 128
-_MAX_CONCATENATION = 10  # TFLite Micro's limit
-_HEADROOM = 1.25  # for int16, which has precision to spare
+from omniflex_edge.graph import IMAGE, PIXELS, Grid, Node, Shape, ops
+from omniflex_edge.tflite.attention import attention
+from omniflex_edge.tflite.calibration import LOGITS, Calibration
+from omniflex_edge.tflite.operators import PROBABILITIES, Operators
+from omniflex_edge.tflite.write import ACTIVATIONS, PADDINGS, TensorHandle
 
 
-def build(model: FoldedModel, calibration: Calibration, bits: int, tiles: int = 1) -> bytes:
-    """The file, with activations of `bits` after the stem, and attention in `tiles` parts."""
-    return _Graph(model, calibration, bits).build(tiles)
+def build(calibration: Calibration, bits: int, tiles: int = 1, logits: bool = False) -> bytes:
+    """The file, with activations of `bits` after the feature map, and attention in `tiles` parts.
+
+    Its output is int8 probabilities or, with `logits`, those at the width of the activations.
+    """
+    return _Lowering(calibration, bits, tiles, logits).build()
 
 
-class _Graph:
-    def __init__(self, model: FoldedModel, calibration: Calibration, bits: int) -> None:
-        self.model, self.spec, self.calibration, self.bits = model, model.spec, calibration, bits
-        self.writer = Writer()
-        self.apply = self.writer.apply
-
-    def build(self, tiles: int) -> bytes:
-        image = self.writer.activation((1, *self.spec.input_shape), PIXELS, "image")
-        features = self.stem(image)
-        flat = (1, self.spec.tokens, self.spec.width)
-        means = []
-        if self.spec.has_graph:
-            window: dict[str, Any] = {
-                "filterHeight": 3,
-                "filterWidth": 3,
-                "strideH": 1,
-                "strideW": 1,
-            }
-            highest = self.apply(
-                "MAX_POOL_2D", [features], features.shape, features.grid, padding=SAME, **window
+class _Lowering:
+    def __init__(self, calibration: Calibration, bits: int, tiles: int, logits: bool) -> None:
+        self.network, self.graph = calibration.network, calibration.network.graph
+        self.add, self.tiles, self.logits = Operators(calibration), tiles, logits
+        self.values: dict[str, TensorHandle] = {}
+        # Nothing narrows a tensor again, so a node is wide only if all that follow it are.
+        self.bits: dict[str, int] = {}
+        for node in reversed(self.graph.nodes):
+            able = isinstance(node.op, ops.Attention | ops.Mean | ops.Concat) or self.classifies(
+                node
             )
-            # On the features' own grid the difference is exact.
-            contrast = self.binary("SUB", highest, features, features.grid, "contrast")
-            means.append(self.pool(self.widen(self.reshape(contrast, flat))))
-        tokens = self.widen(self.reshape(features, flat))
-        if self.spec.has_graph:
-            means.insert(0, self.pool(tokens))
-        if self.spec.has_attention:
-            means.append(self.pool(self.normalize(self.attend(tokens, tiles))))
-        logits = self.dense(self.concatenate(means, "pooled"), "logits")
-        return self.writer.finish(image, self.softmax(logits, "probabilities", PROBABILITIES))
+            readers = [self.bits[reader.name] for reader in self.graph.readers[node.name]]
+            self.bits[node.name] = min([bits if able else 8, *readers])
 
-    def stem(self, x: TensorHandle) -> TensorHandle:
-        for index, (conv, shape) in enumerate(
-            zip(self.spec.stem, self.spec.shapes[1:], strict=True)
-        ):
-            name = f"stem{index}"
-            position = self.model.position if index == len(self.spec.stem) - 1 else None
-            output = name if position is None else "unpositioned"
-            kernel = (conv.channels, conv.kernel, conv.kernel, x.shape[-1])
-            x = self.apply(
-                "CONV_2D",
-                [x, *self.parameters(name, x, kernel)],
-                (1, *shape),
-                self.grid(output, bits=8),
-                output,
-                padding=SAME,
-                strideH=conv.stride,
-                strideW=conv.stride,
-                fusedActivationFunction=RELU if position is None else 0,
-            )
-            if position is not None:
-                bias, grid = self.constant(position[None], 8), self.grid(name, bits=8)
-                x = self.binary("ADD", x, bias, grid, name, fusedActivationFunction=RELU)
-        return x
+    def build(self) -> bytes:
+        graph, add = self.graph, self.add
+        image = self.values[IMAGE] = add.writer.activation((1, *graph.input_shape), PIXELS, IMAGE)
+        for node in graph.nodes:
+            self.values[node.name] = self.lower(node)
+        output = self.vector(graph.output)
+        if self.logits:
+            return add.writer.finish(image, output, "logits")
+        return add.writer.finish(image, add.softmax(output, "", PROBABILITIES), "probabilities")
 
-    def attend(self, tokens: TensorHandle, tiles: int) -> TensorHandle:
-        """`Z + attention(Z)`, for a few tokens' queries at a time."""
-        _, count, width = tokens.shape
-        heads = self.spec.heads
-        # Without adj_y, TFLite Micro keeps a transposed copy for every matmul, for good.
-        values = self.apply("TRANSPOSE", [tokens, (0, 2, 1)], (1, width, count), tokens.grid)
-        parts, start = [], 0
-        for size in (count // tiles + (tile < count % tiles) for tile in range(tiles)):
-            own, shape = tokens, (1, size, width)
-            if tiles > 1:
-                own = self.apply("SLICE", [tokens, (0, start, 0), shape], shape, tokens.grid)
-            queries = self.reshape(self.dense(own, "queries"), (1, size * heads, width))
-            scores = self.matmul(queries, tokens, "scores")
-            weights = self.softmax(
-                scores, "weights", None if self.bits == 16 else self.grid("weights")
-            )
-            context = self.matmul(weights, values, "context")
-            attended = self.dense(self.reshape(context, (1, size, heads * width)), "attended")
-            parts.append(self.binary("ADD", attended, own, self.grid("residual"), "residual"))
-            start += size
-        return self.concatenate(parts)
+    def lower(self, node: Node) -> TensorHandle:
+        add, op, name, source = self.add, node.op, node.name, node.inputs[0]
+        shape, bits = self.graph.shapes[source], self.bits[name]
+        fused: dict[str, Any] = {}
+        if isinstance(op, ops.Activated):
+            fused["fusedActivationFunction"] = ACTIVATIONS[op.activation]
+        match op:
+            case ops.Conv() | ops.DepthwiseConv():
+                x, padding = self.padded(self.map(source), op, shape)
+                return self.convolve(node, x, op.window, padding=padding, **fused)
+            case ops.Dense() if self.classifies(node):
+                return add.dense(self.vector(source, bits), name, self.span(name), **fused)
+            case ops.Dense():
+                # As a 1x1 convolution, it keeps a scale for each output.
+                x = add.view(self.values[source], (1, 1, 1, math.prod(shape)))
+                return self.convolve(node, x, ops.Window(), padding=PADDINGS["valid"], **fused)
+            case ops.Add():
+                left, right = map(self.map, node.inputs)
+                grid = self.grid(name, max(left.grid.scale, right.grid.scale))
+                return add.binary("ADD", left, right, grid, name, **fused)
+            case ops.PositionBias():
+                x, bias = self.map(source), self.network.weights_of(node)["bias"][None]
+                grid = self.grid(name, max(x.grid.scale, float(np.abs(bias).max()) / 127))
+                return add.binary("ADD", x, add.constant(bias, 8), grid, name, **fused)
+            case ops.MaxPool() | ops.AveragePool():
+                return self.pool(op, source, name)
+            case ops.Contrast():
+                x = self.map(source)
+                # On the features' own step the difference is exact.
+                grid = Grid(8, x.grid.scale, -128)
+                return add.binary("SUB", self.pool(op.pool(shape), source), x, grid, name)
+            case ops.Attention():
+                return attention(add, name, self.tokens(source, bits), op.heads, self.tiles)
+            case ops.Mean():
+                x, readers = self.tokens(source, bits), self.graph.readers[name]
+                joined = [reader.name for reader in readers if isinstance(reader.op, ops.Concat)]
+                grid = self.grid([*joined, name][0])
+                return add.apply("MEAN", [x, (1,)], (1, shape[2]), grid, name)
+            case ops.Concat():
+                grid, parts = self.grid(name), [self.vector(part, bits) for part in node.inputs]
+                parts = [x if x.grid == grid else add.quantize(x, grid) for x in parts]
+                return add.concatenate(parts, name)
+        raise ValueError(f"{op.kind} should have been folded")
 
-    def normalize(self, residual: TensorHandle) -> TensorHandle:
-        mean = self.mean(residual, 2, residual.grid)
-        centred = self.binary("SUB", residual, mean, self.grid("centred"), "centred")
-        peak = max(map(abs, self.span("centred", self.bits)))
-        squares = self.binary("MUL", centred, centred, Grid.covering(self.bits, 0, peak**2))
-        spread = self.mean(squares, 2, self.grid("variance"))
-        variance = self.binary("ADD", spread, LAYER_NORM_EPSILON, spread.grid, "variance")
-        if self.bits == 8:
-            lowest = max(self.calibration.ranges["variance"][0], variance.grid.scale)
-            factor = self.apply(
-                "RSQRT", [variance], variance.shape, Grid.covering(8, 0, lowest**-0.5)
-            )
-        else:
-            factor = self.wide_rsqrt(variance)
-        return self.binary("MUL", centred, factor, self.grid("normalized"), "normalized")
+    def classifies(self, node: Node) -> bool:
+        return node.name == self.graph.output and isinstance(node.op, ops.Dense)
 
-    def wide_rsqrt(self, variance: TensorHandle) -> TensorHandle:
-        """tflite-runtime has no int16 RSQRT, so Newton's method refines the int8 one."""
-        lowest = max(self.calibration.ranges["variance"][0] / 2, LAYER_NORM_EPSILON)
-        highest = variance.grid.scale * 32767
-        coarse = Grid.covering(8, 0, highest)
-        # Rounding the variance up starts from below, where the iteration cannot diverge.
-        raised = self.binary("ADD", variance, coarse.scale / 2, variance.grid)
-        seed = Grid.covering(8, 0, coarse.scale**-0.5)
-        factor = self.apply("RSQRT", [self.quantize(raised, coarse)], variance.shape, seed)
-        grid = Grid.covering(16, 0, lowest**-0.5)
-        factor = self.widen(factor, grid)
-        half = self.binary("MUL", variance, -0.5, Grid(16, variance.grid.scale / 2))
-        ratio, unit = math.sqrt(min(lowest / coarse.scale, 0.5)), Grid.covering(16, 0, 2)
-        while ratio < 0.99:
-            root = self.binary("MUL", half, factor, Grid.covering(16, 0, highest**0.5))
-            step = self.binary("ADD", self.binary("MUL", root, factor, unit), 1.5, unit)
-            factor = self.binary("MUL", factor, step, grid)
-            ratio *= 1.5 - ratio**2 / 2
-        return factor
+    def span(self, name: str) -> str:
+        """The name of a value's range. Before a softmax, the lowest logits may saturate."""
+        return LOGITS if name == self.graph.output and not self.logits else name
 
-    # The pieces above are made of these.
+    def grid(self, name: str, step: float = 0.0) -> Grid:
+        return self.add.grid(self.span(name), self.bits[name], step)
 
-    def span(self, name: str, bits: int) -> tuple[float, float]:
-        low, high = self.calibration.ranges[name]
-        return (low * _HEADROOM, high * _HEADROOM) if bits == 16 else (low, high)
+    def map(self, name: str) -> TensorHandle:
+        return self.add.view(self.values[name], (1, *self.graph.shapes[name]))
 
-    def grid(self, name: str, bits: int | None = None) -> Grid:
-        bits = bits or self.bits
-        return Grid.covering(bits, *self.span(name, bits))
+    def tokens(self, name: str, bits: int) -> TensorHandle:
+        rows, columns, width = self.graph.shapes[name]
+        return self.add.view(self.values[name], (1, rows * columns, width), bits)
 
-    def constant(self, values: Floats, bits: int) -> int:
-        grid = Grid.covering(bits, float(values.min()), float(values.max()))
-        return self.writer.constant(grid.round(values), [grid.scale], grid.zero_point)
+    def vector(self, name: str, bits: int = 0) -> TensorHandle:
+        return self.add.view(self.values[name], (1, math.prod(self.graph.shapes[name])), bits)
 
-    def parameters(
-        self, name: str, x: TensorHandle, shape: Sequence[int] | None = None
-    ) -> list[int]:
-        layer = self.calibration.layers[name]
-        scales = np.float32(x.grid.scale) * layer.scales
-        limit = 2 ** (30 if x.grid.bits == 8 else 45)
-        bias = np.clip(np.round(layer.bias / scales.astype(np.float64)), -limit, limit)
-        return [
-            self.writer.constant(
-                layer.kernel.reshape(shape or layer.kernel.shape), [*layer.scales]
-            ),
-            self.writer.constant(bias.astype(f"int{4 * x.grid.bits}"), [*scales]),
+    def padded(
+        self, x: TensorHandle, op: ops.Convolution, shape: Shape
+    ) -> tuple[TensorHandle, int]:
+        """A convolution's input, and the padding that is left for the convolution to add."""
+        window, writer = op.window, self.add.writer
+        if not op.fill and window == ops.Window.same(shape, window.size, window.stride):
+            return x, PADDINGS["same"]
+        if not any(window.padding):
+            return x, PADDINGS["valid"]
+        fills = x.grid.round(np.array(op.fill or [0.0]))
+        sides = np.array([0, 0, *window.padding, 0, 0], np.int32).reshape(4, 2)
+        size = (1, *ops.Pad(padding=window.padding).output_shape(shape))
+
+        def pad(part: TensorHandle, fill: np.ndarray) -> TensorHandle:
+            value = writer.constant(fill, [x.grid.scale], x.grid.zero_point)
+            inputs: list[TensorHandle | int] = [part, writer.constant(sides), value]
+            return writer.apply("PADV2", inputs, (*size[:3], part.shape[3]), x.grid)
+
+        if len(set(fills)) == 1:
+            return pad(x, fills[:1]), PADDINGS["valid"]
+        plane = (*x.shape[:3], 1)
+        planes = [
+            pad(writer.apply("SLICE", [x, (0, 0, 0, c), plane], plane, x.grid), fills[c : c + 1])
+            for c in range(len(fills))
         ]
+        return writer.apply("CONCATENATION", planes, size, x.grid, axis=3), PADDINGS["valid"]
 
-    def dense(self, x: TensorHandle, name: str) -> TensorHandle:
-        shape = (*x.shape[:-1], len(self.calibration.layers[name].bias))
-        inputs: list[TensorHandle | int] = [x, *self.parameters(name, x)]
-        return self.apply("FULLY_CONNECTED", inputs, shape, self.grid(name), name, keepNumDims=True)
-
-    def matmul(self, left: TensorHandle, right: TensorHandle, name: str) -> TensorHandle:
-        shape = (1, left.shape[1], right.shape[1])
-        return self.apply("BATCH_MATMUL", [left, right], shape, self.grid(name), name, adjY=True)
-
-    def binary(
-        self,
-        operator: str,
-        left: TensorHandle,
-        right: TensorHandle | int | float,
-        grid: Grid,
-        name: str = "",
-        **options: object,
+    def convolve(
+        self, node: Node, x: TensorHandle, window: ops.Window, **options: Any
     ) -> TensorHandle:
-        """`right` is a tensor, a constant's index or a real number."""
-        if isinstance(right, float):
-            right = self.constant(np.full((1,), right), left.grid.bits)
-        if operator != "MUL":
-            options["potScaleInt16"] = False
-        return self.apply(operator, [left, right], left.shape, grid, name, **options)
+        shape, name = self.graph.shapes[node.name], node.name
+        if isinstance(node.op, ops.DepthwiseConv):
+            operator, options["depthMultiplier"] = "DEPTHWISE_CONV_2D", node.op.multiplier
+            parameters = self.add.parameters(name, x, (1, *window.size, shape[2]), depthwise=True)
+        else:
+            operator = "CONV_2D"
+            parameters = self.add.parameters(name, x, (shape[2], *window.size, x.shape[3]))
+        grid = self.grid(name, self.add.product_step(name, x))
+        options |= {"strideH": window.stride[0], "strideW": window.stride[1]}
+        return self.add.apply(operator, [x, *parameters], (1, *shape), grid, name, **options)
 
-    def mean(self, x: TensorHandle, axis: int, grid: Grid) -> TensorHandle:
-        shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-        return self.apply("MEAN", [x, (axis,)], shape, grid, keepDims=True)
-
-    def pool(self, x: TensorHandle) -> TensorHandle:
-        return self.apply("MEAN", [x, (1,)], (1, x.shape[2]), self.grid("pooled"))
-
-    def softmax(self, x: TensorHandle, name: str, grid: Grid | None) -> TensorHandle:
-        """TFLite fixes a softmax's output grid. An int16 one is moved to `grid`, if given."""
-        if self.bits == 8 and x.shape[-1] <= _MAX_PLAIN_SOFTMAX:
-            return self.apply("SOFTMAX", [x], x.shape, PROBABILITIES, name, beta=1.0)
-        if self.bits == 8:
-            # Softmax ignores the zero point. From int16 it is a table, and ten times faster.
-            x = self.apply("CAST", [x], x.shape, Grid(16, x.grid.scale))
-        fixed = Grid(16, 1 / 32768)
-        wide = self.apply("SOFTMAX", [x], x.shape, fixed, "" if grid else name, beta=1.0)
-        return self.quantize(wide, grid, name) if grid else wide
-
-    def quantize(self, x: TensorHandle, grid: Grid, name: str = "") -> TensorHandle:
-        return self.apply("QUANTIZE", [x], x.shape, grid, name)
-
-    def widen(self, x: TensorHandle, grid: Grid | None = None) -> TensorHandle:
-        """A non-negative int8 tensor at the graph's width: on `grid`, or else without rounding."""
-        if self.bits == 8:
-            return x
-        # tflite-runtime cannot QUANTIZE int8 to int16. CAST keeps integers, not the zero point.
-        cast = self.apply("CAST", [x], x.shape, Grid(16, x.grid.scale))
-        offset = -x.grid.zero_point * x.grid.scale
-        return self.binary("ADD", cast, offset, grid or Grid(16, x.grid.scale / 128))
-
-    def reshape(self, x: TensorHandle, shape: tuple[int, ...]) -> TensorHandle:
-        return self.apply("RESHAPE", [x, shape], shape, x.grid)
-
-    def concatenate(self, parts: list[TensorHandle], name: str = "") -> TensorHandle:
-        """Along the second axis."""
-        if len(parts) == 1:
-            return parts[0]
-        if len(parts) > _MAX_CONCATENATION:
-            starts = range(0, len(parts), _MAX_CONCATENATION)
-            return self.concatenate([self.concatenate(parts[i : i + starts.step]) for i in starts])
-        shape = (1, sum(part.shape[1] for part in parts), *parts[0].shape[2:])
-        return self.apply("CONCATENATION", parts, shape, parts[0].grid, name, axis=1)
+    def pool(self, op: ops.MaxPool | ops.AveragePool, source: str, name: str = "") -> TensorHandle:
+        x, shape, window = self.map(source), self.graph.shapes[source], op.window
+        return self.add.apply(
+            "MAX_POOL_2D" if isinstance(op, ops.MaxPool) else "AVERAGE_POOL_2D",
+            [x],
+            (1, *op.output_shape(shape)),
+            x.grid,
+            name,
+            padding=PADDINGS[str(window.padding_name(shape))],
+            filterHeight=window.size[0],
+            filterWidth=window.size[1],
+            strideH=window.stride[0],
+            strideW=window.stride[1],
+        )

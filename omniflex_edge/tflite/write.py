@@ -14,14 +14,17 @@ from omniflex_edge.graph import Grid
 # version to refuse what they cannot compute.
 _OPERATORS = {
     "ADD": ("AddOptions", 2, 4),
+    "AVERAGE_POOL_2D": ("Pool2DOptions", 2, 3),
     "BATCH_MATMUL": ("BatchMatMulOptions", 2, 3),
     "CAST": (None, 3, 3),
     "CONCATENATION": ("ConcatenationOptions", 2, 3),
     "CONV_2D": ("Conv2DOptions", 3, 4),
+    "DEPTHWISE_CONV_2D": ("DepthwiseConv2DOptions", 3, 5),
     "FULLY_CONNECTED": ("FullyConnectedOptions", 5, 7),
     "MAX_POOL_2D": ("Pool2DOptions", 2, 3),
     "MEAN": ("ReducerOptions", 2, 3),
     "MUL": ("MulOptions", 3, 4),
+    "PADV2": (None, 2, 3),
     "QUANTIZE": (None, 1, 1),
     "RESHAPE": (None, 1, 1),
     "RSQRT": (None, 2, 3),
@@ -30,8 +33,12 @@ _OPERATORS = {
     "SUB": ("SubOptions", 2, 5),
     "TRANSPOSE": (None, 2, 5),
 }
-SAME = schema.Padding.SAME
-RELU = schema.ActivationFunctionType.RELU
+PADDINGS = {"same": schema.Padding.SAME, "valid": schema.Padding.VALID}
+ACTIVATIONS = {
+    "linear": schema.ActivationFunctionType.NONE,
+    "relu": schema.ActivationFunctionType.RELU,
+    "relu6": schema.ActivationFunctionType.RELU6,
+}
 
 
 @dataclass(frozen=True)
@@ -62,13 +69,19 @@ class Writer:
         return TensorHandle(index, tuple(shape), grid)
 
     def constant(
-        self, values: NDArray[np.integer], scales: Sequence[float] = (), zero_point: int = 0
+        self,
+        values: NDArray[np.integer],
+        scales: Sequence[float] = (),
+        zero_point: int = 0,
+        axis: int = 0,
     ) -> int:
-        """Several scales belong to the first axis. Equal constants are stored once."""
+        """Several scales belong to `axis`. Equal constants are stored once."""
         content = values.astype(values.dtype.newbyteorder("<")).tobytes()
-        key = (content, values.shape, tuple(scales), zero_point)
+        key = (content, values.shape, tuple(scales), zero_point, axis)
         if key not in self._constants:
             index = self._tensor(values.shape, values.dtype.name.upper(), scales, zero_point, "")
+            if axis:
+                self._graph.tensors[index].quantization.quantizedDimension = axis
             self._graph.tensors[index].buffer = len(self._buffers)
             self._buffers.append(_AlignedBuffer(data=np.frombuffer(content, np.uint8)))
             self._constants[key] = index
@@ -98,7 +111,8 @@ class Writer:
         self._graph.operators.append(entry)
         return output
 
-    def finish(self, image: TensorHandle, output: TensorHandle) -> bytes:
+    def finish(self, image: TensorHandle, output: TensorHandle, output_name: str) -> bytes:
+        self._graph.tensors[output.index].name = output_name
         self._graph.inputs, self._graph.outputs = [image.index], [output.index]
         ends = [
             [schema.TensorMapT(self._graph.tensors[t.index].name, t.index)] for t in (image, output)

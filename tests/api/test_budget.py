@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import omniflex_edge
-from omniflex_edge.models.fold import fold
 from omniflex_edge.models.spec import ModelSpec, parse_stem
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.tflite import lower
@@ -165,10 +164,10 @@ def test_every_graph_that_we_export_gets_a_full_budget(name, tmp_path):
     spec = ModelSpec.create(
         model=name, input_shape=(12, 12, 1), classes=10, stem=parse_stem("8x3s1"), position=True
     )
-    folded = fold(Weights.random(spec))
+    folded = Weights.random(spec).folded
     calibration = calibrate(folded, np.random.default_rng(0).random((8, 12, 12, 1), np.float32))
     for bits, tiles in ((8, 1), (8, 3), (16, 1), (16, 12)):
-        (tmp_path / "m.tflite").write_bytes(lower.build(folded, calibration, bits, tiles))
+        (tmp_path / "m.tflite").write_bytes(lower.build(calibration, bits, tiles))
         report = omniflex_edge.budget(tmp_path / "m.tflite")
         assert not report.models[0].problems
         assert all(row.fits is not None and row.latency_ms for row in report.rows)

@@ -3,8 +3,10 @@ import math
 import numpy as np
 import pytest
 
-from omniflex_edge.models import fold, paper, stock
+from omniflex_edge.graph import ops
+from omniflex_edge.models import paper, stock
 from omniflex_edge.models.framework import keras
+from tests import paper_layers
 
 # The worked example of the paper's sections 3.2.2, 3.3.2 and 4.4.
 EXAMPLE = np.array(
@@ -48,16 +50,16 @@ def test_the_formulas_hold_for_other_shapes(spec):
 
 def test_the_graph_layer_on_the_worked_example():
     image = keras.Input((8, 8, 1))
-    layer = keras.Model(image, stock.graph_layer(image))
+    layer = keras.Model(image, paper_layers.graph_layer(image))
     layer.get_layer("graph").set_weights([np.ones((1, 1, 1, 1)), np.zeros(1)])
     contrast = (layer(EXAMPLE).numpy() - EXAMPLE)[0]
     assert (contrast[6, 6, 0], contrast[7, 7, 0]) == (40, 0)
-    np.testing.assert_array_equal(contrast, fold.max_pool(EXAMPLE[0]) - EXAMPLE[0])
+    np.testing.assert_array_equal(contrast, ops.Contrast().forward({}, EXAMPLE)[0])
 
 
 def test_uniform_attention_on_the_worked_example():
     image = keras.Input((8, 8, 1))
-    attention = keras.Model(image, stock.attention_layer(image, 1)).get_layer("attention")
+    attention = keras.Model(image, paper_layers.attention_layer(image, 1)).get_layer("attention")
     zeros = [np.zeros(weight.shape) for weight in attention.weights]
     # Queries and keys of zero attend evenly. The value and output kernels are the identity.
     attention.set_weights([zero + (index in (4, 6)) for index, zero in enumerate(zeros)])

@@ -3,14 +3,15 @@ import subprocess
 import numpy as np
 import pytest
 
-from omniflex_edge.models import fold
-from omniflex_edge.models.spec import ModelSpec, parse_stem
+from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.models.stem import parse_stem
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.runtimes.tflite import TfliteSession
 from omniflex_edge.runtimes.tflm import TflmSession
 from omniflex_edge.tflite import lower
 from omniflex_edge.tflite.calibration import calibrate
 from omniflex_edge.tflite.read import read
+from tests.graph.random_graphs import random_weights
 
 # Model, picture, stem, heads, position bias, classes and tiles.
 CASES = {
@@ -21,6 +22,7 @@ CASES = {
     "rows past 512": ("hybrid", (24, 24, 1), "8x3s1", 1, False, 4, 2),
     "many classes": ("omnivig", (6, 6, 3), "16x3s1", 4, False, 600, 1),
 }
+CASES |= {f"random graph {seed}": seed for seed in range(18)}
 TOLERANCE = {8: 0.08, 16: 0.02}
 OLD_RUNTIME = """
 import sys, numpy, pathlib
@@ -35,23 +37,27 @@ numpy.save(sys.argv[3], found)
 def built(request, tmp_path_factory):
     """A file of random weights, images with constant ones among them, and the float answers."""
     case, bits = request.param
-    name, shape, stem, heads, position, classes, tiles = CASES[case]
-    spec = ModelSpec.create(
-        model=name,
-        input_shape=shape,
-        classes=classes,
-        stem=parse_stem(stem),
-        heads=heads,
-        position=position,
-    )
-    model, rng = fold.fold(Weights.random(spec)), np.random.default_rng(0)
+    if isinstance(CASES[case], int):
+        weights, tiles, tolerance = random_weights(CASES[case]), 2, 0.08
+    else:
+        name, shape, stem, heads, position, classes, tiles = CASES[case]
+        spec = ModelSpec.create(
+            model=name,
+            input_shape=shape,
+            classes=classes,
+            stem=parse_stem(stem),
+            heads=heads,
+            position=position,
+        )
+        weights, tolerance = Weights.random(spec), TOLERANCE[bits]
+    rng, shape = np.random.default_rng(0), weights.spec.input_shape
     images = (rng.random((24, *shape)) * rng.random((24, 1, 1, 1))).astype(np.float32)
-    calibration = calibrate(model, images)
+    calibration = calibrate(weights.folded, images)
     images = images[:6]
     images[:3] = np.reshape([0, 0.5, 1], (3, 1, 1, 1))
     path = tmp_path_factory.mktemp("graph") / "model.tflite"
-    path.write_bytes(lower.build(model, calibration, bits, tiles))
-    return path, images, fold.probabilities(model, images), TOLERANCE[bits]
+    path.write_bytes(lower.build(calibration, bits, tiles))
+    return path, images, weights.network.probabilities(images), tolerance
 
 
 @pytest.mark.parametrize("reference", [False, True])
