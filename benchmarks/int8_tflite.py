@@ -19,7 +19,6 @@ from omniflex_edge.cortexm.tflm import arena
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.exporters.job import ExportJob, ExportOptions
 from omniflex_edge.exporters.tflite import planning
-from omniflex_edge.models import fold
 from omniflex_edge.models.framework import keras, tf
 from omniflex_edge.models.importing import import_weights
 from omniflex_edge.models.weights import Floats
@@ -75,8 +74,8 @@ def compare(path: Path, dataset: Dataset) -> tuple[list[tuple[str, ...]], list[s
         import_weights(path), dataset, ExportOptions(verify_images=IMAGES), Path()
     )
     images, labels = job.test.floats(), job.test.labels
-    expected = fold.probabilities(job.model, images).argmax(1)
-    ours, _ = planning.choose(job, calibrate(job.model, job.calibration.floats()))
+    expected = job.expected.argmax(1)
+    ours, _ = planning.choose(job, calibrate(job.weights.folded, job.calibration.floats()))
     theirs = stock_int8(path, job.calibration.floats())
     rows = []
     for name, content, count in (

@@ -1,6 +1,6 @@
 """`export`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Unpack, get_args
 
@@ -12,17 +12,18 @@ from omniflex_edge.api.options import (
     several,
     train_options,
 )
+from omniflex_edge.api.sources import ModelSource
 from omniflex_edge.api.train import ensure_run
 from omniflex_edge.ccode.text import check_prefix
 from omniflex_edge.cortexm import targets
-from omniflex_edge.datasets import NAMES, Dataset
+from omniflex_edge.datasets import Dataset
 from omniflex_edge.exporters.job import ExportOptions, Precision
 from omniflex_edge.exporters.pipeline import export_bundle
-from omniflex_edge.jobs import isolation
 from omniflex_edge.models.weights import Weights
-from omniflex_edge.store.bundle import MANIFEST_FILE, Bundle
-from omniflex_edge.store.manifest import FORMATS, PACKAGES, Format, Manifest, Package
-from omniflex_edge.store.runs import RECORD_FILE, Run, RunRecord
+from omniflex_edge.store.bundle import Bundle
+from omniflex_edge.store.formats import FORMATS, Format
+from omniflex_edge.store.manifest import PACKAGES, Package
+from omniflex_edge.store.runs import Run
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
 from omniflex_edge.support.units import parse_size
@@ -44,14 +45,21 @@ def export(
     min_agreement: float = 90.0,
     warn_agreement: float = 96.0,
     verify_images: int | None = None,
+    logits: bool = False,
+    requantize: bool = False,
+    pixel_range: str | tuple[float, float] | None = None,
+    class_names: PathLike | Sequence[str] | None = None,
     **options: Unpack[RunOptions],
 ) -> Bundle:
     """Export a model, verify each format in its runtime, and put them in the bundle at `out`.
 
-    `weights` is a run, a bundle or a `.keras` file. Without it, `model` is trained unless a
-    matching run is stored. Raises `CheckFailedError`, and leaves the bundle as it was, if a
-    format loses the model's answers or cannot fit its arena. `package` also wraps the C library
-    for Arduino, PlatformIO or Zephyr, and so adds the `c` format.
+    `weights` is a run, a bundle, or a `.keras`, `.h5` or int8 `.tflite` file, which `pixel_range`
+    and `class_names` describe. Without it, `model` is trained unless a matching run is stored.
+    `package` also wraps the C library for a build system, and so adds the `c` format. A C library
+    that these weights already have stays as it is, unless `requantize` is set.
+
+    Raises `CheckFailedError`, and leaves the bundle as it was, if a format loses the model's
+    answers or cannot fit its arena.
     """
     settings = ExportOptions(
         name=check_prefix(name),
@@ -62,19 +70,29 @@ def export(
         warn_agreement=warn_agreement,
         verify_images=verify_images,
         packages=tuple(several(package)),
+        logits=logits,
+        requantize=requantize,
     )
-    formats, training = _formats(several(format), settings), train_options(options)
+    names, training = several(format), train_options(options)
+    formats = _formats(names, settings)
     if weights is not None:
         if training != TrainOptions():
             log.warning("Warning: --weights decides the model, so the training options do nothing.")
-        trained, data = _given(weights, model, dataset, options)
+        source = ModelSource.read(weights, pixel_range, class_names)
+        if model not in (None, held := source.weights.spec.model):
+            raise InputError(f"{source.path} holds a {held} model, but --model says {model}")
+        dataset = source.own_dataset if dataset is None else dataset
+        formats = _possible(formats, "all" in names, source, settings, dataset is not None)
+        data = source.stand_in() if dataset is None else source.dataset(dataset, options)
     elif model is None:
         raise InputError("name a --model to train, or --weights to export")
+    elif pixel_range is not None or class_names is not None:
+        raise InputError("--pixel-range and --class-names describe a file given with --weights")
     else:
         data = load_dataset("digits" if dataset is None else dataset, options)
-        trained = ensure_run(model, data, options).weights
-    folder = default_folder(trained, data) if out is None else Path(out)
-    bundle = export_bundle(trained, data, formats, settings, folder)
+        source = ModelSource.of_run(ensure_run(model, data, options))
+    folder = _folder(source, data) if out is None else Path(out)
+    bundle = export_bundle(source.weights, data, formats, settings, folder, source.provenance(data))
     for kind in settings.packages:
         log.info(f"The {kind} package is {folder / bundle.manifest.artifacts['c'].packages[kind]}.")
     return bundle
@@ -84,78 +102,68 @@ def default_folder(weights: Weights, dataset: Dataset) -> Path:
     return Path("export") / f"{weights.spec.model}-{dataset.name}"
 
 
+def _folder(source: ModelSource, dataset: Dataset) -> Path:
+    if source.weights.spec.model != "imported":
+        return default_folder(source.weights, dataset)
+    return source.path if source.bundle else Path("export") / source.path.stem
+
+
 def _formats(names: list[str], settings: ExportOptions) -> list[Format]:
     """The formats to write, once the options are known to suit them."""
     check_choice("precision", settings.precision, get_args(Precision))
     for name in names or [""]:
         check_choice("format", name, (*FORMATS, "all"))
-    wanted = set(names) | ({"savedmodel", "onnx", "tflite", "c"} if "all" in names else set())
+    wanted = {
+        name for name in FORMATS if name in names or ("all" in names and FORMATS[name].in_all)
+    }
     if settings.precision == "float32" and "tflite" in wanted:
         wanted = wanted - {"tflite"} | {"tflite-float32"}
-    suits = {
-        "auto": wanted,
-        "int8": {"tflite", "c"},
-        "int16": {"tflite"},
-        "float32": {"savedmodel", "onnx", "tflite-float32"},
-    }
-    if not wanted & suits[settings.precision]:
+    if settings.precision not in (
+        "auto",
+        *(p for name in wanted for p in FORMATS[name].precisions),
+    ):
         raise InputError(f"--format {', '.join(names)} has no {settings.precision} form")
     for package in settings.packages:
         check_choice("package", package, PACKAGES)
         wanted.add("c")
     if "tflite" not in wanted:
-        for flag, value in (("--max-arena", settings.max_arena), ("--target", settings.target)):
+        for flag, value in (
+            ("--max-arena", settings.max_arena),
+            ("--target", settings.target),
+            ("--logits", settings.logits or None),
+        ):
             if value is not None:
                 log.warning(f"Warning: {flag} shapes only the integer TFLite export.")
     return [format for format in FORMATS if format in wanted]
 
 
-def _given(
-    source: PathLike | Run | Bundle,
-    model: str | None,
-    dataset: PathLike | None,
-    options: RunOptions,
-) -> tuple[Weights, Dataset]:
-    """Weights from `--weights`, with a dataset that suits them."""
-    path = source.path if isinstance(source, Run | Bundle) else Path(source)
-    weights, stored = _read(path)
-    spec = weights.spec
-    if model not in (None, spec.model):
-        raise InputError(f"{path} holds a {spec.model} model, but --model says {model}")
-    if dataset is None and stored and stored.dataset.kind != "paper":
-        raise InputError(f"{path} was trained on {stored.dataset.name}: name it with --dataset")
-    if dataset is None:
-        dataset = stored.dataset.name if stored else "digits"
-    if Path(dataset).is_dir() and dataset not in NAMES and not options.get("size"):
-        options = options | RunOptions(size=spec.input_shape[:2], gray=spec.input_shape[2] == 1)
-    data = load_dataset(dataset, options)
-    if (data.input_shape, len(data.class_names)) != (spec.input_shape, spec.classes):
-        raise InputError(
-            f"{path} takes {'x'.join(map(str, spec.input_shape))} images in {spec.classes} "
-            f"classes, but {data.name} has {'x'.join(map(str, data.input_shape))} images in "
-            f"{len(data.class_names)}: name the model's own data with --dataset"
-        )
-    if stored and stored.class_names != data.class_names:
-        raise InputError(f"{path} was trained on other class names than those of {data.name}")
-    return weights, data
-
-
-def _read(path: Path) -> tuple[Weights, RunRecord | Manifest | None]:
-    """The weights, and what is known of their training."""
-    if not path.exists():
-        raise InputError(f"{path} does not exist")
-    if path.name in (RECORD_FILE, MANIFEST_FILE):
-        path = path.parent
-    if (path / MANIFEST_FILE).exists():
-        bundle = Bundle.open(path)
-        return bundle.weights(), bundle.manifest
-    if path.is_dir():
-        run = Run.open(path)
-        return run.weights, run.record
-    return isolation.call(f"Reading {path}", _import, path), None
-
-
-def _import(path: Path) -> Weights:
-    from omniflex_edge.models.importing import import_weights
-
-    return import_weights(path)
+def _possible(
+    formats: list[Format],
+    is_all: bool,
+    source: ModelSource,
+    settings: ExportOptions,
+    has_dataset: bool,
+) -> list[Format]:
+    """The formats to write of this source. `all` means all that it can give."""
+    if source.weights.quantization:
+        if settings.precision not in ("auto", "int8") or settings.logits:
+            raise InputError(f"{source.path} is int8 already, and its .tflite is kept as it is")
+        if not is_all and (floats := [name for name in formats if name not in ("c", "tflite")]):
+            raise InputError(f"{source.path} is int8, so it gives c and tflite, not {floats[0]}")
+        # The file itself is what a later export is checked against, so the bundle always holds it.
+        return [name for name in ("c", "tflite") if name == "tflite" or name in formats]
+    if has_dataset:
+        return formats
+    has_library = source.bundle and "c" in source.bundle.manifest.artifacts
+    if has_library and not settings.requantize:
+        if formats == ["c"] or (is_all and settings.packages):
+            return ["c"]
+    elif not source.stored and all("float32" in FORMATS[name].precisions for name in formats):
+        return formats
+    if source.stored and source.stored.dataset:
+        name = source.stored.dataset.name
+        raise InputError(f"{source.path} was trained on {name}: name it with --dataset")
+    raise InputError(
+        f"{source.path} has float weights, and quantizing them needs pictures like those that it "
+        "will see: name a folder of them with --dataset"
+    )

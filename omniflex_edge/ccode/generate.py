@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from omniflex_edge.ccode import emit, reference
-from omniflex_edge.ccode.library import Library, LibraryInfo
+from omniflex_edge.ccode import camera, emit, reference
+from omniflex_edge.ccode.doubt import template_values
+from omniflex_edge.ccode.library import WEIGHTS_ID_DIGITS, Library, LibraryInfo
 from omniflex_edge.ccode.model import QuantizedModel
 from omniflex_edge.ccode.text import templates
 from omniflex_edge.datasets.base import Pixels, Preprocessing
+from omniflex_edge.doubt.calibration import Doubt
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.files import write_text
 
@@ -23,11 +25,19 @@ def write_library(
     class_names: Sequence[str],
     preprocessing: Preprocessing,
     golden: Pixels,
+    weights_digest: str = "",
+    doubt: Doubt | None = None,
 ) -> None:
     """Write the library, its build fragments, a self-test on the `golden` images, and its data."""
     if not len(golden):
         raise InputError("the self-test needs at least one image")
-    info = LibraryInfo(name=name, class_names=tuple(class_names), preprocessing=preprocessing)
+    info = LibraryInfo(
+        name=name,
+        class_names=tuple(class_names),
+        preprocessing=preprocessing,
+        weights_id=weights_digest[:WEIGHTS_ID_DIGITS],
+        doubt=doubt or Doubt(),
+    )
     library = Library(quantized, info)
     files = sources(library)
     values = {"golden": golden, "expected": reference.logits(quantized, golden)}
@@ -40,6 +50,7 @@ def write_library(
         files[file] = _render(template, name, **values)
     for file, text in files.items():
         write_text(folder / file, text)
+    camera.write(folder, name, preprocessing)
     library.save(folder)
 
 
@@ -47,10 +58,14 @@ def sources(library: Library) -> dict[str, str]:
     """The text of the library's source file and header, by file name."""
     model, info, spec = library.model, library.info, library.model.spec
     description = info.preprocessing.description
-    summary = (
-        f"An image classifier: {spec.model} with the stem {spec.stem_text}, "
-        f"{spec.tokens} tokens and {spec.classes} classes."
-    )
+    kind = f"{spec.model} with {spec.trunk_text}, {spec.tokens} tokens and"
+    if spec.model == "imported":
+        kind = "an imported model with"
+    summary = f"An image classifier: {kind} {spec.classes} classes."
+    if spec.backbone:
+        licence = spec.backbone.licence or "not known"
+        summary += f" Its weights start from {spec.backbone.origin} (licence: {licence})."
+    summary = _printable(summary)
     values = {
         "spec": spec,
         "summary": summary,
@@ -58,10 +73,9 @@ def sources(library: Library) -> dict[str, str]:
         "logit_scale": model.logit_scale,
         "class_names": info.class_names,
         "preprocessing": info.preprocessing,
-        # A backslash, or its trigraph, at the end of a line could join "*" to "/" on the next.
-        "description": "".join(
-            c if c.isascii() and c.isprintable() and c not in "\\?" else " " for c in description
-        ),
+        "description": _printable(description),
+        "weights_id": info.weights_id,
+        **template_values(model.logit_scale, info.doubt),
         "workspaces": emit.workspace_bytes(model),
     }
     source, header = library.source_names
@@ -69,6 +83,11 @@ def sources(library: Library) -> dict[str, str]:
         source: emit.source(model, info.name, summary),
         header: _render("library.h", info.name, **values),
     }
+
+
+def _printable(text: str) -> str:
+    # A backslash, or its trigraph, at the end of a line could join "*" to "/" on the next.
+    return "".join(c if c.isascii() and c.isprintable() and c not in "\\?" else " " for c in text)
 
 
 def _render(template: str, name: str, **values: object) -> str:

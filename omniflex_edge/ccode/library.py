@@ -4,22 +4,30 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from pydantic import Field
+
 from omniflex_edge.ccode.model import QuantizedModel
 from omniflex_edge.ccode.text import check_prefix
 from omniflex_edge.datasets.base import Preprocessing
+from omniflex_edge.doubt.calibration import Doubt
 from omniflex_edge.support.documents import Document
 from omniflex_edge.support.errors import InputError
 
 DATA_FILE = "data/quantized.npz"
 INFO_FILE = "data/library.json"
+WEIGHTS_ID_DIGITS = 16
 
 
 class LibraryInfo(Document):
     KIND: ClassVar[str] = "C library description"
 
+    format_version: int = 2
     name: str
     class_names: tuple[str, ...]
     preprocessing: Preprocessing
+    weights_id: str = Field(default="", pattern="^[0-9a-f]{0,64}$")
+    """The start of the weights' digest. Version 1 has none."""
+    doubt: Doubt = Doubt()
 
 
 @dataclass(frozen=True)

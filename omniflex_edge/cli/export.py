@@ -12,6 +12,7 @@ from omniflex_edge.cli.common import (
     run_options,
     show,
 )
+from omniflex_edge.store.formats import FORMATS
 
 
 @command
@@ -19,7 +20,7 @@ from omniflex_edge.cli.common import (
 @click.option("--dataset", metavar="D", help=DATASET_HELP)
 @click.option(
     "--format",
-    type=click.Choice(["savedmodel", "onnx", "tflite", "c", "all"], case_sensitive=False),
+    type=click.Choice([*FORMATS, "all"], case_sensitive=False),
     multiple=True,
     default=["all"],
     help="May be repeated.  [default: all]",
@@ -30,7 +31,13 @@ from omniflex_edge.cli.common import (
     multiple=True,
     help="Also wrap the C library for this ecosystem. May be repeated.",
 )
-@click.option("--weights", metavar="PATH", help="A run, a bundle, or a stock-layer .keras file.")
+@click.option(
+    "--weights", metavar="PATH", help="A run, a bundle, or a .keras, .h5 or int8 .tflite file."
+)
+@click.option(
+    "--pixel-range", metavar="LOW..HIGH", help="What a Keras file takes for black and white."
+)
+@click.option("--class-names", metavar="NAMES", help="A file's classes: a,b,c or a labels.txt.")
 @click.option("--out", metavar="DIR", help="The bundle.  [default: export/<model>-<dataset>]")
 @click.option("--name", default="model", show_default=True, help="The prefix of generated C names.")
 @click.option(
@@ -40,6 +47,8 @@ from omniflex_edge.cli.common import (
     show_default=True,
     help="Of the TFLite activations.",
 )
+@click.option("--logits", is_flag=True, help="Make TFLite give logits, not int8 probabilities.")
+@click.option("--requantize", is_flag=True, help="Calibrate a bundle's C library again.")
 @click.option("--max-arena", metavar="SIZE", help="Tile attention to fit this TFLite Micro arena.")
 @click.option("--target", metavar="T", help="Fit this part's RAM, and prefer what is faster on it.")
 @click.option(

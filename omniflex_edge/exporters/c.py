@@ -1,12 +1,20 @@
 """The `c` format: `c/`, an integer library with its build fragments and self-test."""
 
 import math
+import tempfile
+from pathlib import Path
 
 from omniflex_edge.ccode.generate import write_library
+from omniflex_edge.ccode.library import Library
 from omniflex_edge.ccode.quantize import quantize
+from omniflex_edge.cortexm.emulation import firmware
+from omniflex_edge.cortexm.toolchain import find_compiler
 from omniflex_edge.exporters.job import ExportJob, Written
 from omniflex_edge.runtimes.c import CSession
+from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.manifest import TensorInfo
+from omniflex_edge.support.files import write_bytes
+from omniflex_edge.support.progress import log
 
 _GOLDEN_IMAGES = 4
 _GOLDEN_BYTES = 8192  # the self-test has to fit in the board's flash, beside the library
@@ -14,7 +22,8 @@ _GOLDEN_BYTES = 8192  # the self-test has to fit in the board's flash, beside th
 
 def write(job: ExportJob) -> Written:
     spec, folder = job.weights.spec, job.folder / "c"
-    quantized = quantize(job.model, job.calibration)
+    kept = job.kept.artifact_path("c") if job.kept else None
+    quantized = Library.load(kept).model if kept else quantize(job.model, job.calibration)
     golden = min(max(_GOLDEN_BYTES // math.prod(spec.input_shape), 1), _GOLDEN_IMAGES)
     write_library(
         quantized,
@@ -23,7 +32,11 @@ def write(job: ExportJob) -> Written:
         class_names=job.class_names,
         preprocessing=job.preprocessing,
         golden=job.test[:golden].pixels(),
+        weights_digest=job.weights.digest,
+        doubt=job.provenance.doubt,
     )
+    if job.kept:
+        _restore(job.kept, job)
     return Written(
         paths=(folder.name,),
         precision="int8",
@@ -40,4 +53,23 @@ def write(job: ExportJob) -> Written:
         session=CSession(folder),
         packages=("ziglang",),
         name=job.options.name,
+        flash_bytes=_flash_bytes(folder, job.options.name),
     )
+
+
+def _restore(kept: Bundle, job: ExportJob) -> None:
+    """Put the earlier library's files back, byte for byte. Under a new name, its integers stay."""
+    earlier = kept.manifest.artifacts["c"]
+    same_name = earlier.name == job.options.name
+    what = "C library" if same_name else "integers of the C library"
+    log.info(f"Keeping the {what} in {kept.path}; --requantize would calibrate it again.")
+    for name in earlier.files if same_name else ():
+        if name.split("/")[0] == earlier.path:
+            write_bytes(job.folder / name, (kept.path / name).read_bytes())
+
+
+def _flash_bytes(folder: Path, name: str) -> int:
+    with tempfile.TemporaryDirectory(prefix="omniflex-edge-") as scratch:
+        source, header = folder / f"{name}.c", folder / f"{name}.h"
+        built = firmware.build([source], header, "cortex-m4", find_compiler(None), Path(scratch))
+    return built.flash_bytes

@@ -1,17 +1,23 @@
 """What an exporter is given, and what it gives back."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.datasets import Dataset, Preprocessing, Split
+from omniflex_edge.doubt.calibration import Doubt
+from omniflex_edge.exporters.images import calibration_images, verification_count
+from omniflex_edge.graph import Floats
 from omniflex_edge.models import fold
-from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.runtimes.base import Session
-from omniflex_edge.store.manifest import Package, TensorInfo, TflitePlan
+from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
+from omniflex_edge.store.bundle import Bundle
+from omniflex_edge.store.learnt import Learnt
+from omniflex_edge.store.manifest import LayerError, Package, TensorInfo, TflitePlan
 from omniflex_edge.support.errors import InputError
 
 Precision = Literal["auto", "int8", "int16", "float32"]
@@ -27,6 +33,8 @@ class ExportOptions:
     warn_agreement: float = 96.0
     verify_images: int | None = None
     packages: tuple[Package, ...] = ()
+    logits: bool = False
+    requantize: bool = False
 
     def __post_init__(self) -> None:
         for limit in (self.min_agreement, self.warn_agreement):
@@ -34,6 +42,19 @@ class ExportOptions:
                 raise InputError(f"an agreement is a per cent from 0 to 100, not {limit:g}")
         if self.verify_images is not None and self.verify_images < 1:
             raise InputError(f"verifying needs at least 1 image, not {self.verify_images}")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What is known of a model besides its weights."""
+
+    doubt: Doubt = field(default_factory=Doubt)
+    learnt: Learnt | None = None
+    """None stands for the training and validation images of the dataset at hand."""
+    tflite: bytes | None = None
+    """The int8 file from which it was imported."""
+    bundle: Bundle | None = None
+    """The bundle from which it was read."""
 
 
 @dataclass(frozen=True)
@@ -47,29 +68,35 @@ class ExportJob:
     test: Split
     options: ExportOptions
     folder: Path
+    provenance: Provenance = field(default_factory=Provenance)
+    kept: Bundle | None = None
+    """A bundle of this model whose C library is to stay as it is."""
 
     @classmethod
     def create(
         cls, weights: Weights, dataset: Dataset, options: ExportOptions, folder: Path
     ) -> "ExportJob":
-        spec = weights.spec
-        calibrating, holding = _affordable(spec, 3e10, 128, 512), _affordable(spec, 6e10, 200, 1000)
-        train = dataset.train.shuffled(calibrating + holding)
-        cut = min(calibrating, (len(train) + 1) // 2)
-        verifying = options.verify_images or _affordable(spec, 6e10, 200, 1000)
+        calibration, held_out = calibration_images(weights.spec, dataset)
         return cls(
             weights=weights,
             class_names=dataset.class_names,
             preprocessing=dataset.preprocessing,
-            calibration=train[:cut],
-            held_out=train[cut:] if cut < len(train) else train,
-            test=dataset.test.shuffled(verifying),
+            calibration=calibration,
+            held_out=held_out,
+            test=dataset.test.shuffled(options.verify_images or verification_count(weights.spec)),
             options=options,
             folder=folder,
         )
 
     @cached_property
-    def model(self) -> fold.FoldedModel:
+    def expected(self) -> Floats:
+        """The test images' probabilities, by which the integer formats are judged."""
+        if self.provenance.tflite:
+            return TfliteClassifier(self.provenance.tflite).predict(self.test.floats())
+        return self.weights.folded.probabilities(self.test.floats())
+
+    @cached_property
+    def model(self) -> fold.FoldedModel:  # TEMPORARY
         return fold.fold(self.weights)
 
 
@@ -87,8 +114,6 @@ class Written:
     """Those whose versions the manifest records."""
     name: str | None = None
     plan: TflitePlan | None = None
-
-
-def _affordable(spec: ModelSpec, macs: float, least: int, most: int) -> int:
-    """How many images a budget of MACs pays for."""
-    return min(max(int(macs / spec.folded_macs.total), least), most)
+    layer_errors: Callable[[], tuple[LayerError, ...]] = tuple
+    """Called only if its answers differ from the float model's."""
+    flash_bytes: int | None = None

@@ -1,28 +1,25 @@
 """From weights to a bundle: write each format, check it, and commit them together."""
 
-import importlib
+import dataclasses
+import pkgutil
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from omniflex_edge.datasets import Dataset
-from omniflex_edge.exporters.job import ExportJob, ExportOptions, Written
+from omniflex_edge.doubt import frames
+from omniflex_edge.exporters.images import is_labelled
+from omniflex_edge.exporters.job import ExportJob, ExportOptions, Provenance, Written
 from omniflex_edge.exporters.packages import layouts
 from omniflex_edge.jobs import isolation
 from omniflex_edge.models.weights import Weights
-from omniflex_edge.store import bundle
-from omniflex_edge.store.manifest import Artifact, Format, Manifest
+from omniflex_edge.store import bundle, learnt
+from omniflex_edge.store.formats import FORMATS, Format
+from omniflex_edge.store.manifest import Artifact, Manifest
 from omniflex_edge.store.runs import DatasetInfo, versions
 from omniflex_edge.support.progress import log
 
-_WRITERS: dict[Format, tuple[str, str]] = {
-    "savedmodel": ("floats", "write_savedmodel"),
-    "onnx": ("floats", "write_onnx"),
-    "tflite": ("tflite.writer", "write"),
-    "tflite-float32": ("floats", "write_tflite"),
-    "c": ("c", "write"),
-}
 _SAMPLES = 8
 
 
@@ -32,27 +29,50 @@ def export_bundle(
     formats: Sequence[Format],
     options: ExportOptions,
     out: Path,
+    provenance: Provenance | None = None,
 ) -> bundle.Bundle:
     """If anything fails, the bundle at `out` stays as it was."""
+    provenance = provenance or Provenance()
+    known = provenance.learnt or learnt.Learnt.of(dataset)
+    test, note = known.unseen(dataset.test) if is_labelled(dataset.test) else (dataset.test, None)
+    manifest = Manifest(
+        spec=weights.spec,
+        parameters=weights.spec.parameters,
+        class_names=dataset.class_names,
+        preprocessing=dataset.preprocessing,
+        dataset=DatasetInfo.of(dataset) if is_labelled(test) else None,
+        notes=(note,) if note else (),
+        doubt=provenance.doubt,
+        weights_digest=weights.digest,
+        files={},
+        artifacts={},
+    )
     with bundle.staging(out) as folder:
-        job = ExportJob.create(weights, dataset, options, folder)
+        job = ExportJob.create(weights, dataclasses.replace(dataset, test=test), options, folder)
+        kept = None if options.requantize else _library_to_keep(manifest, out, provenance)
+        if kept and not is_labelled(test):
+            manifest = manifest.model_copy(
+                update={"dataset": kept.manifest.dataset, "notes": kept.manifest.notes}
+            )
+        job = dataclasses.replace(job, provenance=provenance, kept=kept)
         log.info(f"Exporting {', '.join(formats)} to {out}.")
         artifacts = isolation.call("A converter or runtime", produce, job, formats)
         if "c" in artifacts:
             artifacts["c"] = _packaged(artifacts["c"], job, out)
         weights.save(folder / bundle.WEIGHTS_FILE)
         np.save(folder / bundle.SAMPLES_FILE, dataset.test.shuffled(_SAMPLES).pixels())
-        manifest = Manifest(
-            spec=weights.spec,
-            parameters=weights.spec.parameters,
-            class_names=dataset.class_names,
-            preprocessing=dataset.preprocessing,
-            dataset=DatasetInfo.of(dataset),
-            weights_digest=weights.digest,
-            files=bundle.hashes(folder, bundle.WEIGHTS_FILE, bundle.SAMPLES_FILE),
-            artifacts=artifacts,
-        )
-        return bundle.commit(folder, manifest)
+        known.save(folder)
+        files = bundle.hashes(folder, bundle.WEIGHTS_FILE, bundle.SAMPLES_FILE, learnt.FILE)
+        update = {"files": files, "artifacts": artifacts}
+        return bundle.commit(folder, manifest.model_copy(update=update))
+
+
+def _library_to_keep(model: Manifest, out: Path, provenance: Provenance) -> bundle.Bundle | None:
+    """Someone may have validated this model's C library, so it is not quantized again."""
+    for held in (bundle.whole(out, "c"), provenance.bundle):
+        if held and held.manifest.same_model(model) and "c" in held.manifest.artifacts:
+            return held
+    return None
 
 
 def _packaged(library: Artifact, job: ExportJob, out: Path) -> Artifact:
@@ -73,9 +93,7 @@ def produce(job: ExportJob, formats: Sequence[Format]) -> dict[Format, Artifact]
 
     verifier, artifacts = Verifier(job), {}
     for format in sorted(formats):
-        module, function = _WRITERS[format]
-        write = getattr(importlib.import_module(f"{__package__}.{module}"), function)
-        written: Written = write(job)
+        written: Written = pkgutil.resolve_name(f"{__package__}.{FORMATS[format].writer}")(job)
         artifacts[format] = Artifact(
             path=written.paths[0],
             precision=written.precision,
@@ -83,6 +101,12 @@ def produce(job: ExportJob, formats: Sequence[Format]) -> dict[Format, Artifact]
             output=written.output,
             name=written.name,
             plan=written.plan,
+            flash_bytes=written.flash_bytes,
+            empty_frames=frames.measure(
+                written.session.predict,
+                job.weights.spec.input_shape,
+                job.provenance.doubt.threshold,
+            ),
             verification=verifier.check(format, written),
             versions=versions("numpy", *written.packages),
             files=bundle.hashes(job.folder, *written.paths),

@@ -5,11 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from omniflex_edge.exporters import diagnosis
+from omniflex_edge.exporters.images import is_labelled
 from omniflex_edge.exporters.job import ExportJob, Written
-from omniflex_edge.exporters.tflite import diagnosis
-from omniflex_edge.models import fold
 from omniflex_edge.models.weights import Floats
-from omniflex_edge.store.manifest import Format, Verification
+from omniflex_edge.store.formats import Format
+from omniflex_edge.store.manifest import Verification
+from omniflex_edge.store.scores import Scores
 from omniflex_edge.support.errors import CheckFailedError
 from omniflex_edge.support.progress import bar, log
 
@@ -18,26 +20,41 @@ FLOAT_TOLERANCE = 1e-4
 
 class Verifier:
     """Float formats answer to stock Keras. Integer ones answer to the same model in NumPy, so
-    that they need no TensorFlow."""
+    that they need no TensorFlow, or to the int8 file from which they were imported."""
 
     def __init__(self, job: ExportJob) -> None:
         self._job, self._images = job, job.test.floats()
+        self._warned = False
 
     def check(self, format: Format, written: Written) -> Verification:
         """Raises `CheckFailedError` if the export must not be shipped."""
+        if format == "c" and self._job.kept and not is_labelled(self._job.test):
+            return self._job.kept.manifest.artifacts["c"].verification
         is_float = written.precision == "float32"
-        expected = self._keras if is_float else self._numpy
+        expected = self._keras if is_float else self._job.expected
         found = self._predict(f"verifying {format}", written.session.predict)
         labels, info = self._job.test.labels, written.session.info
+        ours, theirs = (
+            Scores.of(labels, each.argmax(1), self._job.class_names)
+            if is_labelled(self._job.test)
+            else None
+            for each in (found, expected)
+        )
         result = Verification(
             runtime=f"{info.name} {info.version} ({info.provider})",
             images=len(labels),
-            accuracy=100 * float(np.mean(found.argmax(1) == labels)),
-            float_accuracy=100 * float(np.mean(expected.argmax(1) == labels)),
+            reference="litert" if self._job.provenance.tflite else "float",
+            accuracy=ours.accuracy if ours else None,
+            float_accuracy=theirs.accuracy if theirs else None,
+            interval=ours.interval if ours else None,
+            warnings=ours.warnings if ours else (),
             agreement=100 * float(np.mean(found.argmax(1) == expected.argmax(1))),
             max_difference=float(np.abs(found - expected).max()),
             passed=True,
         )
+        if ours and ours.learnt_nothing and not self._warned:
+            log.warning(ours.warnings[0])
+            self._warned = True
         if not is_float:
             self._judge_integer(format, written, result)
         elif not result.max_difference <= FLOAT_TOLERANCE:
@@ -52,10 +69,11 @@ class Verifier:
         failed = result.agreement < options.min_agreement
         if failed or result.agreement < options.warn_agreement:
             limit = options.min_agreement if failed else options.warn_agreement
+            other = "the float model" if result.reference == "float" else "the file on LiteRT"
             message = (
-                f"the {format} export agrees with the float model on {result.agreement:.1f}% of "
+                f"the {format} export agrees with {other} on {result.agreement:.1f}% of "
                 f"{result.images} test images, which is below {limit:g}%.\n"
-                + diagnosis.explain(written.plan, self._numpy)
+                + diagnosis.explain(written, self._job.expected)
             )
             if failed:
                 raise CheckFailedError(message)
@@ -74,10 +92,6 @@ class Verifier:
         from omniflex_edge.runtimes.keras import KerasSession
 
         return self._predict("running Keras", KerasSession(self._job.weights).predict)
-
-    @cached_property
-    def _numpy(self) -> Floats:
-        return self._predict("running in float", lambda x: fold.probabilities(self._job.model, x))
 
     def _predict(self, description: str, predict: Callable[[Floats], Floats]) -> Floats:
         parts = []

@@ -1,8 +1,10 @@
 """Runs, bundles and predictions as tables."""
 
-from omniflex_edge.evaluation.predictions import Predictions
+from omniflex_edge.doubt import frames
 from omniflex_edge.reports.tables import Table
 from omniflex_edge.store.bundle import Bundle
+from omniflex_edge.store.formats import FORMATS
+from omniflex_edge.store.manifest import Artifact, Manifest
 from omniflex_edge.store.runs import Run
 from omniflex_edge.support.units import format_size, format_time
 
@@ -17,46 +19,56 @@ def run_table(run: Run) -> Table:
             for c in record.test.per_class
         ],
         [
-            f"Test accuracy {record.test.accuracy:.2f}%, macro-F1 {record.test.f1:.2f}%. "
-            f"Trained in {format_time(1000 * record.train_seconds)} on the {record.device}."
+            f"Test accuracy {record.test.accuracy_text}, macro-F1 {record.test.f1:.2f}%. "
+            f"Trained in {format_time(1000 * record.train_seconds)} on the {record.device}.",
+            *record.test.warnings,
         ],
     )
 
 
 def bundle_table(bundle: Bundle) -> Table:
-    rows, notes = [], []
-    for artifact in bundle.manifest.artifacts.values():
+    manifest, rows, notes = bundle.manifest, [], []
+    for artifact in manifest.artifacts.values():
         check = artifact.verification
         own = [name for name in artifact.files if name.split("/")[0] == artifact.path]
+        size = artifact.flash_bytes or sum((bundle.path / name).stat().st_size for name in own)
         rows.append(
             (
                 artifact.path,
                 artifact.precision,
-                format_size(sum((bundle.path / name).stat().st_size for name in own)),
+                format_size(size),
                 str(check.images),
-                f"{check.accuracy:.1f}%",
-                f"{check.float_accuracy:.1f}%",
-                f"{check.agreement:.1f}%",
+                *map(_per_cent, (check.accuracy, check.float_accuracy, check.agreement)),
                 f"{check.max_difference:.2g}",
             )
         )
+        if artifact.flash_bytes:
+            notes.append("The size of c is its flash on a Cortex-M4; `budget` gives other parts'.")
         if plan := artifact.plan:
             tiles = f" with {plan.tiles} tiles" if plan.tiles > 1 else ""
             notes.append(
                 f"TFLite Micro arena {format_size(plan.arena_bytes)}{tiles}; {plan.reason}."
             )
-    scores = (">accuracy", ">float accuracy", ">agreement", ">max difference")
-    return Table(
-        str(bundle.path), ("file", "precision", ">size", ">test images", *scores), rows, notes
-    )
+    first = next(manifest.artifacts[name] for name in FORMATS if name in manifest.artifacts)
+    other = "float" if first.verification.reference == "float" else "LiteRT"
+    scores = (">accuracy", f">{other} accuracy", ">agreement", ">max difference")
+    columns = ("file", "precision", ">size", ">test images", *scores)
+    return Table(str(bundle.path), columns, rows, notes + _caveats(manifest, first))
 
 
-def predictions_table(predictions: Predictions) -> Table:
-    return Table(
-        f"Predictions of the {predictions.format} export",
-        ("file", ">class", "label", ">probability"),
-        [
-            (row.file, str(row.index), row.label, f"{row.probability:.3f}")
-            for row in predictions.rows
-        ],
-    )
+def _caveats(manifest: Manifest, artifact: Artifact) -> list[str]:
+    """What a reader must know before trusting the table, judged on one of its formats."""
+    notes = list(manifest.notes)
+    if backbone := manifest.spec.backbone:
+        licence = backbone.licence or "not known"
+        notes.append(f"The weights start from {backbone.origin} (licence: {licence}).")
+    if interval := artifact.verification.interval:
+        low, high = interval
+        notes.append(f"The 95% interval of {artifact.path}'s accuracy is {low:.1f} to {high:.1f}%.")
+    if artifact.empty_frames:
+        notes.append(frames.summary(artifact.empty_frames))
+    return [*notes, *artifact.verification.warnings]
+
+
+def _per_cent(score: float | None) -> str:
+    return "-" if score is None else f"{score:.1f}%"

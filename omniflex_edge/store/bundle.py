@@ -4,6 +4,7 @@ New files are made in a staging folder. Renaming that folder to `.pending` commi
 them into place can then be repeated, so whoever comes next finishes an interrupted move.
 """
 
+import hashlib
 import os
 import shutil
 import tempfile
@@ -16,12 +17,14 @@ import numpy as np
 
 from omniflex_edge.datasets.base import Pixels
 from omniflex_edge.models.weights import Weights
-from omniflex_edge.store.manifest import Format, Manifest
+from omniflex_edge.store.formats import Format
+from omniflex_edge.store.manifest import Manifest
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.files import locked, sha256
 from omniflex_edge.support.progress import log
 
 MANIFEST_FILE, WEIGHTS_FILE, SAMPLES_FILE = "manifest.json", "weights.npz", "samples.npy"
+_BINARY = (".npz", ".npy", ".tflite", ".onnx", ".pb", ".keras", ".pack")
 _PENDING, _STAGING = ".pending", ".staging-"
 
 
@@ -31,8 +34,9 @@ class Bundle:
     manifest: Manifest
 
     @classmethod
-    def open(cls, path: Path) -> "Bundle":
+    def open(cls, path: str | os.PathLike[str]) -> "Bundle":
         """Read a bundle, and check every file against its hash."""
+        path = Path(path)
         if (path / _PENDING).exists():
             with locked(path):
                 _finish(path)
@@ -60,7 +64,7 @@ class Bundle:
 def hashes(root: Path, *names: str) -> dict[str, str]:
     """The SHA-256 of the named files, and of all in the named folders, by path from `root`."""
     paths = [path for name in names for path in (root / name, *(root / name).rglob("*"))]
-    return {p.relative_to(root).as_posix(): sha256(p) for p in sorted(paths) if p.is_file()}
+    return {p.relative_to(root).as_posix(): _digest(p) for p in sorted(paths) if p.is_file()}
 
 
 @contextmanager
@@ -78,6 +82,17 @@ def staging(path: Path) -> Iterator[Path]:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def whole(path: Path, format: Format) -> Bundle | None:
+    """The bundle at `path`, if that format of it is undamaged, whatever the rest is."""
+    manifest = _previous(path)
+    if manifest and format in manifest.artifacts:
+        own = manifest.artifacts[format]
+        files = {name: own.files[name] for name in own.files if name.split("/")[0] == own.path}
+        if not _fault(path, files):
+            return Bundle(path, manifest)
+    return None
 
 
 def commit(folder: Path, manifest: Manifest) -> Bundle:
@@ -149,10 +164,17 @@ def _is_inside(path: Path, name: str) -> bool:
     return (path / name).parent.resolve().is_relative_to(path.resolve())
 
 
+def _digest(path: Path) -> str:
+    """A text file counts with LF line ends, as it was written: git may have changed them."""
+    if path.suffix in _BINARY or path.name.startswith("variables."):
+        return sha256(path)
+    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+
+
 def _fault(path: Path, files: Mapping[str, str]) -> str | None:
     for name, digest in files.items():
         if not (path / name).is_file():
             return f"{name} is missing"
-        if sha256(path / name) != digest:
+        if _digest(path / name) != digest:
             return f"{name} was changed or cut short"
     return None

@@ -7,12 +7,12 @@ from pydantic import AfterValidator, Field
 
 from omniflex_edge.datasets import Preprocessing
 from omniflex_edge.doubt.calibration import Doubt
+from omniflex_edge.doubt.frames import EmptyFrames
 from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.store.formats import FORMATS, Format  # noqa: F401 TEMPORARY
 from omniflex_edge.store.runs import DatasetInfo
 from omniflex_edge.support.documents import Document, Record
 
-Format = Literal["savedmodel", "onnx", "tflite", "tflite-float32", "c"]
-FORMATS: tuple[Format, ...] = get_args(Format)
 Package = Literal["arduino", "platformio", "zephyr"]
 PACKAGES: tuple[Package, ...] = get_args(Package)
 
@@ -42,14 +42,20 @@ class Verification(Record):
 
     runtime: str
     images: int
-    accuracy: float
-    """Per cent, like the next two."""
-    float_accuracy: float
+    accuracy: float | None
+    """Per cent, like the next two. None where the images have no labels."""
+    float_accuracy: float | None
     agreement: float
     """How often both give the same class."""
     max_difference: float
     """The largest difference in any probability."""
     passed: bool
+    reference: Literal["float", "litert"] = "float"
+    """For an imported int8 file, that file on LiteRT takes the float model's place."""
+    interval: tuple[float, float] | None = None
+    """The accuracy's 95% interval."""
+    warnings: tuple[str, ...] = ()
+    """Of a model that is no better than guessing, and of classes with poor recall."""
 
 
 class LayerError(Record):
@@ -83,6 +89,9 @@ class Artifact(Record):
     plan: TflitePlan | None = None
     packages: dict[Package, BundlePath] = Field(default_factory=dict)
     """The folders that hold the C library in each ecosystem's layout."""
+    flash_bytes: int | None = None
+    """Of the C library, built for a Cortex-M4."""
+    empty_frames: tuple[EmptyFrames, ...] = ()
     verification: Verification
     versions: dict[str, str]
     files: dict[BundlePath, str]
@@ -92,11 +101,15 @@ class Artifact(Record):
 class Manifest(Document):
     KIND = "bundle manifest"
 
+    format_version: int = 2
     spec: ModelSpec
     parameters: int
     class_names: tuple[str, ...]
     preprocessing: Preprocessing
-    dataset: DatasetInfo
+    dataset: DatasetInfo | None
+    """None for an imported model that was exported without labelled data."""
+    notes: tuple[str, ...] = ()
+    """What must be said beside the scores, such as which images they leave out."""
     weights_digest: str
     doubt: Doubt = Doubt()
     files: dict[BundlePath, str]

@@ -9,7 +9,6 @@ import omniflex_edge
 from omniflex_edge import Bundle, CheckFailedError
 from omniflex_edge.exporters import floats, pipeline
 from omniflex_edge.exporters.job import ExportJob, ExportOptions
-from omniflex_edge.models import fold
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.profiling import work
 from omniflex_edge.runtimes.onnx import OnnxSession
@@ -47,12 +46,10 @@ def test_onnx_is_the_folded_graph_with_a_free_batch(digits_bundle, digits):
     assert not {node.op_type for node in graph.node} & {"Shape", "Gather"}
     assert [end.name for end in (*graph.input, *graph.output)] == ["image", "probabilities"]
     assert work.of_onnx(path).macs == digits_bundle.manifest.spec.folded_macs.total
-    session, model = OnnxSession(path), fold.fold(digits_bundle.weights())
+    session, model = OnnxSession(path), digits_bundle.weights().folded
     for count in (1, 13):
         images = digits.test[:count].floats()
-        np.testing.assert_allclose(
-            session.run(images), fold.probabilities(model, images), atol=1e-5
-        )
+        np.testing.assert_allclose(session.run(images), model.probabilities(images), atol=1e-5)
 
 
 def test_a_format_from_the_runs_keras_file_joins_the_bundle(cli, copy, digits_run):
@@ -98,9 +95,7 @@ def test_a_failed_check_exits_1_and_keeps_the_bundle(cli, copy, digits_run, argu
 def test_a_wrong_float_export_is_caught(digits_run, digits, tmp_path, monkeypatch):
     arrays = digits_run.weights.arrays
     bias = arrays["head_bias"] + np.float32(0.01) * np.eye(10, dtype=np.float32)[0]
-    wrong = floats.to_onnx(
-        fold.fold(Weights(digits_run.weights.spec, arrays | {"head_bias": bias}))
-    )
+    wrong = floats.to_onnx(Weights(digits_run.weights.spec, arrays | {"head_bias": bias}).folded)
     monkeypatch.setattr(floats, "to_onnx", lambda model: wrong)
     job = ExportJob.create(digits_run.weights, digits, ExportOptions(), tmp_path)
     with pytest.raises(CheckFailedError, match="differs from Keras"):

@@ -9,8 +9,10 @@ from omniflex_edge.cortexm.cores import COUNTED_CORES
 from omniflex_edge.cortexm.tflm import arena, cost
 from omniflex_edge.exporters.job import ExportJob
 from omniflex_edge.exporters.tflite.planning import Candidate
-from omniflex_edge.runtimes.tflite import TfliteSession
-from omniflex_edge.tflite.lower import PIXELS, PROBABILITIES
+from omniflex_edge.graph import PIXELS
+from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
+from omniflex_edge.tflite.ends import SIGMOID_MARGIN
+from omniflex_edge.tflite.operators import PROBABILITIES
 from omniflex_edge.tflite.read import read
 
 _GOLDEN_IMAGES = 3
@@ -22,7 +24,7 @@ _FILES = (".h", ".cc", "_ops.h", "_data.cc", "_golden.cc", ".cmake", ".mk")
 
 def write(job: ExportJob, chosen: Candidate, folder: Path) -> None:
     golden = job.test[:_GOLDEN_IMAGES].pixels()
-    session = TfliteSession(chosen.content, reference=True)
+    session = TfliteClassifier(chosen.content, reference=True)
     expected = PROBABILITIES.round(session.predict(golden / np.float32(255)))
     graph = read(chosen.content)
     registrations = cost.registrations(graph)
@@ -39,6 +41,8 @@ def write(job: ExportJob, chosen: Candidate, folder: Path) -> None:
         "least": least,
         "input": PIXELS,
         "output": PROBABILITIES,
+        "ends": session.ends,
+        "sigmoid_margin": SIGMOID_MARGIN,
         "operators": [_operator(*pair) for pair in sorted(registrations.items())],
         "golden": golden.ravel(),
         "expected": expected.ravel(),
@@ -54,7 +58,8 @@ def write(job: ExportJob, chosen: Candidate, folder: Path) -> None:
 
 def _operator(operator: str, registration: str) -> str:
     """The resolver's call. A registration for one type links less code."""
-    method = "".join(word.title() for word in operator.replace("MATMUL", "MAT_MUL").split("_"))
+    words = operator.replace("MATMUL", "MAT_MUL").replace("PADV2", "PAD_V2").split("_")
+    method = "".join(word.title() for word in words)
     return (
         f"Add{method}({'' if registration == operator else f'tflite::Register_{registration}()'})"
     )

@@ -1,20 +1,24 @@
-"""Choosing the width of the activations, and the number of attention tiles."""
+"""Choosing the width of the activations, the output, and the number of attention tiles."""
 
 import math
 from dataclasses import dataclass
 from functools import cache
 
+import numpy as np
+
 from omniflex_edge.cortexm.cores import COUNTED_CORES
 from omniflex_edge.cortexm.tflm import arena, cost, estimate
 from omniflex_edge.exporters.job import ExportJob
-from omniflex_edge.models import fold
-from omniflex_edge.runtimes.tflite import TfliteSession
+from omniflex_edge.graph import ops
+from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
 from omniflex_edge.support.errors import CheckFailedError
 from omniflex_edge.support.progress import bar
 from omniflex_edge.support.units import format_count
 from omniflex_edge.tflite import lower
 from omniflex_edge.tflite.calibration import Calibration
 from omniflex_edge.tflite.read import read
+
+_CLEAR_LEAD = 2 / 256
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,21 @@ class Candidate:
 
 def choose(job: ExportJob, calibration: Calibration) -> tuple[Candidate, str]:
     """The file to ship, and the reason for its precision."""
-    chosen, reason = _by_precision(job, calibration)
+    chosen, reason = _by_precision(job, calibration, job.options.logits)
+    # Steps of 1/256 cannot rank many classes of like probability.
+    if not job.options.logits and (tied := _agreement(job, chosen)) < job.options.min_agreement:
+        other, other_reason = _by_precision(job, calibration, logits=True)
+        if _agreement(job, other) > tied:
+            chosen = other
+            reason = f"{other_reason}; it gives logits, as int8 probabilities kept {tied:.1f}%"
+    return _fitting(chosen, reason), reason
+
+
+def as_it_is(job: ExportJob, imported: bytes) -> Candidate:
+    return _fitting(_candidate(job, imported, 8, 1), "as imported")
+
+
+def _fitting(chosen: Candidate, reason: str) -> Candidate:
     if not chosen.fits:
         raise CheckFailedError(
             f"the TFLite Micro arena cannot be brought down to {chosen.limit:,} bytes. The "
@@ -41,12 +59,21 @@ def choose(job: ExportJob, calibration: Calibration) -> tuple[Candidate, str]:
             f"bytes), with {chosen.tiles} tile(s) and int{chosen.bits} activations ({reason}). "
             "--format c needs far less RAM"
         )
-    return chosen, reason
+    return chosen
 
 
-def _by_precision(job: ExportJob, calibration: Calibration) -> tuple[Candidate, str]:
+def _agreement(job: ExportJob, chosen: Candidate) -> float:
+    """In per cent, as verification will find it. Answers that no tie can change are not run."""
+    second, best = np.sort(job.expected)[:, -2:].T
+    if 100 * np.mean(best - second > _CLEAR_LEAD) >= job.options.min_agreement:
+        return 100
+    found = TfliteClassifier(chosen.content).predict(job.test.floats())
+    return 100 * float(np.mean(found.argmax(1) == job.expected.argmax(1)))
+
+
+def _by_precision(job: ExportJob, calibration: Calibration, logits: bool) -> tuple[Candidate, str]:
     precision, target = job.options.precision, job.options.target
-    tiled = cache(lambda bits: _fewest_tiles(job, calibration, bits))
+    tiled = cache(lambda bits: _fewest_tiles(job, calibration, bits, logits))
     if precision != "auto":
         return tiled(int(precision[3:])), f"--precision {precision}"
     if target and tiled(16).fits:
@@ -56,20 +83,20 @@ def _by_precision(job: ExportJob, calibration: Calibration) -> tuple[Candidate, 
                 f"int16 is faster on {target.name}: about {format_count(wide)} instructions "
                 f"against {format_count(narrow)}"
             )
-    holds, reason = _int8_holds(job, calibration)
+    holds, reason = _int8_holds(job, lower.build(calibration, 8, logits=logits))
     return tiled(8 if holds else 16), reason
 
 
-def _int8_holds(job: ExportJob, calibration: Calibration) -> tuple[bool, str]:
+def _int8_holds(job: ExportJob, content: bytes) -> tuple[bool, str]:
     """Whether int8 keeps the answers on held-out images. It stops as soon as it cannot."""
-    session = TfliteSession(lower.build(job.model, calibration, 8))
+    session = TfliteClassifier(content)
     images, changed = job.held_out.floats(), 0
     # At most 2%, and few enough that a true rate of 4% is 2.5 standard deviations away.
     count = len(images)
     allowed = max(int(min(0.02 * count, 0.04 * count - 2.5 * math.sqrt(0.04 * 0.96 * count))), 0)
     with bar("trying int8", len(images), "image") as progress:
         for seen, image in enumerate(images[:, None], 1):
-            changed += session.run(image).argmax() != fold.probabilities(job.model, image).argmax()
+            changed += session.run(image).argmax() != job.weights.folded.logits(image).argmax()
             if changed > allowed:
                 return False, (
                     f"int8 changed {changed} answers in {seen} held-out training images, "
@@ -79,28 +106,29 @@ def _int8_holds(job: ExportJob, calibration: Calibration) -> tuple[bool, str]:
     return True, f"int8 kept {count - changed} of {count} held-out training answers"
 
 
-def _fewest_tiles(job: ExportJob, calibration: Calibration, bits: int) -> Candidate:
-    """The first tiling that fits, or else the smallest of all."""
-    spec, target = job.weights.spec, job.options.target
+def _candidate(job: ExportJob, content: bytes, bits: int, tiles: int) -> Candidate:
+    target, parsed = job.options.target, read(content)
     cores = (target.core,) if target else COUNTED_CORES
+    # Also enough on a 64-bit host, so that the same header serves a firmware's unit tests.
+    size = max(arena.arena_bytes(parsed, "host"), *(arena.arena_bytes(parsed, c) for c in cores))
+    limits = [] if job.options.max_arena is None else [job.options.max_arena]
+    if target:
+        limits.append(max(target.ram_bytes - estimate.ram_outside_arena(parsed), 0))
+    return Candidate(bits, tiles, size, content, min(limits, default=None))
+
+
+def _fewest_tiles(job: ExportJob, calibration: Calibration, bits: int, logits: bool) -> Candidate:
+    """The first tiling that fits, or else the smallest of all."""
+    graph = calibration.network.graph
+    maps = [graph.shapes[node.name] for node in graph.nodes if isinstance(node.op, ops.Attention)]
+    tokens = min((rows * columns for rows, columns, _ in maps), default=1)
 
     def candidate(tiles: int) -> Candidate:
-        content = lower.build(job.model, calibration, bits, tiles)
-        parsed = read(content)
-        # Also enough on a 64-bit host, so that the same header serves a firmware's unit tests.
-        size = max(
-            arena.arena_bytes(parsed, "host"), *(arena.arena_bytes(parsed, c) for c in cores)
-        )
-        limits = [] if job.options.max_arena is None else [job.options.max_arena]
-        if target:
-            limits.append(max(target.ram_bytes - estimate.ram_outside_arena(parsed), 0))
-        return Candidate(bits, tiles, size, content, min(limits, default=None))
+        return _candidate(job, lower.build(calibration, bits, tiles, logits), bits, tiles)
 
     best = candidate(1)
-    if not spec.has_attention:
-        return best
     # Only counts that shorten the longest tile can lower the peak.
-    counts = sorted({math.ceil(spec.tokens / size) for size in range(1, spec.tokens)})
+    counts = sorted({math.ceil(tokens / size) for size in range(1, tokens)})
     for tiles in counts:
         if best.fits:
             break

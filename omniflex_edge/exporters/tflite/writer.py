@@ -1,47 +1,59 @@
 """The `tflite` format: `model.tflite`, and `tflm/` beside it."""
 
 from omniflex_edge.exporters.job import ExportJob, Written
-from omniflex_edge.exporters.tflite import diagnosis, firmware, planning
-from omniflex_edge.runtimes.tflite import TfliteSession
-from omniflex_edge.store.manifest import TensorInfo, TflitePlan
+from omniflex_edge.exporters.tflite import firmware, planning
+from omniflex_edge.exporters.tflite.errors import layer_errors
+from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
+from omniflex_edge.store.manifest import LayerError, TensorInfo, TflitePlan
 from omniflex_edge.tflite import lower
 from omniflex_edge.tflite.calibration import calibrate
-from omniflex_edge.tflite.write import Grid
+from omniflex_edge.tflite.read import Tensor
 
 _DIAGNOSED_IMAGES = 4
 
 
 def write(job: ExportJob) -> Written:
-    spec, target = job.weights.spec, job.options.target
-    calibration = calibrate(job.model, job.calibration.floats())
-    chosen, reason = planning.choose(job, calibration)
-    untiled = lower.build(job.model, calibration, chosen.bits)
-    images = job.held_out[:_DIAGNOSED_IMAGES].floats()
+    target, imported = job.options.target, job.provenance.tflite
+    errors: tuple[LayerError, ...] = ()
+    if imported:
+        chosen, reason = planning.as_it_is(job, imported), "the imported file as it is"
+    else:
+        calibration = calibrate(job.weights.folded, job.calibration.floats())
+        chosen, reason = planning.choose(job, calibration)
+        untiled = lower.build(calibration, chosen.bits)
+        images = job.held_out[:_DIAGNOSED_IMAGES].floats()
+        errors = layer_errors(calibration.network, untiled, images)
     plan = TflitePlan(
         activations="int8" if chosen.bits == 8 else "int16",
         reason=reason,
         tiles=chosen.tiles,
         arena_bytes=chosen.arena_bytes,
         target=target.name if target else None,
-        calibration_images=len(job.calibration),
-        layer_errors=diagnosis.layer_errors(job.model, untiled, images),
+        calibration_images=0 if imported else len(job.calibration),
+        layer_errors=errors,
     )
     path = job.folder / "model.tflite"
     path.write_bytes(chosen.content)
     firmware.write(job, chosen, job.folder / "tflm")
+    # An import is judged by LiteRT's usual kernels, so here the plain ones run, as on a device.
+    session = TfliteClassifier(path, reference=bool(imported))
     return Written(
         paths=(path.name, "tflm"),
         precision=plan.activations,
-        input=_tensor("image", (1, *spec.input_shape), lower.PIXELS),
-        output=_tensor("probabilities", (1, spec.classes), lower.PROBABILITIES),
-        session=TfliteSession(path),
+        input=_describe("image", session.ends.input),
+        output=_describe(session.ends.meaning, session.ends.output),
+        session=session,
         packages=("ai-edge-litert",),
         name=job.options.name,
         plan=plan,
+        layer_errors=lambda: plan.layer_errors,
     )
 
 
-def _tensor(name: str, shape: tuple[int, ...], grid: Grid) -> TensorInfo:
-    return TensorInfo(
-        name=name, shape=shape, dtype="int8", scale=grid.scale, zero_point=grid.zero_point
+def _describe(name: str, tensor: Tensor) -> TensorInfo:
+    info = TensorInfo(name=name, shape=tensor.shape, dtype=tensor.dtype)
+    if tensor.dtype == "float32":
+        return info
+    return info.model_copy(
+        update={"scale": float(tensor.scales[0]), "zero_point": tensor.zero_point}
     )

@@ -9,7 +9,6 @@ import pytest
 from omniflex_edge import datasets
 from omniflex_edge.exporters.job import ExportJob, ExportOptions
 from omniflex_edge.exporters.tflite import planning
-from omniflex_edge.models import fold
 from omniflex_edge.models.importing import import_weights
 from omniflex_edge.runtimes.tflite import TfliteSession
 from omniflex_edge.runtimes.tflm import TflmSession
@@ -26,7 +25,7 @@ def job_for(shared, name, dataset, images, **options):
 
 
 def chosen_for(job):
-    calibration = calibrate(job.model, job.calibration.floats())
+    calibration = calibrate(job.weights.folded, job.calibration.floats())
     return calibration, *planning.choose(job, calibration)
 
 
@@ -36,7 +35,7 @@ def test_small_models_keep_int8_and_their_answers(shared, digits, name):
     _, chosen, reason = chosen_for(job)
     assert (chosen.bits, chosen.tiles) == (8, 1), reason
     found = TfliteSession(chosen.content).predict(job.test.floats()).argmax(1)
-    expected = fold.probabilities(job.model, job.test.floats()).argmax(1)
+    expected = job.expected.argmax(1)
     assert np.mean(found == expected) >= 0.96
     assert np.mean(found == job.test.labels) >= np.mean(expected == job.test.labels) - 0.015
 
@@ -52,10 +51,8 @@ def test_784_tokens_run_on_tflite_micro_in_640_kib(shared, tmp_path):
     calibration, chosen, _ = chosen_for(job)
     (tmp_path / "tiled.tflite").write_bytes(chosen.content)
     found = TflmSession(tmp_path / "tiled.tflite", limit).predict(job.test.floats())
-    np.testing.assert_allclose(found, fold.probabilities(job.model, job.test.floats()), atol=0.03)
-    (tmp_path / "fewer.tflite").write_bytes(
-        lower.build(job.model, calibration, 16, chosen.tiles - 1)
-    )
+    np.testing.assert_allclose(found, job.expected, atol=0.03)
+    (tmp_path / "fewer.tflite").write_bytes(lower.build(calibration, 16, chosen.tiles - 1))
     with pytest.raises(ValueError, match="arena"):
         TflmSession(tmp_path / "fewer.tflite", limit)
 
@@ -66,4 +63,4 @@ def test_1024_tokens_are_widened_and_keep_their_answers(shared):
     assert (chosen.bits, "int8 changed" in reason) == (16, True)
     images = np.concatenate([job.test.floats(), np.ones_like(job.test[:1].floats())])
     found = TfliteSession(chosen.content).predict(images)
-    np.testing.assert_allclose(found, fold.probabilities(job.model, images), atol=0.04)
+    np.testing.assert_allclose(found, job.weights.folded.probabilities(images), atol=0.04)
