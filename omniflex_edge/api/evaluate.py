@@ -10,7 +10,7 @@ from omniflex_edge.evaluation.comparison import compare
 from omniflex_edge.evaluation.results import Evaluation
 from omniflex_edge.reports.evaluation import page
 from omniflex_edge.store.bundle import Bundle
-from omniflex_edge.store.manifest import Format
+from omniflex_edge.store.formats import Format
 from omniflex_edge.support.errors import CheckFailedError, InputError
 from omniflex_edge.support.files import write_text
 from omniflex_edge.support.progress import log

@@ -8,7 +8,7 @@ from omniflex_edge.datasets import pictures
 from omniflex_edge.evaluation import answers, inputs
 from omniflex_edge.evaluation.predictions import Prediction, Predictions
 from omniflex_edge.store.bundle import Bundle
-from omniflex_edge.store.manifest import Format
+from omniflex_edge.store.formats import Format
 from omniflex_edge.support.errors import InputError
 
 

@@ -6,10 +6,11 @@ import click
 
 import omniflex_edge
 from omniflex_edge.cli.common import command, data_dir_option, out_option, show
+from omniflex_edge.store.formats import FORMATS
 
 format_option = click.option(
     "--format",
-    type=click.Choice(["c", "tflite", "tflite-float32", "onnx", "savedmodel"]),
+    type=click.Choice(list(FORMATS)),
     help="[default: the first of these that the bundle holds]",
 )
 threshold_option = click.option(

@@ -10,13 +10,12 @@ from omniflex_edge.doubt import frames
 from omniflex_edge.jobs import isolation
 from omniflex_edge.models.weights import Floats
 from omniflex_edge.runtimes.base import Session
-from omniflex_edge.runtimes.loading import open_for_answers
+from omniflex_edge.runtimes.loading import Loadable
 from omniflex_edge.store.bundle import Bundle
-from omniflex_edge.store.manifest import FORMATS, Format
+from omniflex_edge.store.formats import FORMATS, Format
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import bar
 
-_PREFERENCE: tuple[Format, ...] = ("c", "tflite", "tflite-float32", "onnx", *FORMATS)
 _BATCH = 32
 
 
@@ -35,7 +34,7 @@ def choose_format(bundle: Bundle, format: Format | None) -> Format:
     held = bundle.manifest.artifacts
     if format == "tflite" and "tflite" not in held and "tflite-float32" in held:
         format = "tflite-float32"
-    format = format or next((name for name in _PREFERENCE if name in held), "c")
+    format = format or next((name for name in FORMATS if name in held), "c")
     bundle.artifact_path(format)
     return format
 
@@ -61,14 +60,35 @@ def examine(
     return isolation.call(f"The {format} runtime", _examine, *arguments)
 
 
+def _open(bundle: Bundle, format: Format) -> Session:
+    """A session that gives a format's answers without running any program that the bundle holds.
+
+    C runs as its bit-exact NumPy reference, and TensorFlow's formats are built from the weights.
+    """
+    path = bundle.artifact_path(format)
+    match format:
+        case "c":
+            from omniflex_edge.runtimes.c import ReferenceSession
+
+            return ReferenceSession(path)
+        case "tflite" | "tflite-float32":
+            from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
+
+            return TfliteClassifier(path)
+        case "onnx":
+            return Loadable("onnxruntime", path).open()
+        case "savedmodel" | "keras":
+            return Loadable("keras", bundle.path).open()
+
+
 def _classify(bundle: Bundle, format: Format, pixels: Pixels) -> Floats:
-    return _probabilities(open_for_answers(bundle, format), pixels)
+    return _probabilities(_open(bundle, format), pixels)
 
 
 def _examine(
     bundle: Bundle, format: Format, images: Split, strangers: Pixels, threshold: float
 ) -> Examined:
-    session = open_for_answers(bundle, format)
+    session = _open(bundle, format)
     found = _probabilities(session, images.raw, images.full_scale)
     return Examined(
         runtime=f"{session.info.name} {session.info.version}",

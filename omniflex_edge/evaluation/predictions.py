@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from omniflex_edge.store.manifest import Format
+from omniflex_edge.store.formats import Format
 from omniflex_edge.support.documents import Document, Record
 
 

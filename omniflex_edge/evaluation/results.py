@@ -4,7 +4,7 @@ from pathlib import PurePath
 
 from omniflex_edge.doubt.calibration import Doubt
 from omniflex_edge.doubt.frames import EmptyFrames
-from omniflex_edge.store.manifest import Format
+from omniflex_edge.store.formats import Format
 from omniflex_edge.store.scores import Scores
 from omniflex_edge.support.documents import Document, Record
 

@@ -13,7 +13,7 @@ from omniflex_edge.evaluation.results import Evaluation, ScoredImage, Stranger, 
 from omniflex_edge.models.weights import Floats
 from omniflex_edge.store import learnt
 from omniflex_edge.store.bundle import Bundle
-from omniflex_edge.store.manifest import Format
+from omniflex_edge.store.formats import Format
 from omniflex_edge.store.scores import Scores
 
 _THRESHOLDS = (0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
