@@ -1,5 +1,7 @@
 """The command line. Every command is one call of the Python API."""
 
+import io
+import sys
 from typing import Any
 
 import click
@@ -11,6 +13,12 @@ from omniflex_edge.support.errors import OmniflexError
 
 class _Commands(click.Group):
     """Turns the errors that a user can mend into one message and an exit status."""
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        # A name that the terminal's encoding lacks is escaped, as Python does on stderr.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        return super().main(*arguments, **options)
 
     def invoke(self, context: click.Context) -> Any:
         try:

@@ -1,6 +1,7 @@
 """C compilers: the clang inside the ziglang package, or the user's own for Cortex-M."""
 
 import hashlib
+import os
 import platform
 import shutil
 import subprocess
@@ -94,6 +95,7 @@ def host_library(files: dict[str, str]) -> Path:
 def run(command: list[str], purpose: str) -> str:
     """A tool's output. If it fails, the error says that it could not `purpose`, and why."""
     tool = "ziglang" if tuple(command[: len(_ZIG)]) == _ZIG else command[0]
+    environment = _zig_environment() if tool == "ziglang" else None
     try:
         done = subprocess.run(
             command,
@@ -102,6 +104,7 @@ def run(command: list[str], purpose: str) -> str:
             text=True,
             errors="replace",
             timeout=_TIMEOUT_S,
+            env=environment,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise UnavailableError(f"{tool} could not {purpose}: {error}") from None
@@ -109,3 +112,17 @@ def run(command: list[str], purpose: str) -> str:
         detail = "\n".join(done.stderr.strip().splitlines()[:12])
         raise UnavailableError(f"{tool} could not {purpose}:\n{detail}")
     return done.stdout
+
+
+def _zig_environment() -> dict[str, str]:
+    """zig keeps a cache, by default under the home folder. This puts it inside ours."""
+    folder = cache_dir("zig")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UnavailableError(
+            f"the cache {folder.parent} cannot be written ({error.strerror}): "
+            "set OMNIFLEX_EDGE_CACHE to a folder that can"
+        ) from None
+    return {"ZIG_GLOBAL_CACHE_DIR": str(folder), "ZIG_LOCAL_CACHE_DIR": str(folder), **os.environ}

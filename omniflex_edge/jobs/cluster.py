@@ -25,7 +25,7 @@ from omniflex_edge.support.progress import log
 try:
     import distributed
 except ImportError:
-    raise UnavailableError("--scheduler needs Dask: pip install 'dask[distributed]'") from None
+    raise UnavailableError('--scheduler needs Dask: pip install "dask[distributed]"') from None
 
 _CONNECT_SECONDS = 10
 

@@ -13,7 +13,8 @@ from typing import TypeVar
 from omniflex_edge.jobs.process import Process
 from omniflex_edge.jobs.worker import Call
 from omniflex_edge.support import progress
-from omniflex_edge.support.errors import UnavailableError
+from omniflex_edge.support.errors import OutOfMemoryError, UnavailableError
+from omniflex_edge.support.native import NO_MEMORY
 
 _T = TypeVar("_T")
 
@@ -41,6 +42,7 @@ def call(what: str, function: Callable[..., _T], *arguments: object) -> _T:
                     case "failed":
                         raise content
                     case "lost":
-                        raise UnavailableError(f"{what} crashed its process ({content})")
+                        kind = OutOfMemoryError if NO_MEMORY.search(content) else UnavailableError
+                        raise kind(f"{what} crashed its process ({content})")
     finally:
         process.stop()

@@ -4,21 +4,14 @@ import logging
 import os
 
 from omniflex_edge.support import native
-from omniflex_edge.support.errors import UnavailableError
 from omniflex_edge.support.progress import log
 
-native.configure()
 os.environ["KERAS_BACKEND"] = "tensorflow"
-try:
-    with native.hushed():
-        import keras
-        import tensorflow as tf
+with native.importing("TensorFlow", "pip install tensorflow tf2onnx"):
+    import tensorflow as tf  # noqa: I001 (Keras would blame its own settings if this fails.)
+    import keras
 
-        tf.config.list_physical_devices()
-except ImportError as error:
-    raise UnavailableError(
-        f"this step needs TensorFlow, which did not load ({error}): pip install tensorflow tf2onnx"
-    ) from error
+    tf.config.list_physical_devices()
 
 if not log.isEnabledFor(logging.DEBUG):
     for name in ("tensorflow", "absl", "tf2onnx"):

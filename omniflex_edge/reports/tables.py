@@ -60,7 +60,9 @@ def to_markdown(title: str, tables: Iterable[Table]) -> str:
 def to_csv(rows: Sequence[Mapping[str, object]]) -> str:
     """None is an empty cell. Text that a spreadsheet would run as a formula gets a leading `'`."""
     stream = io.StringIO()
-    writer = csv.DictWriter(stream, list(rows[0]) if rows else [], lineterminator="\n")
+    writer = csv.DictWriter(
+        stream, list({key: None for row in rows for key in row}), lineterminator="\n"
+    )
     writer.writeheader()
     for row in rows:
         writer.writerow(
@@ -75,7 +77,8 @@ def to_csv(rows: Sequence[Mapping[str, object]]) -> str:
 
 
 def _printable(text: str) -> str:
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+    """Without control characters, and with the bytes of a name that is not UTF-8 escaped."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).encode(errors="backslashreplace").decode()
 
 
 def _markdown(text: str) -> str:

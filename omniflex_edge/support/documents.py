@@ -21,7 +21,10 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, protected_namespaces=(), populate_by_name=True)
 
     def to_json(self) -> str:
-        return self.model_dump_json(indent=2, by_alias=True) + "\n"
+        try:
+            return self.model_dump_json(indent=2, by_alias=True) + "\n"
+        except ValueError:  # pydantic cannot write a file name that is not UTF-8.
+            return json.dumps(self.model_dump(mode="json", by_alias=True), indent=2) + "\n"
 
 
 class Document(Record):

@@ -15,6 +15,10 @@ class UnavailableError(OmniflexError):
     """A device, runtime or tool is missing, or would not run."""
 
 
+class OutOfMemoryError(UnavailableError):
+    """A library could not load, or its process died, for lack of memory."""
+
+
 class CheckFailedError(OmniflexError):
     """The work was done, but its result missed a check such as parity or a budget."""
 

@@ -55,7 +55,8 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode())
+    """UTF-8. Of a file name that is not, the odd bytes are escaped as JSON would escape them."""
+    write_bytes(path, text.encode(errors="backslashreplace"))
 
 
 @contextmanager
@@ -77,4 +78,4 @@ def locked(folder: Path) -> Iterator[None]:
 def cache_dir(name: str) -> Path:
     """A folder for results that can be made again. `OMNIFLEX_EDGE_CACHE` moves it."""
     root = os.environ.get("OMNIFLEX_EDGE_CACHE") or platformdirs.user_cache_dir("omniflex-edge")
-    return Path(root) / name
+    return Path(root).expanduser().absolute() / name

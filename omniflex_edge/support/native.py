@@ -1,12 +1,22 @@
-"""Keeping native libraries quiet, and from reporting home."""
+"""Loading native libraries, and keeping them quiet and from reporting home."""
 
 import logging
 import os
+import re
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
+from omniflex_edge.support.errors import OutOfMemoryError, UnavailableError, one_line
 from omniflex_edge.support.progress import log
+
+# How the loaders of Linux and Windows, and C++, say that memory ran out.
+NO_MEMORY = re.compile(
+    "failed to map segment|cannot map zero-fill|Cannot allocate memory|bad_alloc|paging file|"
+    "cannot allocate memory|MemoryError|lack of memory"
+)
 
 
 def configure() -> None:
@@ -33,3 +43,43 @@ def hushed() -> Iterator[None]:
         sys.stderr.flush()
         os.dup2(saved, 2)
         os.close(saved)
+
+
+@contextmanager
+def importing(library: str, remedy: str) -> Iterator[None]:
+    """Import a native library in this block, and tell why if that fails."""
+    configure()
+    try:
+        with hushed():
+            yield
+    except Exception as error:
+        # A library wraps the loader's error in pages of advice of its own.
+        cause: BaseException = error
+        while (inner := cause.__cause__ or cause.__context__) is not None:
+            cause = inner
+        if isinstance(cause, KeyboardInterrupt):
+            raise cause from None
+        if isinstance(cause, MemoryError) or NO_MEMORY.search(str(cause)):
+            raise OutOfMemoryError(f"out of memory while loading {library}") from error
+        if isinstance(error, ModuleNotFoundError):
+            raise UnavailableError(f"this step needs {library} ({error}): {remedy}") from error
+        raise UnavailableError(f"{library} did not load: {one_line(cause)}") from error
+
+
+@contextmanager
+def utf8_name(path: Path) -> Iterator[str]:
+    """A name by which a native library can open `path`, as most take only UTF-8."""
+    if _is_utf8(str(path)):
+        yield str(path)
+        return
+    with tempfile.TemporaryDirectory(prefix="omniflex-edge-") as folder:
+        link = Path(folder, "link")
+        # A link to the folder keeps the files beside this one within reach.
+        beside = _is_utf8(path.name)
+        link.symlink_to((path.parent if beside else path).absolute())
+        yield str(link / path.name if beside else link)
+
+
+def _is_utf8(name: str) -> bool:
+    """Python holds each byte of a name that it could not decode as a lone surrogate."""
+    return not re.search("[\ud800-\udfff]", name)
