@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from omniflex_edge.datasets import Dataset, Split
-from omniflex_edge.models import fold
-from omniflex_edge.models.weights import Floats, Weights
+from omniflex_edge.graph import Floats
+from omniflex_edge.models.weights import Weights
 from omniflex_edge.runtimes.loading import RUNTIME_OF, Loadable
 from omniflex_edge.studies import deployment
 from omniflex_edge.studies.findings import INTEGER_FORMATS, Curve, Noise
@@ -72,16 +72,16 @@ def corrupted(test: Split, sigma: float, seed: int, draw: int) -> Iterator[Float
 
 
 def _in_float(weights: Weights) -> Predict:
-    from omniflex_edge.models import folded
+    from omniflex_edge.models import forward
     from omniflex_edge.models.framework import tf
 
     tf.config.experimental.enable_tensor_float_32_execution(False)
-    spec, model = weights.spec, fold.fold(weights)
+    spec, model = weights.spec, weights.folded
     step = max(
         _SCORES_AT_ONCE // (spec.tokens * (spec.heads * spec.tokens) ** spec.has_attention), 1
     )
     run = tf.function(
-        lambda images: folded.probabilities(model, images),
+        lambda images: forward.probabilities(model, images),
         [tf.TensorSpec((None, *spec.input_shape))],
     )
     return lambda x: np.concatenate([run(x[i : i + step]) for i in range(0, len(x), step)])

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from omniflex_edge.models.fold import softmax
-from omniflex_edge.models.weights import Floats, Weights
+from omniflex_edge.graph import Floats, softmax
+from omniflex_edge.models.weights import Weights
 from omniflex_edge.studies.findings import SaliencyMap
 
 
@@ -27,7 +27,7 @@ def maps(subjects: Sequence[SaliencySubject]) -> tuple[SaliencyMap, ...]:
 
 def measure(subject: SaliencySubject) -> SaliencyMap:
     """Of a pixel's colours, the one with the largest gradient counts."""
-    from omniflex_edge.models import folded
+    from omniflex_edge.models import forward
     from omniflex_edge.models.framework import tf
 
     tf.config.experimental.enable_tensor_float_32_execution(False)
@@ -35,8 +35,7 @@ def measure(subject: SaliencySubject) -> SaliencyMap:
     image = tf.constant(subject.image[None], tf.float32)
     with tf.GradientTape() as tape:
         tape.watch(image)
-        features = folded.features(subject.weights.spec, w, image)
-        logits = (features @ w["head_kernel"] + w["head_bias"])[0]
+        logits = forward.logits(subject.weights.spec.graph, w, image)[0]
         best = int(np.argmax(logits))
         # The gradient of p is p (1 - p) times that of its log-odds. Scaling removes the factor,
         # and the log-odds keep their gradient when p rounds to 1.
