@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from omniflex_edge.exporters import floats
-from omniflex_edge.models import fold, paper, stock
+from omniflex_edge.models import paper, stock
 from omniflex_edge.models.framework import keras, tf
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.profiling import machine
@@ -22,7 +22,8 @@ from omniflex_edge.runtimes.onnx import OnnxSession
 from omniflex_edge.support.units import format_time
 from omniflex_edge.training.trainer import Trainer
 
-ONNX_BARS = {"digits": 1.5, "mnist": 1.5, "cifar10": 1.0}
+# By dataset, then by batch. Devices run one image at a time.
+ONNX_BARS = {"digits": {1: 1.5, 32: 1.25}, "mnist": {1: 1.5, 32: 1.25}, "cifar10": {1: 1, 32: 1}}
 TRAINING_BARS = {"mnist": 1.3, "cifar10": 1.3}
 
 Call = Callable[[], object]
@@ -48,7 +49,7 @@ def onnx_sessions(spec: ModelSpec) -> tuple[OnnxSession, OnnxSession]:
     converted, _ = tf2onnx.convert.from_function(
         tf.function(model), signature, opset=floats.ONNX_OPSET
     )
-    folded = floats.to_onnx(fold.fold(stock.snapshot(spec, stock.variables(model, spec))))
+    folded = floats.to_onnx(stock.snapshot(spec, stock.variables(model, spec)).folded)
     with tempfile.TemporaryDirectory() as folder:
         paths = Path(folder, "stock.onnx"), Path(folder, "folded.onnx")
         paths[0].write_bytes(converted.SerializeToString())
@@ -71,10 +72,10 @@ def training_steps(spec: ModelSpec, batch_size: int) -> tuple[Call, Call]:
 def main() -> int:
     tf.config.set_visible_devices([], "GPU")
     results = []
-    for dataset, bar in ONNX_BARS.items():
+    for dataset, bars in ONNX_BARS.items():
         spec = paper.SETUPS[dataset].spec("hybrid")
         sessions = onnx_sessions(spec)
-        for batch in (1, 32):
+        for batch, bar in bars.items():
             images = np.random.default_rng(0).random((batch, *spec.input_shape), np.float32)
             np.testing.assert_allclose(*(s.run(images[:2]) for s in sessions), atol=1e-4)
             times = race(*(session.prepare(images) for session in sessions), seconds=5)
