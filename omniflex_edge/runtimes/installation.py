@@ -9,10 +9,11 @@ from functools import partial
 from pathlib import Path
 
 from omniflex_edge.jobs import isolation
+from omniflex_edge.runtimes import remedies
 from omniflex_edge.support.documents import Document, Record
-from omniflex_edge.support.errors import OmniflexError, UnavailableError
+from omniflex_edge.support.errors import OmniflexError, OutOfMemoryError, UnavailableError
 
-_CUDA_EXTRA = "pip install '.[cuda]' in the project's folder, on a machine with an NVIDIA driver"
+_MORE_MEMORY = "free some memory, or raise this process's limit (ulimit -v, or the container's)"
 _ONNX_PACKAGES = ("onnxruntime", "onnxruntime-gpu")
 
 
@@ -42,6 +43,7 @@ def _in_child(probes: Callable[[], Iterator[Finding]]) -> list[Finding]:
         return isolation.call(f"Loading {name}", _collect, probes)
     except UnavailableError as error:
         remedy = "install omniflex-edge again, in a new virtual environment"
+        remedy = _MORE_MEMORY if isinstance(error, OutOfMemoryError) else remedy
         return [Finding(name=name, works=False, detail=str(error), needed_for="", remedy=remedy)]
 
 
@@ -54,6 +56,7 @@ def _try(name: str, needed_for: str, remedy: str, probe: Callable[[], str]) -> F
         return Finding(name=name, works=True, detail=probe(), needed_for=needed_for, remedy=None)
     except (OmniflexError, ImportError, OSError) as error:
         detail = str(error).splitlines()[0].partition(": pip install")[0]
+        remedy = _MORE_MEMORY if isinstance(error, OutOfMemoryError) else remedy
         return Finding(name=name, works=False, detail=detail, needed_for=needed_for, remedy=remedy)
 
 
@@ -73,7 +76,7 @@ def _tensorflow() -> Iterator[Finding]:
     found = _try("TensorFlow", "train, export", "pip install tensorflow tf2onnx", loads)
     yield found
     if found.works:
-        yield _try("GPU for TensorFlow", "faster training", _CUDA_EXTRA, gpu)
+        yield _try("GPU for TensorFlow", "faster training", remedies.tensorflow_gpu(), gpu)
 
 
 def _runtimes() -> Iterator[Finding]:
@@ -105,7 +108,7 @@ def _onnxruntime() -> Iterator[Finding]:
     found = _try("onnxruntime", "ONNX", remedy, loads)
     yield found
     if found.works:
-        yield _try("GPU for onnxruntime", "profile --device cuda", _CUDA_EXTRA, gpu)
+        yield _try("GPU for onnxruntime", "profile --device cuda", remedies.onnx_gpu(), gpu)
 
 
 def _tflite() -> str:
@@ -117,14 +120,14 @@ def _tflite() -> str:
 
 
 def _tools() -> Iterator[Finding]:
-    apt = "apt-get install"
     yield _try("ziglang", "--format c", "pip install ziglang", partial(_compiler, None))
     for name, package in (("arm-none-eabi-gcc", "gcc-arm-none-eabi"), ("clang", "clang")):
-        yield _try(name, "--cc", f"{apt} {package}", partial(_compiler, name))
+        yield _try(name, "--cc", remedies.program(name, package), partial(_compiler, name))
     yield _try("Unicorn", "C budgets", "pip install unicorn pyelftools", _unicorn)
-    yield _try("QEMU", "C latency on M55 and M85", f"{apt} qemu-system-arm", _qemu)
+    remedy = remedies.program("qemu-system-arm", "qemu-system-arm")
+    yield _try("QEMU", "C latency on M55 and M85", remedy, _qemu)
     yield _try(
-        "Dask", "--scheduler", "pip install 'dask[distributed]'", lambda: _version("distributed")
+        "Dask", "--scheduler", 'pip install "dask[distributed]"', lambda: _version("distributed")
     )
 
 

@@ -1,11 +1,13 @@
 import json
+import platform
 import shutil
 
 import jsonschema
 import numpy as np
+import pytest
 
 import omniflex_edge
-from omniflex_edge.runtimes import installation, tflite
+from omniflex_edge.runtimes import installation, remedies, tflite
 
 
 def test_a_whole_install(cli):
@@ -41,3 +43,24 @@ def test_tflite_runtime_with_numpy_2(monkeypatch):
     finding = list(installation._runtimes())[-1]
     assert "does not work with NumPy 2" in finding.detail
     assert finding.remedy == "pip install 'numpy<2'"
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "release", "glibc", "for_tensorflow", "for_onnx"),
+    [
+        ("Linux", "x86_64", "6.1", "2.31", '".[cuda]"', '".[cuda]"'),
+        ("Windows", "AMD64", "11", "", "WSL 2", '"onnxruntime-gpu[cuda,cudnn]"'),
+        ("Linux", "aarch64", "6.8", "2.39", "no way", '"onnxruntime-gpu[cuda,cudnn]"'),
+        ("Linux", "aarch64", "5.10", "2.31", "no way", "glibc 2.34"),
+        ("Linux", "aarch64", "5.15.148-tegra", "2.35", "another machine", "JetPack"),
+        ("Darwin", "arm64", "24.0", "", "no way", "no way"),
+    ],
+)
+def test_gpu_advice_suits_the_machine(
+    monkeypatch, system, machine, release, glibc, for_tensorflow, for_onnx
+):
+    answers = {"system": system, "machine": machine, "release": release, "libc_ver": ("", glibc)}
+    for name, answer in answers.items():
+        monkeypatch.setattr(platform, name, lambda answer=answer: answer)
+    assert for_tensorflow in remedies.tensorflow_gpu()
+    assert for_onnx in remedies.onnx_gpu()
