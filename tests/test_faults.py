@@ -1,18 +1,21 @@
 """The real command in its own process, while things really go wrong around it."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
 
 import omniflex_edge
 from omniflex_edge import Bundle
+from tests.runtimes.onnx_files import flattening
 
 COMMAND = [sys.executable, "-m", "omniflex_edge"]
 
@@ -94,7 +97,7 @@ def test_a_killed_interrupted_or_aborted_export_leaves_the_bundle(bundle, digits
         assert found == status
         assert Bundle.open(bundle).manifest == before
         wait_until_gone(converter)
-    assert "A converter or runtime crashed its process (Aborted)" in errors
+    assert "A converter or runtime crashed its process (Aborted" in errors
     assert not list(bundle.glob(".staging-*"))
 
 
@@ -143,3 +146,46 @@ def test_json_is_alone_on_stdout_and_tensorflow_is_quiet(tmp_path):
     words = ["--model", "omnivig", "--epochs", 1, "--runs-dir", tmp_path, "--json", "--quiet"]
     output, errors = start("train", *words).communicate(timeout=300)
     assert (json.loads(output)["spec"]["model"], errors) == ("omnivig", "")
+
+
+def test_lack_of_memory_is_not_taken_for_a_missing_tensorflow(tmp_path):
+    limit = ["prlimit", f"--as={2**30}", "env", "OPENBLAS_NUM_THREADS=1"]
+    status, errors = ended(
+        start("train", "--model", "hybrid", "--runs-dir", tmp_path, prefix=limit)
+    )
+    assert (status, errors.splitlines()[-1]) == (2, "Error: out of memory while loading TensorFlow")
+
+
+@pytest.mark.parametrize("module", ["click", "numpy"])
+def test_ctrl_c_while_a_library_loads(tmp_path, module):
+    """The library is one that takes the interrupt for a fault of its own."""
+    (tmp_path / f"{module}.py").write_text(
+        "import signal\n"
+        "try:\n    signal.raise_signal(signal.SIGINT)\n"
+        "except KeyboardInterrupt:\n    raise ImportError('broken') from None\n"
+    )
+    path = f"PYTHONPATH={tmp_path}:{Path(omniflex_edge.__file__).parents[1]}"
+    assert ended(start("profile", prefix=["env", path])) == (130, "Error: interrupted\n")
+
+
+def test_the_compiler_needs_no_home(digits_bundle, tmp_path):
+    words = ["budget", digits_bundle.path, "--engine", "c", "--target", "rp2040", "--out", tmp_path]
+    homeless = ["env", "-u", "XDG_CACHE_HOME", "HOME=/proc/nowhere"]
+    status, errors = ended(start(*words, prefix=[*homeless, "OMNIFLEX_EDGE_CACHE="]))
+    assert (status, "set OMNIFLEX_EDGE_CACHE" in errors) == (2, True), errors
+    status, errors = ended(start(*words, prefix=[*homeless, f"OMNIFLEX_EDGE_CACHE={tmp_path}"]))
+    assert status == 0, errors
+
+
+def test_names_that_the_terminal_or_utf_8_cannot_hold(digits_bundle, tmp_path):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    folder.mkdir()
+    tflite = shutil.copy(digits_bundle.artifact_path("tflite"), folder / "模型.tflite")
+    onnx = flattening(tmp_path / "model.onnx").rename(folder / os.fsdecode(b"\xff.onnx"))
+    words = ["profile", tflite, onnx, "--device", "cpu", "--images", 2, "--out", folder]
+    process = start(*words, prefix=["env", "PYTHONIOENCODING=cp1252"])
+    output, errors = process.communicate(timeout=300)
+    assert process.returncode == 0, errors
+    assert r"\u6a21\u578b.tflite" in output
+    rows = json.loads((folder / "profile.json").read_bytes())["rows"]
+    assert [row["artifact"] for row in rows] == [str(tflite), str(onnx)]

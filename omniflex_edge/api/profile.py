@@ -1,9 +1,9 @@
 """`profile`."""
 
 import importlib.util
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Literal, Unpack, get_args
+from typing import Unpack, get_args
 
 from omniflex_edge.api.budget import cost_artifacts
 from omniflex_edge.api.options import (
@@ -17,22 +17,35 @@ from omniflex_edge.api.options import (
 from omniflex_edge.api.train import ensure_run
 from omniflex_edge.api.writing import write_profile
 from omniflex_edge.cortexm import targets
-from omniflex_edge.cortexm.budget import BudgetOptions
+from omniflex_edge.cortexm.budget import BudgetOptions, BudgetReport
+from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.jobs import isolation
 from omniflex_edge.models.spec import MODELS
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.profiling import machine, rows
-from omniflex_edge.profiling.rows import ProfiledFile
+from omniflex_edge.profiling.rows import Device, Profiled, ProfiledFile
 from omniflex_edge.profiling.timings import ProfileReport
+from omniflex_edge.runtimes import shapes
 from omniflex_edge.runtimes.loading import RUNTIME_OF, RUNTIMES, Runtime, is_installed
 from omniflex_edge.store.bundle import MANIFEST_FILE, Bundle
 from omniflex_edge.store.manifest import FORMATS, Format, Manifest
-from omniflex_edge.support.errors import InputError, UnavailableError
+from omniflex_edge.support.errors import InputError, OmniflexError, UnavailableError, one_line
 from omniflex_edge.support.progress import log
 from omniflex_edge.training.options import TrainOptions
 
-Device = Literal["auto", "cpu", "cuda"]
+
+class ProfileFailedError(InputError, UnavailableError):
+    """A file could not be profiled. `report` holds the others, and the `failures`.
+
+    It is of both kinds, because a runtime may refuse one file and crash on the next.
+    """
+
+    def __init__(self, report: ProfileReport) -> None:
+        count = len(report.failures)
+        heading = [f"{count} files failed:"] if count > 1 else []
+        super().__init__("\n".join([*heading, *map(str, report.failures)]))
+        self.report = report
 
 
 def profile(
@@ -44,6 +57,7 @@ def profile(
     runtime: Runtime | Iterable[Runtime] | None = None,
     threads: int = 1,
     images: int | None = None,
+    shape: str | Iterable[str] | None = None,
     target: PathLike | Iterable[PathLike] | None = None,
     cc: str | None = None,
     out: PathLike | None = None,
@@ -52,7 +66,8 @@ def profile(
     """Time bundles, `.onnx` and `.tflite` files, and budget them for Cortex-M.
 
     Without `paths` it takes `model`, or all three, and trains and exports what is missing.
-    Writes JSON, Markdown, CSV and HTML to `out` if it is given.
+    Writes JSON, Markdown, CSV and HTML to `out` if it is given. If any file fails, the others
+    are still profiled and written, and then `ProfileFailedError` is raised.
     """
     asked: list[Runtime] = several(runtime)
     for name in asked:
@@ -60,8 +75,9 @@ def profile(
     if threads < 1 or (images is not None and images < 1):
         raise InputError("--threads and --images must be at least 1")
     chosen = [targets.load(Path(name)) for name in several(target)] or targets.builtin()
-    training = train_options(options)
-    gpu, notes = _gpu(device)
+    training, sizes = train_options(options), shapes.parse(several(shape))
+    found = Profiled()
+    gpu = _gpu(device, found.notes)
     runtimes = asked or [name for name in RUNTIMES if name != "keras"]
 
     if not several(paths):
@@ -73,44 +89,63 @@ def profile(
     elif several(model) or dataset is not None or training != TrainOptions():
         raise InputError("give either paths, or --model, --dataset and the training options")
     else:
-        entries = [entry for path in several(paths) for entry in rows.entries(Path(path))]
+        entries = _open([Path(path) for path in several(paths)], found)
 
     entries = [entry for entry in entries if entry.runtime in runtimes]
-    if not entries:
+    if not entries and not found.failures:
         raise InputError(f"nothing there runs on {' or '.join(runtimes)}")
     for name in dict.fromkeys(entry.runtime for entry in entries):
         if not is_installed(name):
             entries = [entry for entry in entries if entry.runtime != name]
             if asked or not entries:
                 raise UnavailableError(f"the {name} runtime is not installed: see `doctor`")
-            notes.append(f"The {name} runtime is not installed, so its files were not timed.")
-    if device == "cuda" and all(entry.runtime in ("tflite", "c") for entry in entries):
+            found.notes.append(f"The {name} runtime is not installed, so its files were not timed.")
+    if device == "cuda" and entries and all(e.runtime in ("tflite", "c") for e in entries):
         raise InputError("TFLite and C run on the CPU only: use --device cpu")
 
-    log.info(f"Timing {len(entries)} artifact(s).")
-    measured = rows.measure(entries, "cuda" if gpu else "cpu", threads, images)
+    if entries:
+        log.info(f"Timing {len(entries)} artifact(s).")
+    rows.measure(entries, device if gpu else "cpu", threads, images, sizes, found)
+    budget = _budget(entries, chosen, cc, found)
     report = ProfileReport(
         machine=machine.describe(gpu),
-        rows=tuple(measured),
-        budget=cost_artifacts(_budgeted(entries, notes), chosen, BudgetOptions(), cc),
-        notes=(*notes, *rows.shortened(entries, measured, images)),
+        rows=tuple(found.rows),
+        budget=budget,
+        notes=tuple(found.notes),
+        failures=tuple(found.failures),
     )
-    if out is not None:
+    if out is not None and not report.empty:
         write_profile(report, Path(out))
+    if report.failures:
+        raise ProfileFailedError(report)
     return report
 
 
-def _gpu(device: Device) -> tuple[str | None, list[str]]:
-    """The name of the GPU to time on, if any, and notes for the report."""
+def _open(paths: Sequence[Path], found: Profiled) -> list[ProfiledFile]:
+    entries = []
+    for path in paths:
+        try:
+            entries += rows.entries(path)
+        except (InputError, OSError) as error:
+            found.fail(path, "reading", one_line(error))
+    return entries
+
+
+def _gpu(device: Device, notes: list[str]) -> str | None:
+    """The name of the GPU to time on, if any."""
     check_choice("device", device, get_args(Device))
     if device == "cpu":
-        return None, []
-    name, problem = isolation.call("Starting CUDA", probe_cuda)
+        return None
+    try:
+        name, problem = isolation.call("starting it", probe_cuda)
+    except UnavailableError as error:
+        name, problem = None, str(error)
     if problem is None:
-        return name or "NVIDIA GPU", []
+        return name or "NVIDIA GPU"
     if device == "cuda":
-        raise UnavailableError(f"CUDA cannot be used: {problem}. Try --device cpu")
-    return None, [f"Timed on the CPU. CUDA cannot be used: {problem}."]
+        raise UnavailableError(f"CUDA cannot be used: {problem}. Try --device cpu, or see `doctor`")
+    notes.append(f"Timed on the CPU. CUDA cannot be used: {problem}.")
+    return None
 
 
 def probe_cuda() -> tuple[str | None, str | None]:
@@ -146,13 +181,22 @@ def _ensure_bundle(weights: Weights, dataset: Dataset, formats: list[Format]) ->
     return export_bundle(weights, dataset, missing, ExportOptions(), path)
 
 
-def _budgeted(entries: list[ProfiledFile], notes: list[str]) -> list[Path | Bundle]:
-    artifacts: list[Path | Bundle] = []
+def _budget(
+    entries: Sequence[ProfiledFile], chosen: Sequence[Target], cc: str | None, found: Profiled
+) -> BudgetReport:
+    reports = []
     for entry in entries:
-        if entry.format == "c" and entry.bundle:
-            artifacts.append(entry.bundle)
-        elif entry.format == "tflite" and importlib.util.find_spec("ai_edge_litert"):
-            artifacts.append(entry.path)
-        elif entry.format == "tflite":
-            notes.append(f"Reading {entry.path} for its MACs and budget needs ai-edge-litert.")
-    return artifacts
+        if entry.format == "tflite" and not importlib.util.find_spec("ai_edge_litert"):
+            found.notes.append(
+                f"Reading {entry.path} for its MACs and budget needs ai-edge-litert."
+            )
+        elif entry.format in ("c", "tflite"):
+            artifact = entry.bundle if entry.bundle and entry.format == "c" else entry.path
+            try:
+                reports.append(cost_artifacts([artifact], chosen, BudgetOptions(), cc))
+            except (OmniflexError, OSError) as error:
+                found.fail(entry.path, "budget", one_line(error))
+    return BudgetReport(
+        rows=tuple(row for report in reports for row in report.rows),
+        models=tuple(model for report in reports for model in report.models),
+    )

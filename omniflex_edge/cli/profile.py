@@ -30,6 +30,12 @@ from omniflex_edge.cli.common import (
 )
 @click.option("--threads", type=int, default=1, show_default=True, help="CPU threads per runtime.")
 @click.option("--images", type=int, help="Images in a pass.  [default: the test set, up to 2 s]")
+@click.option(
+    "--shape",
+    metavar="NAME=1x512",
+    multiple=True,
+    help="The shape of a dynamic input, or the size of a named dimension; repeatable.",
+)
 @target_option
 @cc_option
 @out_option
@@ -38,9 +44,16 @@ def profile(as_json: bool, **arguments: Any) -> None:
     """Set parameters and MACs against measured latency, with Cortex-M budgets.
 
     PATH is a bundle, an .onnx file or a .tflite file. Without one, models are trained and
-    exported as needed.
+    exported as needed. A file that fails is named, the others are still reported, and the exit
+    status is 2.
     """
+    from omniflex_edge.api.profile import ProfileFailedError
     from omniflex_edge.reports.profile import tables
 
-    report = omniflex_edge.profile(**arguments)
+    try:
+        report = omniflex_edge.profile(**arguments)
+    except ProfileFailedError as error:
+        if as_json or not error.report.empty:
+            show(as_json, error.report, tables(error.report))
+        raise
     show(as_json, report, tables(report))

@@ -1,12 +1,15 @@
 """What `profile` reports. Times are in milliseconds per image unless a name says otherwise."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
 from omniflex_edge.cortexm.budget import BudgetReport
 from omniflex_edge.models.paper import Published
 from omniflex_edge.runtimes.base import RuntimeInfo
+from omniflex_edge.runtimes.placement import Placement
 from omniflex_edge.support.documents import Document, Record, Source
 
 # A run is noisy when its passes, or the medians of its rounds, deviate by more than this share.
@@ -58,6 +61,10 @@ class Single(Record):
 class Timing(Record):
     source: Source = "measured"
     runtime: RuntimeInfo
+    inputs: dict[str, tuple[int, ...]] = Field(default_factory=dict)
+    """The shape of each input in a whole batch."""
+    dynamic_inputs: tuple[str, ...] = ()
+    """The inputs of a `.tflite` file that could have other sizes than these, besides the batch."""
     warm: Warm
     unwarmed_ms: float
     """One pass over the same images, as the first work of a fresh process after loading."""
@@ -87,6 +94,20 @@ class ProfileRow(Record):
     timing: Timing
     published: Published | None
     """The paper's figures for this model, from Keras on a T4. They were not measured here."""
+    placement: Placement | None = None
+    """Where the nodes ran, for ONNX on CUDA."""
+
+
+class FailedFile(Record):
+    """A file that could not be read, timed or budgeted."""
+
+    artifact: str
+    step: Literal["reading", "timing", "budget"]
+    cause: str
+
+    def __str__(self) -> str:
+        named = self.cause.startswith(f"{self.artifact} ")
+        return self.cause if named else f"{self.artifact}: {self.cause}"
 
 
 class Machine(Record):
@@ -104,3 +125,9 @@ class ProfileReport(Document):
     rows: tuple[ProfileRow, ...]
     budget: BudgetReport
     notes: tuple[str, ...] = ()
+    failures: tuple[FailedFile, ...] = ()
+
+    @property
+    def empty(self) -> bool:
+        """Whether every file failed without even a budget."""
+        return not (self.rows or self.budget.rows)

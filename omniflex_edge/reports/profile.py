@@ -13,7 +13,7 @@ from omniflex_edge.support.units import format_count
 
 def tables(report: ProfileReport, full: bool = False) -> list[Table]:
     """`full` gives every target's budget, and accuracy, in place of the overview."""
-    found = [latency_table(report), *published_tables(report)]
+    found = [latency_table(report), *failure_tables(report), *published_tables(report)]
     if full:
         return [*found, formats_table(report), *budget.tables(report.budget)]
     return [*found, budget.overview(report.budget)] if report.budget.rows else found
@@ -51,6 +51,13 @@ def milliseconds(value: float) -> str:
 
 def notes_of(report: ProfileReport) -> list[str]:
     notes = list(report.notes)
+    placed = {row.artifact: row.placement for row in report.rows if row.placement}
+    for artifact, placement in placed.items():
+        shapes = ", ".join(f"{count} {name}" for name, count in placement.cpu_shapes.items())
+        rest = (
+            f", and these work out shapes on the CPU: {shapes}" if shapes else ", none on the CPU"
+        )
+        notes.append(f"{artifact}: {sum(placement.cuda.values())} nodes run on CUDA{rest}.")
     if any(row.timing.noisy for row in report.rows):
         notes.append(
             f"* Noisy: its passes deviate by over {NOISE_LIMIT:.0%}. Repeat on a quiet machine."
@@ -63,7 +70,7 @@ def csv_rows(report: ProfileReport) -> list[dict[str, object]]:
     for row in report.rows:
         timing, single, paper = row.timing, row.timing.batch1, row.published
         rows.append(
-            row.model_dump(exclude={"timing", "published"})
+            row.model_dump(exclude={"timing", "published", "placement"})
             | {"runtime": timing.runtime.name}
             | timing.runtime.model_dump(exclude={"name"})
             | {"images": timing.warm.images, "batch_size": timing.warm.batch_size}
@@ -72,8 +79,9 @@ def csv_rows(report: ProfileReport) -> list[dict[str, object]]:
             | {name: single and getattr(single, name) for name in ("p50_ms", "p90_ms", "p99_ms")}
             | {"published_t4_warm_ms": paper and paper.t4_warm_ms}
             | {"published_t4_unwarmed_ms": paper and paper.t4_unwarmed_ms}
+            | {"error": None}
         )
-    return rows
+    return [*rows, *({"artifact": f.artifact, "error": f.cause} for f in report.failures)]
 
 
 def latency_table(report: ProfileReport) -> Table:
@@ -100,8 +108,13 @@ def latency_table(report: ProfileReport) -> Table:
         f"Measured on {hardware}, in ms per image (percentiles at batch 1)",
         ("model", "runtime", ">params", ">paper MACs", ">run MACs", *times, ">GMAC/s"),
         lines,
-        notes_of(report),
+        notes_of(report) if lines else ["Nothing was timed.", *report.notes],
     )
+
+
+def failure_tables(report: ProfileReport) -> list[Table]:
+    lines = [(failure.artifact, failure.step, failure.cause) for failure in report.failures]
+    return [Table("Failed", ("file", "step", "cause"), lines)] if lines else []
 
 
 def published_tables(report: ProfileReport) -> list[Table]:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from omniflex_edge.models.weights import Floats
+from omniflex_edge.graph import Floats
+from omniflex_edge.runtimes.shapes import Shape
 from omniflex_edge.support.documents import Record
 
 
@@ -31,6 +32,14 @@ class Session(ABC):
     """The only batch size it takes, or None if it takes any."""
     whole_passes = False
     """True if one call takes any number of images and forms batches itself."""
+    shape_names: frozenset[str] = frozenset()
+    """The inputs and dimensions that `--shape` can name."""
+    dynamic_inputs: tuple[str, ...] = ()
+    """Inputs whose sizes, besides the batch, the file proposes but does not fix."""
+
+    def inputs(self, batch: int) -> dict[str, Shape]:
+        """The shape of every input for a batch of this size. The images are the first."""
+        return {"image": (batch, *self.input_shape)}
 
     @abstractmethod
     def prepare(self, images: Floats) -> Callable[[], object]:

@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from omniflex_edge.graph import Floats
 from omniflex_edge.models import stock
 from omniflex_edge.models.framework import keras, tf
-from omniflex_edge.models.weights import Floats, Weights
+from omniflex_edge.models.weights import Weights
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
 
 

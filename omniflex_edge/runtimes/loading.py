@@ -1,11 +1,12 @@
 """Opening an artifact in the runtime for its format."""
 
 import importlib.util
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
 from omniflex_edge.runtimes.base import Session
+from omniflex_edge.runtimes.shapes import Shapes
 from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.manifest import Format
 
@@ -39,17 +40,20 @@ class Loadable:
     device: str = "cpu"
     threads: int = 1
     io_binding: bool = False
+    shapes: Shapes = field(default_factory=dict)
 
     def open(self) -> Session:
         match self.runtime:
             case "onnxruntime":
                 from omniflex_edge.runtimes.onnx import OnnxSession
 
-                return OnnxSession(self.path, self.device, self.threads, self.io_binding)
+                return OnnxSession(
+                    self.path, self.device, self.threads, self.io_binding, self.shapes
+                )
             case "tflite":
                 from omniflex_edge.runtimes.tflite import TfliteSession
 
-                return TfliteSession(self.path, self.threads)
+                return TfliteSession(self.path, self.threads, shapes=self.shapes)
             case "c":
                 from omniflex_edge.runtimes.c import CSession
 

@@ -8,49 +8,58 @@ from typing import Any
 
 import numpy as np
 
-from omniflex_edge.models.weights import Floats
+from omniflex_edge.graph import Floats
+from omniflex_edge.runtimes import shapes as input_shapes
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
+from omniflex_edge.runtimes.shapes import Shape, Shapes
 from omniflex_edge.support import native
-from omniflex_edge.support.errors import InputError, UnavailableError
+from omniflex_edge.support.errors import InputError, UnavailableError, one_line
 
-native.configure()
-try:
+with native.importing("onnxruntime", "pip install onnxruntime"):
     import onnxruntime as ort
     from onnxruntime.datasets import get_example
-except ImportError as error:
-    raise UnavailableError(f"onnxruntime did not load ({error}): pip install onnxruntime") from None
 
-_CUDA = "CUDAExecutionProvider"
+CUDA = "CUDAExecutionProvider"
 _DTYPES = {"float": "float32", "double": "float64"}
 
 
 class OnnxSession(Session):
-    """With `io_binding`, inputs and outputs stay on the device, so no copy is timed."""
+    """With `io_binding`, inputs and outputs stay on the device, so no copy is timed.
+
+    On CUDA, onnxruntime may leave nodes on the CPU. `placement.find` tells which, from the record
+    of every node that ran, which onnxruntime keeps in the folder `trace`.
+    """
 
     def __init__(
-        self, path: Path, device: str = "cpu", threads: int = 1, io_binding: bool = False
+        self,
+        path: Path,
+        device: str = "cpu",
+        threads: int = 1,
+        io_binding: bool = False,
+        shapes: Shapes | None = None,
+        trace: Path | None = None,
     ) -> None:
-        try:
-            self._session = _open(str(path), device, threads)
-        except UnavailableError:
-            raise
-        except Exception as error:  # onnxruntime's errors share no base class.
-            raise InputError(f"onnxruntime cannot run {path} on {device}: {error}") from None
+        self._open = functools.partial(_open, path, device, threads, trace)
+        self._session = self._open()
+        self._by_batch: dict[int, ort.InferenceSession] = {}
         self._io_binding = io_binding
-        self._inputs = self._session.get_inputs()
-        if not self._inputs:
-            raise InputError(f"{path} has no inputs")
-        for item in self._inputs:
+        inputs = self._session.get_inputs()
+        if not inputs:
+            raise InputError("the model has no inputs")
+        self._dtypes = {}
+        for item in inputs:
             if not item.type.startswith("tensor(") or "string" in item.type:
-                raise InputError(f"the input {item.name!r} of {path} is a {item.type}")
-            if not all(isinstance(size, int) for size in item.shape[1:]):
-                raise InputError(
-                    f"the input {item.name!r} of {path} has the shape {item.shape}; to be timed, "
-                    "all sizes but the batch must be fixed"
-                )
-        first = self._inputs[0].shape or [1]
-        self.input_shape = tuple(first[1:])
-        self.fixed_batch = first[0] if isinstance(first[0], int) else None
+                raise InputError(f"the input {item.name!r} is a {item.type}, not numbers")
+            kind = item.type.removeprefix("tensor(").removesuffix(")")
+            self._dtypes[item.name] = _DTYPES.get(kind, kind)
+        declared = {item.name: item.shape for item in inputs}
+        self._shapes = input_shapes.resolve(declared, shapes or {})
+        sizes = (size for shape in declared.values() for size in shape)
+        self.shape_names = frozenset({*declared, *(s for s in sizes if isinstance(s, str))})
+        first = self._shapes[inputs[0].name]
+        # A lone vector of a fixed length is one example, not a batch of numbers.
+        self.fixed_batch, *rest = first if len(first) > 1 or None in first else (1, *first)
+        self.input_shape = tuple(size or 1 for size in rest)
         self.info = RuntimeInfo(
             name="onnxruntime",
             version=ort.__version__,
@@ -59,24 +68,30 @@ class OnnxSession(Session):
             threads=threads,
         )
 
+    def inputs(self, batch: int) -> dict[str, Shape]:
+        return {
+            name: tuple(batch if s is None else s for s in shape)
+            for name, shape in self._shapes.items()
+        }
+
     def prepare(self, images: Floats) -> Callable[[], Any]:
         feed = {}
-        for index, item in enumerate(self._inputs):
-            kind = item.type.removeprefix("tensor(").removesuffix(")")
-            shape = [size if isinstance(size, int) else len(images) for size in item.shape]
-            values = np.zeros(shape) if index else images.reshape(shape)
-            feed[item.name] = np.array(values, _DTYPES.get(kind, kind), order="C")
+        for index, (name, shape) in enumerate(self.inputs(len(images)).items()):
+            input_shapes.check_size(name, shape)
+            values = np.zeros(shape) if index else np.resize(images, shape)
+            feed[name] = np.array(values, self._dtypes[name], order="C")
+        session = self._session_for(len(images))
         if not self._io_binding:
-            return functools.partial(self._session.run, None, feed)
-        binding, device = self._session.io_binding(), self.info.device
+            return functools.partial(session.run, None, feed)
+        binding, device = session.io_binding(), self.info.device
         resident = {name: ort.OrtValue.ortvalue_from_numpy(x, device) for name, x in feed.items()}
         for name, value in resident.items():
             binding.bind_ortvalue_input(name, value)
-        for output in self._session.get_outputs():
+        for output in session.get_outputs():
             binding.bind_output(output.name, device)
 
         def run_bound(keep_alive: object = resident) -> Any:
-            self._session.run_with_iobinding(binding)
+            session.run_with_iobinding(binding)
             binding.synchronize_outputs()
             return binding
 
@@ -86,16 +101,27 @@ class OnnxSession(Session):
         result = self.prepare(images)()
         return (result.copy_outputs_to_cpu() if self._io_binding else result)[0]
 
+    def end_trace(self) -> Path:
+        """The file that holds the trace of the first batch size that ran."""
+        return Path(self._session.end_profiling())
+
+    def _session_for(self, batch: int) -> ort.InferenceSession:
+        """A convolution on CUDA remembers cuDNN's plan only for the last shape that it met."""
+        if self.info.device == "cpu":
+            return self._session
+        if batch not in self._by_batch:
+            self._by_batch[batch] = self._open() if self._by_batch else self._session
+        return self._by_batch[batch]
+
 
 def cuda_problem() -> str | None:
     """Why CUDA cannot be used, or None. Only a session that really runs there counts as proof."""
     try:
-        session = _open(get_example("sigmoid.onnx"), "cuda", 1)
-        session.run(None, {"x": np.ones((3, 4, 5), np.float32)})
+        OnnxSession(Path(get_example("sigmoid.onnx")), "cuda").run(np.ones((3, 4, 5), np.float32))
     except Exception as error:
-        if _CUDA in ort.get_available_providers() and gpu_name() is None:
+        if CUDA in ort.get_available_providers() and gpu_name() is None:
             return "no NVIDIA GPU or driver was found"
-        return str(error).strip().splitlines()[0][:400]
+        return one_line(error, 400)
     return None
 
 
@@ -110,18 +136,24 @@ def gpu_name() -> str | None:
     return "; ".join(dict.fromkeys(lines)) or None
 
 
-def _open(model: str, device: str, threads: int) -> ort.InferenceSession:
+def _open(path: Path, device: str, threads: int, trace: Path | None) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     # An idle session's threads would otherwise spin while another model is being timed.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    if device == "cpu":
-        return ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
-    if _CUDA not in ort.get_available_providers():
-        raise UnavailableError("this build of onnxruntime has no CUDA: install onnxruntime-gpu")
-    ort.preload_dlls()
-    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    session = ort.InferenceSession(model, options, [(_CUDA, {"use_tf32": "0"})], enable_fallback=0)
-    if session.get_providers()[0] != _CUDA:
-        raise UnavailableError("onnxruntime could not load CUDA and cuDNN: install the cuda extra")
+    if trace:
+        options.enable_profiling, options.profile_file_prefix = True, str(trace / "trace")
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if device == "cuda":
+        if CUDA not in ort.get_available_providers():
+            raise UnavailableError("this build of onnxruntime has no CUDA")
+        ort.preload_dlls()
+        providers = [(CUDA, {"use_tf32": "0"})]
+    try:
+        with native.utf8_name(path) as name:
+            session = ort.InferenceSession(name, options, providers, enable_fallback=0)
+    except Exception as error:  # onnxruntime's errors share no base class.
+        raise InputError(f"{path}: onnxruntime cannot load it: {one_line(error)}") from None
+    if device == "cuda" and session.get_providers()[0] != CUDA:
+        raise UnavailableError("onnxruntime could not load the CUDA and cuDNN libraries")
     return session

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from omniflex_edge.models.weights import Floats
+from omniflex_edge.graph import Floats
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
-from omniflex_edge.support.errors import InputError, UnavailableError
+from omniflex_edge.runtimes.shapes import Shape, Shapes, check_fits, check_size
+from omniflex_edge.support import native
+from omniflex_edge.support.errors import InputError, UnavailableError, one_line
 
 
 def package_name() -> str:
@@ -34,9 +36,11 @@ class TfliteSession(Session):
         threads: int = 1,
         reference: bool = False,
         keep_activations: bool = False,
+        shapes: Shapes | None = None,
     ) -> None:
         package = package_name()
-        module = importlib.import_module(f"{package}.interpreter")
+        with native.importing(package, "pip install ai-edge-litert"):
+            module = importlib.import_module(f"{package}.interpreter")
         kernels = module.OpResolverType.BUILTIN_REF if reference else module.OpResolverType.AUTO
         try:
             self._interpreter = module.Interpreter(
@@ -45,10 +49,15 @@ class TfliteSession(Session):
                 experimental_op_resolver_type=kernels,
                 experimental_preserve_all_tensors=keep_activations,
             )
+            self._resize(shapes or {})
             self._interpreter.allocate_tensors()
+        except InputError:
+            raise
         except (ValueError, RuntimeError) as error:
-            name = model if isinstance(model, Path) else "the model"
-            raise InputError(f"{package} cannot run {name}: {str(error).strip()}") from None
+            name = f"{model}: " if isinstance(model, Path) else ""
+            raise InputError(f"{name}{package} cannot run it: {_first_fault(error)}") from None
+        if not (self._interpreter.get_input_details() and self._interpreter.get_output_details()):
+            raise InputError("the model has no inputs or no outputs")
         self._input, *others = self._interpreter.get_input_details()
         self._output = self._interpreter.get_output_details()[0]
         self._zeros = {item["index"]: np.zeros(item["shape"], item["dtype"]) for item in others}
@@ -62,6 +71,10 @@ class TfliteSession(Session):
             provider="reference kernels" if reference else self._kernels(),
             threads=threads,
         )
+
+    def inputs(self, batch: int) -> dict[str, Shape]:
+        details = self._interpreter.get_input_details()
+        return {item["name"]: tuple(item["shape"].tolist()) for item in details}
 
     def prepare(self, images: Floats) -> Callable[[], Any]:
         scale, zero_point = self._input["quantization"]
@@ -96,6 +109,23 @@ class TfliteSession(Session):
             if item["quantization"][0]
         }
 
+    def _resize(self, shapes: Shapes) -> None:
+        """An input goes by its tensor's name, and by its name in each signature."""
+        details = {item["index"]: item for item in self._interpreter.get_input_details()}
+        indices = {item["name"]: index for index, item in details.items()}
+        for signature in self._interpreter._get_full_signature_list().values():
+            indices |= {n: index for n, index in signature["inputs"].items() if index in details}
+        self.shape_names = frozenset(indices)
+        self.dynamic_inputs = tuple(
+            item["name"] for item in details.values() if -1 in item["shape_signature"][1:]
+        )
+        for name in indices.keys() & shapes.keys():
+            declared = details[indices[name]]["shape_signature"].tolist()
+            check_fits(name, [None if size < 0 else size for size in declared], shapes[name])
+            self._interpreter.resize_tensor_input(indices[name], shapes[name])
+        for item in self._interpreter.get_input_details():
+            check_size(item["name"], tuple(item["shape"].tolist()))
+
     def _kernels(self) -> str:
         """The delegate, and the operators that it left to the builtin kernels."""
         operators = self._interpreter._get_ops_details()
@@ -114,6 +144,13 @@ class TfliteSession(Session):
                     taken.add(op["index"])
                     wanted += list(op["inputs"])
         return f"XNNPACK for {len(taken)} of {len(operators) - len(partitions)} operators"
+
+
+def _first_fault(error: Exception) -> str:
+    """LiteRT reports a fault once for every tensor that has it, all in one line."""
+    text = one_line(error)
+    again = text.find(text[:20], 1)
+    return text[:again] if again > 0 else text
 
 
 def _real(values: Any, details: dict[str, Any]) -> Floats:

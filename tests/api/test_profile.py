@@ -7,6 +7,7 @@ import pytest
 import omniflex_edge
 from omniflex_edge.api.profile import probe_cuda
 from omniflex_edge.profiling.timings import ProfileReport
+from tests.runtimes.onnx_files import flattening
 
 CUDA_PROBLEM = probe_cuda()[1]
 needs_gpu = pytest.mark.skipif(CUDA_PROBLEM is not None, reason=f"no CUDA: {CUDA_PROBLEM}")
@@ -68,12 +69,48 @@ def test_without_paths_it_builds_what_it_lacks(cli, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("name", ["model.onnx", "model.tflite"])
-def test_a_cut_file_is_named(cli, digits_bundle, tmp_path, name):
-    (tmp_path / name).write_bytes((digits_bundle.path / name).read_bytes()[:2000])
-    result = cli("profile", name, "--device", "cpu")
+def test_files_that_fail_are_named_and_the_rest_are_reported(cli, digits_bundle, tmp_path):
+    for name in ("model.onnx", "model.tflite"):
+        (tmp_path / name).write_bytes((digits_bundle.path / name).read_bytes()[:2000])
+    flattening(tmp_path / "open.onnx", image=("batch", 1, "height", 8))
+    flattening(tmp_path / "sound.onnx")
+    failing = ["gone.onnx", "model.onnx", "model.tflite", "open.onnx"]
+    result = cli("profile", *failing, "sound.onnx", "--device", "cpu", "--images", 2)
     assert result.exit_code == 2
-    assert name in result.stderr
+    report = ProfileReport.load(tmp_path / "profiles/profile.json")
+    assert [row.artifact for row in report.rows] == ["sound.onnx"]
+    assert [failure.artifact for failure in report.failures] == failing
+    assert "--shape x=1x1xNx8" in report.failures[-1].cause
+    assert [line.split()[0].rstrip(":") for line in result.stderr.splitlines()[-4:]] == failing
+    written = [(tmp_path / f"profiles/profile.{end}").read_text() for end in ("md", "csv", "html")]
+    assert all(name in text for name in failing for text in (result.stdout, *written))
+
+
+def test_a_file_that_litert_refuses_or_crashes_on_keeps_its_budget(shared, tmp_path):
+    paths = [shared / f"cases/{name}.tflite" for name in ("person_detect", "keyword8")]
+    with pytest.raises(omniflex_edge.InputError) as caught:
+        omniflex_edge.profile(paths, device="cpu", target="nrf52840", out=tmp_path)
+    report = caught.value.report
+    refused, crashed = (failure.cause for failure in report.failures)
+    assert (refused.count("quantized_dimension"), "crashed" in crashed) == (1, True)
+    assert [row.artifact for row in report.budget.rows] == list(map(str, paths))
+    assert report.budget.rows[0].ram_bytes >= 82_308
+    assert "person_detect" in (tmp_path / "profile.html").read_text()
+
+
+def test_shape_sets_the_sizes_that_are_timed_and_counted(tmp_path):
+    path = flattening(tmp_path / "model.onnx", image=("batch", 1, "height", 8))
+    (row,) = omniflex_edge.profile(path, device="cpu", shape="x=2x1x12x8", images=4).rows
+    assert (row.timing.inputs, row.executed_macs) == ({"x": (2, 1, 12, 8)}, 10 * 6 * 4 * 9)
+    with pytest.raises(omniflex_edge.InputError, match=r"'hieght'.* there are 'batch', 'height'"):
+        omniflex_edge.profile(path, device="cpu", shape=["height=9", "hieght=9"], images=4)
+
+
+def test_a_streaming_model_is_timed_with_shape(shared):
+    path = shared / "cases/silero_op15.onnx"
+    (row,) = omniflex_edge.profile(path, device="cpu", shape="input=1x512", images=2).rows
+    assert row.timing.inputs == {"input": (1, 512), "state": (2, 1, 128), "sr": ()}
+    assert row.executed_macs is None
 
 
 @needs_no_gpu

@@ -16,6 +16,8 @@ class Scripted(Session):
     time: list
     seconds: object
     input_shape = (2, 2, 1)
+    runtime = "scripted"
+    shapes = ()
     info = RuntimeInfo(name="scripted", version="1", device="cpu", provider="none", threads=1)
 
     def open(self):
@@ -51,4 +53,15 @@ def test_a_slow_model_gets_shorter_passes(calls):
     (timing,) = protocols.measure(
         [protocols.Subject(Scripted(Path("slow"), calls, lambda: 1), 9999)]
     )
-    assert timing.warm.images == protocols.BATCH_SIZE
+    assert timing.warm.images == 2 * protocols.BATCH_SIZE
+
+
+def test_a_model_that_fails_late_does_not_take_the_others_with_it(calls):
+    def seconds():
+        if sum(call[0].name == "late" for call in calls) > 20:
+            raise RuntimeError("worn out")
+        return 0.02
+
+    pair = Scripted(Path("late"), calls, seconds), Scripted(Path("sound"), calls, lambda: 0.02)
+    failure, timing = protocols.measure([protocols.Subject(s, 40) for s in pair])
+    assert (failure, timing.warm.mean_ms) == ("worn out", pytest.approx(20))

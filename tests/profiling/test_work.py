@@ -1,21 +1,9 @@
 import numpy as np
-import onnx
 import pytest
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 from omniflex_edge.profiling import work
-
-
-def count(tmp_path, node, image, kernel):
-    ends = [
-        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)]
-        for name, shape in (("x", ["batch", *image]), ("y", None))
-    ]
-    constant = numpy_helper.from_array(np.ones(kernel, np.float32), "w")
-    graph = helper.make_graph([node], "graph", *ends, [constant])
-    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("ours", 1)]
-    onnx.save(helper.make_model(graph, opset_imports=opsets), tmp_path / "model.onnx")
-    return work.of_onnx(tmp_path / "model.onnx")
+from tests.runtimes.onnx_files import node, save
 
 
 @pytest.mark.parametrize(
@@ -26,9 +14,19 @@ def count(tmp_path, node, image, kernel):
         ("Gemm", {"transB": 1}, (7,), (3, 7), 21),
         ("MatMul", {}, (5, 7), (7, 3), 105),
         ("Einsum", {"equation": "bij,jk->bik"}, (5, 7), (7, 3), 105),
+        ("DeformConv", {}, (4, 5, 5), (4, 4, 2, 2), None),
+        ("DFT", {}, (8, 1), (1,), None),
         ("Mystery", {"domain": "ours"}, (5, 7), (7, 3), None),
     ],
 )
 def test_macs_of_any_onnx_file(tmp_path, kind, options, image, kernel, macs):
-    node = helper.make_node(kind, ["x", "w"], ["y"], **options)
-    assert count(tmp_path, node, image, kernel) == (macs, np.prod(kernel))
+    nodes, constant = [node(kind, ["x", "w"], ["y"], **options)], np.ones(kernel, np.float32)
+    path = save(tmp_path / "model.onnx", nodes, {"x": [-1, *image]}, w=constant)
+    assert work.of_onnx(path, {"x": (2, *image)}, 2) == (macs, np.prod(kernel))
+
+
+def test_weights_in_constant_nodes_count(tmp_path):
+    weights = node("Constant", [], ["w"], value=numpy_helper.from_array(np.ones((7, 3), "f")))
+    nodes = [weights, node("MatMul", ["x", "w"], ["y"])]
+    path = save(tmp_path / "model.onnx", nodes, {"x": [1, "length", 7]})
+    assert work.of_onnx(path, {"x": (1, 5, 7)}, 1) == (105, 21)

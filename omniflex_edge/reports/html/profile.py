@@ -59,6 +59,7 @@ def page(report: ProfileReport) -> str:
         ),
         accuracies=accuracies,
         latency=profile.latency_table(report),
+        failed=profile.failure_tables(report),
         published=profile.published_tables(report),
         formats=profile.formats_table(report),
     )
