@@ -6,13 +6,16 @@ from typing import get_args
 
 from omniflex_edge.api.options import PathLike, check_choice, several
 from omniflex_edge.api.writing import write_budget
+from omniflex_edge.cortexm import baseline as baselines
 from omniflex_edge.cortexm import gates
 from omniflex_edge.cortexm import targets as parts
-from omniflex_edge.cortexm.budget import BudgetOptions, BudgetReport, Engine
+from omniflex_edge.cortexm.budget import BudgetOptions, BudgetReport, BudgetRow, parse_reserve
+from omniflex_edge.cortexm.cores import Engine
 from omniflex_edge.cortexm.gates import GatedReport
 from omniflex_edge.cortexm.targets import Target
-from omniflex_edge.store.bundle import Bundle
+from omniflex_edge.store.bundle import MANIFEST_FILE, WEIGHTS_FILE, Bundle
 from omniflex_edge.support.errors import CheckFailedError, InputError
+from omniflex_edge.support.progress import log
 from omniflex_edge.support.units import parse_size, parse_time_ms
 
 
@@ -46,32 +49,37 @@ def budget(
     cc: str | None = None,
     out: PathLike | None = None,
 ) -> GatedReport:
-    """RAM, flash and latency of bundles and `.tflite` files on each target, or on all parts.
+    """RAM, flash and latency of bundles, `c/` folders and `.tflite` files on each target.
 
-    Writes JSON, Markdown, CSV and HTML to `out` if it is given. Raises `BudgetExceededError`
-    if any row misses a gate. `clock` is in MHz, and `tolerance` in per cent.
+    Without `target` it takes all parts. Writes JSON, Markdown, CSV and HTML to `out` if it is
+    given. Raises `BudgetExceededError` if any row misses a gate. `clock` is in MHz, and
+    `tolerance` in per cent.
     """
     if engine is not None:
         check_choice("engine", engine, get_args(Engine))
-    chosen = _targets(several(target))
-    options = BudgetOptions(parse_size(reserve_ram), parse_size(reserve_flash), clock)
+    old = None if baseline is None else baselines.load(Path(baseline))
+    chosen = _targets(several(target)) or _all_parts(old)
+    options = BudgetOptions(
+        parse_reserve(reserve_ram, "--reserve-ram"),
+        parse_reserve(reserve_flash, "--reserve-flash"),
+        clock,
+    )
     limits = gates.Gates(
         max_ram=None if max_ram is None else parse_size(max_ram),
         max_flash=None if max_flash is None else parse_size(max_flash),
         max_latency_ms=None if max_latency is None else parse_time_ms(max_latency),
         must_fit=must_fit,
-        baseline=None if baseline is None else BudgetReport.load(Path(baseline)),
+        baseline=old,
         tolerance_percent=tolerance,
     )
     if not (names := several(paths)):
         raise InputError("name a bundle or a .tflite file")
     artifacts = [found for name in names for found in _artifacts(Path(name), engine)]
-    costed = cost_artifacts(artifacts, chosen, options, cc)
-    failures = tuple(gates.check(costed.rows, limits))
-    report = GatedReport(rows=costed.rows, models=costed.models, failures=failures)
+    report = gates.apply(cost_artifacts(artifacts, chosen, options, cc), limits)
+    report = report.model_copy(update={"camera": _cameras(report, chosen, options, cc)})
     if out is not None:
         write_budget(report, Path(out), None if baseline is None else Path(baseline))
-    if failures:
+    if report.failures:
         raise BudgetExceededError(report)
     return report
 
@@ -82,14 +90,13 @@ def cost_artifacts(
     options: BudgetOptions,
     cc: str | None,
 ) -> BudgetReport:
-    """A path is a `.tflite` file, and a bundle stands for its C library."""
+    """A path is a `.tflite` file or a `c/` folder, and a bundle stands for its C library."""
     reports = []
     for artifact in artifacts:
-        if isinstance(artifact, Bundle):
+        if isinstance(artifact, Bundle) or artifact.is_dir():
             from omniflex_edge.cortexm.emulation import rows
 
-            folder = artifact.artifact_path("c")
-            reports.append(rows.budget(folder, artifact.samples()[:1], chosen, options, cc))
+            reports.append(rows.budget(*rows.library_of(artifact), chosen, options, cc))
         else:
             from omniflex_edge.cortexm.tflm import estimate
             from omniflex_edge.tflite import read
@@ -101,22 +108,59 @@ def cost_artifacts(
     )
 
 
+def _cameras(
+    report: BudgetReport, chosen: Sequence[Target], options: BudgetOptions, cc: str | None
+) -> tuple[BudgetRow, ...]:
+    rows = []
+    for folder in dict.fromkeys(row.artifact for row in report.rows if row.engine == "c"):
+        from omniflex_edge.cortexm.emulation import camera
+
+        rows += camera.budget(Path(folder), chosen, options, cc)
+    return tuple(rows)
+
+
 def _targets(names: Sequence[PathLike]) -> list[Target]:
     chosen: dict[str, Target] = {}
     for part in (parts.load(Path(name)) for name in names):
         # Reports and baselines know a target by its name alone.
         if chosen.setdefault(part.name, part) != part:
             raise InputError(f"two different targets are named {part.name!r}: set `name` in one")
-    return list(chosen.values()) or parts.builtin()
+    return list(chosen.values())
+
+
+def _all_parts(baseline: BudgetReport | None) -> list[Target]:
+    """Against a baseline, only those that it has: a later release may know more."""
+    every, held = parts.builtin(), {row.target for row in baseline.rows} if baseline else set()
+    shared = [part for part in every if part.name in held]
+    if shared and shared != every:
+        missing = ", ".join(part.name for part in every if part not in shared)
+        log.warning(f"Left out, since the baseline does not have them: {missing}.")
+    return shared or every
+
+
+def _holds_library(folder: Path) -> bool:
+    from omniflex_edge.ccode.library import DATA_FILE, INFO_FILE
+
+    missing = [name for name in (DATA_FILE, INFO_FILE) if not (folder / name).exists()]
+    if missing and any(folder.glob("selftest/*_selftest.c")):
+        raise InputError(
+            f"{folder} is a C library without its {' and '.join(missing)}, which `budget` needs: "
+            "copy the whole folder, and check that no .gitignore leaves out data/"
+        )
+    return not missing
 
 
 def _artifacts(path: Path, engine: Engine | None) -> list[Path | Bundle]:
     if not path.is_dir():
         if engine == "c":
-            raise InputError(f"--engine c needs a bundle, and {path} is not a folder")
+            raise InputError(f"--engine c needs a bundle or its c/, and {path} is not a folder")
         return [path]
-    if path.name == "c" and (path.parent / "manifest.json").exists():
+    if path.name == "c" and all((path.parent / f).exists() for f in (MANIFEST_FILE, WEIGHTS_FILE)):
         path, engine = path.parent, "c"
+    elif not (path / MANIFEST_FILE).exists() and _holds_library(path):
+        if engine == "tflm":
+            raise InputError(f"{path} is a C library, and --engine tflm needs a .tflite file")
+        return [path]
     bundle = Bundle.open(path)
     held = bundle.manifest.artifacts
     found: list[Path | Bundle] = []

@@ -24,18 +24,25 @@ from omniflex_edge.cli.common import (
     "--max-latency", metavar="TIME", help="Fail if the slow end is above this, such as 50ms."
 )
 @click.option("--must-fit", is_flag=True, help="Fail if a model does not fit a target.")
-@click.option("--baseline", metavar="OLD.json", help="Fail on growth since this --json report.")
-@click.option("--tolerance", type=float, default=2, show_default=True, help="Growth allowed, in %.")
-@click.option("--reserve-ram", metavar="SIZE", default="0", help="RAM that the application keeps.")
-@click.option("--reserve-flash", metavar="SIZE", default="0", help="Flash that it keeps.")
 @click.option(
-    "--clock", metavar="MHZ", type=float, help="The clock.  [default: the part's fastest]"
+    "--baseline",
+    metavar="OLD.json",
+    help="Fail on growth, or a slower clock, since this --json report.",
 )
+@click.option("--tolerance", type=float, default=2, show_default=True, help="Growth allowed, in %.")
+@click.option(
+    "--reserve-ram",
+    metavar="SIZE",
+    default="0",
+    help="RAM that the application keeps, such as 48KiB.",
+)
+@click.option("--reserve-flash", metavar="SIZE", default="0", help="Flash that it keeps.")
+@click.option("--clock", metavar="MHZ", type=float, help="The clock.  [default: the part's]")
 @cc_option
 @click.option("--operators", is_flag=True, help="Also print each operator's or stage's cost.")
 @out_option
 def budget(as_json: bool, operators: bool, **arguments: Any) -> None:
-    """RAM, flash and latency on Cortex-M parts, for bundles and any int8 .tflite."""
+    """RAM, flash and latency on Cortex-M parts, for a bundle, its c/ folder or any .tflite."""
     from omniflex_edge.reports.budget import tables
 
     try:

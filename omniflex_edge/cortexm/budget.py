@@ -1,17 +1,19 @@
 """A model's cost set against a part: the rows of a budget, whichever engine runs the model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import Field
 
-from omniflex_edge.cortexm.cores import TIMING, Core, latency_ms
+from omniflex_edge.cortexm import latency
+from omniflex_edge.cortexm.cores import Core, Engine
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.support.documents import Document, Record, Source
 from omniflex_edge.support.errors import InputError
-from omniflex_edge.support.units import format_size
+from omniflex_edge.support.progress import log
+from omniflex_edge.support.units import format_size, parse_size
 
-Engine = Literal["tflm", "c"]
 Kind = Literal["unsupported", "custom", "float", "dynamic", "wrong-output", "no-cost", "no-memory"]
 
 
@@ -34,7 +36,7 @@ class Cost(Record):
     flash_bytes: int | None
     instructions: int | None
     source: Source
-    """Where those three figures come from."""
+    """Where the figures come from."""
     cycles: int | None = None
     """At zero wait states. Known only on `CYCLE_CORES`."""
     arena_bytes: int | None = None
@@ -48,7 +50,7 @@ class Cost(Record):
 
 @dataclass(frozen=True)
 class BudgetOptions:
-    """What the application keeps for itself, and the clock if it is not the part's fastest."""
+    """What the application keeps for itself, and the clock if it is not the part's own."""
 
     reserve_ram: int = 0
     reserve_flash: int = 0
@@ -59,6 +61,17 @@ class BudgetOptions:
             raise InputError("reserved RAM and flash cannot be negative")
         if self.mhz is not None and not 0.001 <= self.mhz <= 10_000:
             raise InputError(f"a clock of {self.mhz:g} MHz is not between 0.001 and 10,000")
+
+
+def parse_reserve(size: str | int, flag: str) -> int:
+    """Bytes. Text such as "250" is bytes too, with a warning, since its writer may mean KiB."""
+    number = parse_size(size)
+    if isinstance(size, str) and size.strip()[-1] in "0123456789." and 0 < float(size) <= 4096:
+        log.warning(
+            f"Warning: {flag} {size} has no unit, so it reserves only {number} bytes. "
+            f"Write {size}KiB for kibibytes, or {number}B if you do mean bytes."
+        )
+    return number
 
 
 class Sources(Record):
@@ -79,18 +92,24 @@ class BudgetRow(Record):
     fits: bool | None
     """Whether the engine runs the model within the RAM and flash that are available."""
     verdict: str
-    """The same in words, with the shortfall."""
+    """The same in words, with the shortfall and any gates that the row fails."""
     ram_bytes: int | None
     arena_bytes: int | None
     flash_bytes: int | None
     instructions: int | None
+    cycles: int | None = None
+    """One inference at zero wait states, from the same source as `instructions`."""
     latency_ms: tuple[float, float] | None
+    latency_basis: str = ""
+    """The factor that turns the count into `latency_ms`, and where it comes from."""
     ram_available_bytes: int
     flash_available_bytes: int
     board_backed: bool
-    """Whether times from real boards stand behind this core's cycles per instruction."""
+    """Whether times from real boards stand behind that factor."""
     sources: Sources
     stages: dict[str, int] = Field(default_factory=dict)
+    """Instructions."""
+    stage_cycles: dict[str, int] = Field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
 
@@ -98,7 +117,7 @@ class OperatorDetail(Record):
     name: str
     dtype: str
     output_shape: tuple[int, ...]
-    macs: int
+    macs: int | None
     parameters: int
     live_bytes: int
     """The tensors that exist while it runs, without the kernel's scratch."""
@@ -110,7 +129,7 @@ class ModelDetail(Record):
 
     artifact: str
     file_bytes: int
-    macs: int
+    macs: int | None
     parameters: int
     peak_live_bytes: int
     instructions: dict[Core, int | None]
@@ -132,7 +151,8 @@ def make_row(cost: Cost, target: Target, options: BudgetOptions | None = None) -
     ram = max(target.ram_bytes - options.reserve_ram, 0)
     flash = max(target.flash_bytes - options.reserve_flash, 0)
     fits, verdict = _verdict(cost, ram, flash)
-    timed = cost.instructions is not None
+    factor = latency.factor(target, cost.engine)
+    time = latency.latency_ms(target, cost.engine, cost.instructions, cost.cycles, mhz)
 
     def source(figure: int | None) -> Source:
         return "unknown" if figure is None else cost.source
@@ -149,20 +169,21 @@ def make_row(cost: Cost, target: Target, options: BudgetOptions | None = None) -
         arena_bytes=cost.arena_bytes,
         flash_bytes=cost.flash_bytes,
         instructions=cost.instructions,
-        latency_ms=None
-        if cost.instructions is None
-        else latency_ms(target.core, cost.instructions, mhz),
+        cycles=cost.cycles,
+        latency_ms=time,
+        latency_basis=str(factor),
         ram_available_bytes=ram,
         flash_available_bytes=flash,
-        board_backed=TIMING[target.core].board_backed,
+        board_backed=factor.board_backed,
         sources=Sources(
             ram=source(cost.ram_bytes),
             flash=source(cost.flash_bytes),
             instructions=source(cost.instructions),
-            latency="estimated" if timed else "unknown",
+            latency="estimated" if time else "unknown",
         ),
         stages=cost.stages,
-        notes=cost.notes + (_timing_notes(target, mhz) if timed else ()),
+        stage_cycles=cost.stage_cycles,
+        notes=(*cost.notes, *(_timing_notes(target, cost.engine, mhz) if time else ())),
     )
 
 
@@ -181,16 +202,23 @@ def _verdict(cost: Cost, ram: int, flash: int) -> tuple[bool | None, str]:
     return (None, f"{' and '.join(unknown)} unknown") if unknown else (True, "fits")
 
 
-def _timing_notes(target: Target, mhz: float) -> tuple[str, ...]:
-    timing, notes = TIMING[target.core], []
-    if not timing.board_backed:
-        notes.append(
-            f"no board figure backs the latency range on {target.core}: it rests on {timing.basis}"
-        )
+def _timing_notes(target: Target, engine: Engine, mhz: float) -> Iterator[str]:
+    factor, fastest = latency.factor(target, engine), target.max_mhz or target.mhz
+    if engine == "c" and target.measured:
+        yield f"the latency on {target.name} is {factor}"
+        if mhz != target.measured.mhz:
+            yield f"wait states at {mhz:g} MHz may differ from those of that run on {target.name}"
+    elif not factor.board_backed:
+        yield f"no board figure backs the latency range on {target.core}"
     if target.external_flash:
-        notes.append(
-            f"{target.name} runs from external flash: cache misses can make it slower still"
+        yield (
+            f"{target.name} runs from external flash: a layer whose weights outgrow the cache "
+            "can be several times slower"
         )
-    if mhz > target.mhz:
-        notes.append(f"{mhz:g} MHz is above the {target.mhz:g} MHz listed for {target.name}")
-    return tuple(notes)
+    if mhz > fastest:
+        yield f"{mhz:g} MHz is above the {fastest:g} MHz listed for {target.name}"
+    elif mhz == target.mhz < fastest:
+        yield (
+            f"{target.name} runs at {mhz:g} MHz unless firmware raises that: "
+            f"if yours does, give --clock, up to {fastest:g}"
+        )

@@ -1,6 +1,5 @@
-"""The Cortex-M cores that budgets cover, and how instructions become time on each."""
+"""The Cortex-M cores that budgets cover."""
 
-from dataclasses import dataclass
 from typing import Literal, get_args
 
 Core = Literal[
@@ -27,34 +26,10 @@ COUNTED_CORES: tuple[Core, ...] = ("cortex-m0plus", "cortex-m4", "cortex-m55")
 CYCLE_CORES: tuple[Core, ...] = ("cortex-m0plus", "cortex-m3", "cortex-m4", "cortex-m33")
 """Those whose cycles can be counted. The others run several instructions at once."""
 
-
-@dataclass(frozen=True)
-class Timing:
-    """A range of cycles per instruction, and the evidence for it."""
-
-    low: float
-    high: float
-    board_backed: bool
-    basis: str
-
-
-_MLPERF = "published MLPerf Tiny times"
-_DERIVED = "Arm's instruction timings"
-
-# Board ranges are widened by about 6% each way, to hold the cost model's own error.
-TIMING: dict[Core, Timing] = {
-    "cortex-m0plus": Timing(1.2, 1.9, False, _DERIVED),
-    "cortex-m3": Timing(1.2, 2.1, False, _DERIVED),
-    "cortex-m4": Timing(1.15, 1.9, True, _MLPERF),
-    "cortex-m7": Timing(0.65, 1.6, False, _DERIVED),
-    "cortex-m33": Timing(1.15, 1.9, True, _MLPERF),
-    "cortex-m55": Timing(1.2, 1.75, True, "Ambiq's published neuralSPOT figures"),
-    "cortex-m85": Timing(0.78, 1.8, True, _MLPERF),
-}
+Engine = Literal["tflm", "c"]
+"""What runs a model on a core: TFLite Micro with CMSIS-NN, or our C library."""
 
 
 def latency_ms(core: Core, instructions: int, mhz: float) -> tuple[float, float]:
-    """The fastest and slowest time to expect for `instructions` at a clock of `mhz`."""
-    timing = TIMING[core]
-    milliseconds = instructions / (mhz * 1000)
-    return timing.low * milliseconds, timing.high * milliseconds
+    """TEMPORARY: use `latency.latency_ms`."""
+    return 1.15 * instructions / (mhz * 1000), 1.9 * instructions / (mhz * 1000)

@@ -1,22 +1,39 @@
 """The parts that a budget is drawn up against: ours in parts/, or a user's TOML file."""
 
 import difflib
+import json
 import re
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, ConfigDict, Field, ValidationError, field_validator
 
 from omniflex_edge.cortexm.cores import CORES, Core
 from omniflex_edge.support.documents import Record, describe
 from omniflex_edge.support.errors import InputError
-from omniflex_edge.support.files import read_bytes
+from omniflex_edge.support.files import read_bytes, write_text
 from omniflex_edge.support.units import parse_size
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 64 * 1024
 _PARTS = Path(__file__).with_name("parts")
+
+
+Mhz = Annotated[float, Field(gt=0, le=10_000)]
+
+
+class MeasuredFactor(Record):
+    """What `profile --port` found that the C library takes on a board."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    factor: float = Field(gt=0, le=1000)
+    """The board's cycles for each counted one; on M7, M55 and M85, for each instruction."""
+    mhz: Mhz
+    source: Literal["measured", "emulated"] = "measured"
+    weights: str = ""
+    """The id of the model that ran."""
 
 
 class Target(Record):
@@ -27,12 +44,19 @@ class Target(Record):
     name: str = Field(min_length=1)
     part: str = ""
     """The maker's name for it."""
+    boards: tuple[str, ...] = ()
+    """Boards that carry it. They name it too."""
     core: Core
-    mhz: float = Field(gt=0, le=10_000)
+    mhz: Mhz
+    max_mhz: Mhz | None = None
+    """Its fastest clock, if firmware has to ask for that."""
     ram_bytes: int = Field(validation_alias=AliasChoices("ram", "ram_bytes"))
     """The largest contiguous RAM, since an arena cannot be split."""
     flash_bytes: int = Field(validation_alias=AliasChoices("flash", "flash_bytes"))
     external_flash: bool = False
+    slowdown: tuple[float, float] | None = None
+    """The least and most by which its memory multiplies the cycles at zero wait states."""
+    measured: MeasuredFactor | None = None
     notes: str = ""
     sources: tuple[str, ...] = ()
 
@@ -45,11 +69,18 @@ class Target(Record):
             raise ValueError(f"{value!r} is not one of {', '.join(CORES)}")
         return f"cortex-{short}"
 
-    @field_validator("mhz", mode="before")
+    @field_validator("mhz", "max_mhz", mode="before")
     @classmethod
-    def _clock(cls, value: object) -> str:
+    def _clock(cls, value: object) -> str | None:
         """As text, so that `true` is not read as 1, and "80 MHz" is read as 80."""
-        return str(value).lower().removesuffix("mhz").strip()
+        return None if value is None else str(value).lower().removesuffix("mhz").strip()
+
+    @field_validator("slowdown")
+    @classmethod
+    def _range(cls, value: tuple[float, float] | None) -> tuple[float, float] | None:
+        if value and not 1 <= value[0] <= value[1] <= 1000:
+            raise ValueError("give the least and the most, both from 1 to 1,000, like [1.1, 1.5]")
+        return value
 
     @field_validator("ram_bytes", "flash_bytes", mode="before")
     @classmethod
@@ -67,19 +98,44 @@ def builtin() -> list[Target]:
 
 
 def load(name_or_path: str | Path) -> Target:
-    """A built-in part by name, or the part that a TOML file describes."""
+    """A built-in part by its name or a board's, or the part that a TOML file describes."""
     path, name = Path(name_or_path), str(name_or_path).strip().lower()
     names = sorted(part.stem for part in _PARTS.glob("*.toml"))
     if name in names:
         return _read(_PARTS / f"{name}.toml")
     if path.suffix.lower() == ".toml" or len(path.parts) > 1 or path.is_file():
         return _read(path)
-    close = difflib.get_close_matches(name, names, n=1)
-    hint = f" Did you mean {close[0]}?" if close else ""
+    aliases = {
+        _plain(alias): (alias, part)
+        for part in builtin()
+        for alias in (part.part, *part.boards, part.name)
+    }
+    if _plain(name) in aliases:
+        return aliases[_plain(name)][1]
+    close = difflib.get_close_matches(_plain(name), aliases, n=1)
+    hint = f" Did you mean {aliases[close[0]][0]}?" if close else ""
     raise InputError(
         f"there is no target {str(name_or_path)!r}.{hint} "
-        f"Name a TOML file or one of: {', '.join(names)}"
+        f"Name a TOML file, a board that `targets` lists, or one of: {', '.join(names)}"
     )
+
+
+def save(target: Target, path: Path) -> None:
+    """Write a target file. Its values are all such that their JSON is TOML too."""
+    fields = {"format_version": FORMAT_VERSION} | target.model_dump(exclude_defaults=True)
+    lines = [
+        f"{key.removesuffix('_bytes')} = {json.dumps(value, ensure_ascii=False)}"
+        for key, value in fields.items()
+        if key != "measured"
+    ]
+    if target.measured:
+        lines += ["", "[measured]", *(f"{k} = {json.dumps(v)}" for k, v in target.measured)]
+    write_text(path, "\n".join([*lines, ""]).replace("\x7f", "\\u007f"))
+
+
+def _plain(name: str) -> str:
+    """People write Arduino Nano 33 BLE, nano-33-ble and arduino_nano_33_ble for one board."""
+    return re.sub(r"^(arduino|raspberrypi|rpi)", "", re.sub(r"[\W_]", "", name.lower()))
 
 
 def _read(path: Path) -> Target:
@@ -99,7 +155,9 @@ def _read(path: Path) -> Target:
         return Target.model_validate({"name": path.stem} | fields)
     except ValidationError as error:
         # A misspelt key also leaves one missing, and the misspelling is the better clue.
-        extra = [fault["loc"][0] for fault in error.errors() if fault["type"] == "extra_forbidden"]
-        keys = ", ".join(key.removesuffix("_bytes") for key in Target.model_fields)
-        fault = f"{extra[0]!r} is not a key; the keys are {keys}" if extra else describe(error)
+        fault = describe(error)
+        if extra := [each["loc"] for each in error.errors() if each["type"] == "extra_forbidden"]:
+            known = (MeasuredFactor if len(extra[0]) > 1 else Target).model_fields
+            keys = ", ".join(key.removesuffix("_bytes") for key in known)
+            fault = f"{'.'.join(map(str, extra[0]))!r} is not a key; the keys are {keys}"
         raise InputError(f"{path} is not a valid target: {fault}") from None

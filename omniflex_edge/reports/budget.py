@@ -4,13 +4,16 @@ from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import TypeVar
 
+from omniflex_edge.cortexm.baseline import SHOW, Change
 from omniflex_edge.cortexm.budget import BudgetReport, BudgetRow, ModelDetail
 from omniflex_edge.cortexm.cores import COUNTED_CORES
+from omniflex_edge.cortexm.gates import GatedReport
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.reports.tables import Table
 from omniflex_edge.support.units import format_count, format_size, format_time
 
 _T = TypeVar("_T")
+_FIGURES = (">RAM", ">flash", ">instructions", ">cycles")
 
 
 def known(value: _T | None, show: Callable[[_T], str]) -> str:
@@ -46,12 +49,14 @@ def typical(rows: Sequence[BudgetRow]) -> BudgetRow:
 
 
 def tables(report: BudgetReport, operators: bool = False) -> list[Table]:
-    """One for each artifact, its operators or stages on request, and the notes."""
+    """One for each artifact, its operators or stages on request, any baseline, and the notes."""
     found = [artifact_table(rows) for rows in by_artifact(report).values()]
     if operators:
         found += [operators_table(model) for model in report.models]
         staged = [rows for rows in by_artifact(report).values() if any(r.stages for r in rows)]
         found += map(stages_table, staged)
+    if isinstance(report, GatedReport):
+        found += further_tables(report)
     notes = notes_of(report)
     return [*found, Table("Notes on the budgets", (), (), notes)] if notes else found
 
@@ -60,14 +65,12 @@ def artifact_table(rows: Sequence[BudgetRow]) -> Table:
     """One artifact on each target. Latency is always an estimate; `source` is of the others."""
     return Table(
         f"{rows[0].artifact} ({rows[0].engine})",
-        ("target", ">MHz", ">RAM", ">flash", ">instructions", "source", ">est. latency", "verdict"),
+        ("target", ">MHz", *_FIGURES, "source", ">est. latency", "verdict"),
         [
             (
                 row.target,
                 f"{row.mhz:g}",
-                known(row.ram_bytes, format_size),
-                known(row.flash_bytes, format_size),
-                known(row.instructions, format_count),
+                *_figures(row),
                 row.sources.flash,
                 known(row.latency_ms, latency_range),
                 row.verdict,
@@ -75,6 +78,54 @@ def artifact_table(rows: Sequence[BudgetRow]) -> Table:
             for row in rows
         ],
     )
+
+
+def _figures(row: BudgetRow) -> tuple[str, ...]:
+    return (
+        known(row.ram_bytes, format_size),
+        known(row.flash_bytes, format_size),
+        known(row.instructions, format_count),
+        known(row.cycles, format_count),
+    )
+
+
+def further_tables(report: GatedReport) -> list[Table]:
+    cameras = by_artifact(BudgetReport(rows=report.camera)).values()
+    return [*map(camera_table, cameras), *([comparison_table(report)] if report.comparison else [])]
+
+
+def camera_table(rows: Sequence[BudgetRow]) -> Table:
+    return Table(
+        f"{rows[0].artifact}: converting one 320x240 RGB565 frame, emulated",
+        ("target", *_FIGURES, ">est. latency"),
+        [(row.target, *_figures(row), known(row.latency_ms, latency_range)) for row in rows],
+        ["These add to the model's figures. The RAM is without the frame or the row being read."],
+    )
+
+
+def comparison_table(report: GatedReport) -> Table:
+    """A line for each row, with each figure's way from the baseline to now."""
+    rows: dict[tuple[str, str], dict[str, str]] = {}
+    for change in report.comparison:
+        rows.setdefault((change.artifact, change.target), {})[change.figure] = _change(change)
+    names = short_names(report)
+    return Table(
+        "Against the baseline (latency is the slow end)",
+        ("artifact", "target", *SHOW),
+        [
+            (names[artifact], target, *(cells.get(figure, "-") for figure in SHOW))
+            for (artifact, target), cells in rows.items()
+        ],
+    )
+
+
+def _change(change: Change) -> str:
+    before, now = (known(value, SHOW[change.figure]) for value in (change.before, change.now))
+    text = f"{before} -> {now}"
+    if change.before and change.now is not None:
+        growth = change.now / change.before - 1
+        text = f"{text} ({growth:+.1%})" if abs(growth) > 1e-9 else f"{now} (same)"
+    return f"{text} FAILS" if change.reason else text
 
 
 def notes_of(report: BudgetReport) -> list[str]:
@@ -124,7 +175,7 @@ def overview(report: BudgetReport) -> Table:
 
 def csv_rows(report: BudgetReport) -> list[dict[str, object]]:
     return [
-        row.model_dump(exclude={"latency_ms", "sources", "stages", "notes"})
+        row.model_dump(exclude={"latency_ms", "sources", "stages", "stage_cycles", "notes"})
         | dict(
             zip(("latency_low_ms", "latency_high_ms"), row.latency_ms or (None, None), strict=True)
         )
@@ -137,7 +188,7 @@ def csv_rows(report: BudgetReport) -> list[dict[str, object]]:
 def targets_table(targets: Sequence[Target]) -> Table:
     return Table(
         "Targets",
-        ("name", "part", "core", ">MHz", ">contiguous RAM", ">flash"),
+        ("name", "part", "core", ">MHz", ">contiguous RAM", ">flash", "boards"),
         [
             (
                 target.name,
@@ -146,10 +197,11 @@ def targets_table(targets: Sequence[Target]) -> Table:
                 f"{target.mhz:g}",
                 format_size(target.ram_bytes),
                 format_size(target.flash_bytes),
+                ", ".join(target.boards),
             )
             for target in targets
         ],
-        ["--json adds each part's sources. --target also takes a TOML file of your own."],
+        ["--json adds each part's sources. --target also takes a board, or your own TOML file."],
     )
 
 
@@ -175,7 +227,7 @@ def operators_table(model: ModelDetail) -> Table:
         [
             (
                 *names,
-                format_count(macs),
+                known(macs, format_count),
                 f"{parameters:,}",
                 format_size(live),
                 *(known(counts[core], format_count) for core in COUNTED_CORES),
@@ -186,10 +238,15 @@ def operators_table(model: ModelDetail) -> Table:
 
 
 def stages_table(rows: Sequence[BudgetRow]) -> Table:
-    cores = {row.core: row.stages for row in rows if row.stages}
+    cores = {
+        f"{row.core} {'cycles' if row.stage_cycles else 'instructions'}": row.stage_cycles
+        or row.stages
+        for row in rows
+        if row.stages
+    }
     names = dict.fromkeys(name for stages in cores.values() for name in stages if stages[name])
     return Table(
-        f"{rows[0].artifact}: emulated instructions by stage",
+        f"{rows[0].artifact}: each stage under emulation",
         ("stage", *(f">{core}" for core in cores)),
         [
             (name, *(format_count(stages.get(name, 0)) for stages in cores.values()))

@@ -1,5 +1,7 @@
 import csv
 import json
+import re
+import shutil
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from omniflex_edge.models.spec import ModelSpec, parse_stem
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.tflite import lower
 from omniflex_edge.tflite.calibration import calibrate
+from tests.ccode import cases
 from tests.tflite.sketch import Sketch
 
 BOARD = 'core = "cortex-m4"\nmhz = 80\nram = "8KiB"\nflash = "1MiB"\n'
@@ -109,7 +112,47 @@ def test_growth_past_a_baseline_fails(budget, model, tmp_path, encoding):
     grown = budget("--baseline", "old.json")
     assert grown.exit_code == 1
     assert "RAM grew" in grown.stderr
+    assert "fails --baseline" in grown.stdout and "64 MHz (same)" in grown.stdout
+    assert re.search(r"KiB -> [\d.]+ KiB \(\+[\d.]+%\) FAILS", grown.stdout)
     assert budget("--baseline", "old.json", "--tolerance", 50).exit_code == 0
+
+
+def test_a_baseline_of_all_parts_does_not_fail_on_parts_added_since(cli, budget, model, tmp_path):
+    (tmp_path / "old.json").write_text(budget("--json").stdout)
+    result = cli("budget", model, "--baseline", "old.json", "--json")
+    assert (result.exit_code, row_of(result)["target"]) == (0, "nrf52840")
+    assert "does not have them: rp2040" in result.stderr
+
+
+def test_a_small_reserve_without_a_unit_stays_bytes_with_a_warning(budget):
+    for size, reserved, warned in (
+        ("250", 250, True),
+        ("250B", 250, False),
+        ("49152", 49152, False),
+    ):
+        result = budget("--reserve-ram", size, "--json")
+        assert row_of(result)["ram_available_bytes"] == 2**18 - reserved
+        assert (f"Write {size}KiB" in result.stderr) == warned
+
+
+def test_a_library_folder_alone_is_budgeted_with_its_converter(cli, tmp_path):
+    spec = cases.spec_of("omnivig", (12, 12, 3), "4x3s2")
+    folder = cases.write(cases.quantized(spec), tmp_path / "firmware/classifier")
+    (folder.parent / "manifest.json").write_text("{}")
+    result = cli("budget", folder, "--target", "Nano 33 BLE", "--json")
+    row, (converter,) = row_of(result), json.loads(result.stdout)["camera"]
+    assert row["engine"] == "c" and row["cycles"] > row["instructions"] > 0
+    assert sum(row["stage_cycles"].values()) == row["cycles"]
+    assert converter["cycles"] > 320 * 240 and 0 < converter["ram_bytes"] < 2048
+    assert "RGB565" in (tmp_path / "profiles/budget.html").read_text()
+
+    source = folder / "camera/model_camera.h"
+    source.write_text(
+        source.read_text() + "#undef MODEL_INPUT_HEIGHT\n#define MODEL_INPUT_HEIGHT 9\n"
+    )
+    assert "differs" in cli("budget", folder, "--target", "nrf52840").stderr
+    shutil.rmtree(folder / "data")
+    assert ".gitignore" in cli("budget", folder).stderr
 
 
 def test_a_baseline_in_the_output_folder_is_not_overwritten(budget, model):

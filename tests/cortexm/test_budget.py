@@ -2,15 +2,17 @@ import pytest
 
 from omniflex_edge.cortexm import targets
 from omniflex_edge.cortexm.budget import BudgetOptions, BudgetReport, Cost, make_row
+from omniflex_edge.cortexm.cores import CYCLE_CORES
 from omniflex_edge.support.errors import InputError
 
 KIB = 1024
 
 
 def row(target="nrf52840", options=None, **changes):
-    figures = {"ram_bytes": 200 * KIB, "flash_bytes": 100 * KIB, "instructions": 6_400_000}
-    cost = Cost(artifact="c", engine="c", source="emulated", **figures | changes)
-    return make_row(cost, targets.load(target), options)
+    figures = {"ram_bytes": 200 * KIB, "flash_bytes": 100 * KIB, "instructions": 5_000_000}
+    figures |= {"cycles": 6_400_000, "engine": "c"}
+    cost = Cost(artifact="c", source="emulated", **figures | changes)
+    return make_row(cost, targets.load(target) if isinstance(target, str) else target, options)
 
 
 def test_reserved_memory_counts_to_the_byte():
@@ -20,14 +22,44 @@ def test_reserved_memory_counts_to_the_byte():
 
 
 def test_latency_follows_the_clock():
-    assert row().latency_ms == pytest.approx((115, 190))
+    assert row().latency_ms == pytest.approx((100, 155))
     fast = row(options=BudgetOptions(mhz=128))
-    assert fast.latency_ms == pytest.approx((57.5, 95))
+    assert fast.latency_ms == pytest.approx((50, 77.5))
     assert "above the 64 MHz" in fast.notes[0]
 
 
+def multiples(found):
+    return [ms * found.mhz * 1000 / found.cycles for ms in found.latency_ms]
+
+
+@pytest.mark.parametrize("engine", ["c", "tflm"])
+def test_no_range_starts_below_the_count_and_the_best_known_part_has_a_narrow_one(engine):
+    for part in targets.builtin():
+        assert part.core not in CYCLE_CORES or multiples(row(part, engine=engine))[0] > 0.9999
+    low, high = multiples(row("stm32l4r5", engine=engine))
+    assert 1.4 <= high <= 1.5 * low
+
+
+def test_a_clock_that_firmware_must_raise_is_not_assumed():
+    assert row("nrf5340").mhz == 64 and "up to 128" in row("nrf5340").notes[0]
+    assert not row("nrf5340", BudgetOptions(mhz=128)).notes
+
+
+def test_a_measured_factor_replaces_the_range_of_the_c_library_alone():
+    def board(factor, source="measured"):
+        run = targets.MeasuredFactor(factor=factor, mhz=133, source=source)
+        return targets.load("rp2040").model_copy(update={"measured": run})
+
+    assert multiples(row(board(2.0))) == pytest.approx([1.8, 2.2])
+    assert multiples(row(board(0.7))) == pytest.approx([1.0, 1.1])
+    assert row(board(2.0), engine="tflm") == row("rp2040", engine="tflm")
+    assert row(board(2.0)).board_backed and not row(board(2.0, "emulated")).board_backed
+    assert "emulator" in row(board(2.0, "emulated")).notes[0]
+    assert "may differ" in row(board(2.0), BudgetOptions(mhz=48)).notes[1]
+
+
 def test_unknown_is_never_a_fit():
-    unknown = row(ram_bytes=None, instructions=None)
+    unknown = row(ram_bytes=None, instructions=None, cycles=None)
     assert (unknown.fits, unknown.latency_ms) == (None, None)
     assert (unknown.sources.ram, unknown.sources.flash) == ("unknown", "emulated")
     assert row(ram_bytes=None, flash_bytes=2**21).fits is False

@@ -16,10 +16,11 @@ def saved(tmp_path, content):
 
 def test_every_builtin_part_has_sources_and_loads_by_name():
     parts = targets.builtin()
-    assert len(parts) == 12
+    assert len(parts) == 16
     for part in parts:
         assert part.sources
         assert targets.load(part.name.upper()) == part
+        assert all(targets.load(name) == part for name in (part.part, *part.boards))
         assert targets.Target.model_validate_json(part.to_json()) == part
 
 
@@ -28,9 +29,34 @@ def test_builtin_parts_match_the_device_table(shared):
     for row in csv.DictReader((shared / "devices.csv").read_text().splitlines()):
         part = parts[row["part"]]
         assert part.ram_bytes == 1024 * int(row["largest_contiguous_kib"])
-        assert part.flash_bytes == 1024 * int(row["flash_kib"])
-        assert part.mhz == int(row["max_mhz"])
+        assert part.flash_bytes == 1024 * (int(row["flash_kib"]) - 64 * (part.name == "apollo510"))
+        assert (part.max_mhz or part.mhz) == int(row["max_mhz"])
         assert part.external_flash == row["flash_kind"].startswith("external")
+
+
+@pytest.mark.parametrize(
+    ("typed", "name"),
+    [
+        ("Nano 33 BLE Sense", "nano33ble"),
+        ("arduino_nano_33_ble_sense", "nano33ble"),
+        ("Nicla Vision", "nicla-vision"),
+        ("openmv-cam-h7", "openmv-h7"),
+        ("stm32n6", "stm32n657"),
+        ("pico", "rp2040"),
+        ("rpi_pico2", "rp2350"),
+        ("Teensy 4.0", "imxrt1062"),
+    ],
+)
+def test_a_board_is_found_however_it_is_typed(typed, name):
+    assert targets.load(typed).name == name
+
+
+def test_a_saved_target_reads_back_whole(tmp_path):
+    run = targets.MeasuredFactor(factor=1.25, mhz=64, source="emulated", weights="ab12")
+    for part in targets.builtin():
+        mine = part.model_copy(update={"measured": run, "notes": 'a "b"\\\n\x7f café 🙂'})
+        targets.save(mine, tmp_path / "mine.toml")
+        assert targets.load(tmp_path / "mine.toml") == mine
 
 
 def test_a_near_miss_gets_a_suggestion():
@@ -68,6 +94,8 @@ def test_ordinary_variants_of_a_file_give_one_target(tmp_path, content):
         (BOARD.replace("80", "true"), "mhz"),
         (BOARD.replace("80", "nan"), "mhz"),
         (BOARD.replace("mhz = 80\n", ""), "mhz: Field required"),
+        (BOARD + "slowdown = [0.5, 1.5]", "from 1 to"),
+        (BOARD + "[measured]\nfacter = 1.3\nmhz = 80", "'measured.facter' is not a key"),
         ("format_version = 2\n" + BOARD, "format version 2"),
         (BOARD.encode("utf-16"), "not UTF-8"),
         ("", "empty"),

@@ -6,7 +6,7 @@
 #include HEADER
 
 #define PAINT 0xA5A5A5A5u
-#define STACK_WORDS 4096
+#define STACK_WORDS 32768
 #define GUARD_WORDS 16
 #define MAX_STAGES 256
 

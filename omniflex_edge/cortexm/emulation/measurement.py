@@ -1,27 +1,24 @@
 """Compile, run, check against the integer reference, and remember the result."""
 
 import hashlib
-import tempfile
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 
-from omniflex_edge import __version__
 from omniflex_edge.ccode import reference
 from omniflex_edge.ccode.library import DATA_FILE, Library
-from omniflex_edge.cortexm import cycles
 from omniflex_edge.cortexm.cores import CYCLE_CORES, ISA, Core
 from omniflex_edge.cortexm.emulation import with_qemu, with_unicorn
+from omniflex_edge.cortexm.emulation.cache import remembered
 from omniflex_edge.cortexm.emulation.firmware import Execution, Firmware, build
 from omniflex_edge.cortexm.toolchain import Compiler, find_compiler
 from omniflex_edge.datasets.base import Pixels
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.support.documents import Document, Record
 from omniflex_edge.support.errors import CheckFailedError, InputError
-from omniflex_edge.support.files import cache_dir, check_file, sha256
 from omniflex_edge.support.progress import bar, log
 
 BUILT_FOR: dict[Core, Core] = {
@@ -36,7 +33,6 @@ BUILT_FOR: dict[Core, Core] = {
 """Cores with the same kernels share one build, which runs unchanged on each of them."""
 
 _HELIUM: Core = "cortex-m55"
-_MAX_SOURCE_BYTES = 2**30
 _QUICK_INSTRUCTIONS = 10**8
 
 
@@ -87,21 +83,11 @@ def measure_build(
     reference.check_images(library.model.spec, images)
     if not len(images):
         raise InputError("measuring needs at least one image")
-    key = [__version__, target, compiler.description, str(_runnable(target)), str(extremes)]
-    key.append(sha256(Path(cycles.__file__)))
-    for name in (*library.source_names, DATA_FILE):
-        check_file(folder / name, _MAX_SOURCE_BYTES)
-        key.append(sha256(folder / name))
-    digest = hashlib.sha256(repr(key).encode() + images.tobytes()).hexdigest()
-    cached = cache_dir("measurements") / f"{digest[:32]}.json"
-    try:
-        found = _Build.load(cached)
-    except InputError:
-        with tempfile.TemporaryDirectory() as scratch:
-            found = _measure(folder, library, target, images, compiler, Path(scratch), extremes)
-        with suppress(OSError):  # a read-only cache only costs time
-            found.save(cached)
-    return found.cores
+    files = [folder / name for name in (*library.source_names, DATA_FILE)]
+    pixels = hashlib.sha256(images.tobytes()).hexdigest()
+    settings = (target, compiler.description, _runnable(target), extremes, pixels)
+    make = partial(_measure, folder, library, target, images, compiler, extremes)
+    return remembered(_Build, files, settings, make).cores
 
 
 def _runnable(core: Core) -> bool:
@@ -114,8 +100,8 @@ def _measure(
     core: Core,
     images: Pixels,
     compiler: Compiler,
-    scratch: Path,
     extremes: bool,
+    scratch: Path,
 ) -> _Build:
     source, header = (folder / name for name in library.source_names)
     log.info("Measuring the C library for %s", core)

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import tempfile
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,9 +50,9 @@ def run(firmware: Firmware, staged: Firmware | None, image: bytes, limit: int) -
 
     Without `staged`, all count as one stage, and the run must be shorter than 1.6 billion.
     """
-    report, visits, logits = _boot(firmware, image, limit)
+    report, visits, logits = boot(firmware, image, limit)
     if staged:
-        _, visits, _ = _boot(staged, image, limit)
+        _, visits, _ = boot(staged, image, limit)
     per_instruction = report.loop_ticks / _LOOP_INSTRUCTIONS
     stages = Counter({UNSTAGED: round(report.ticks / per_instruction)})
     if staged and len(visits):
@@ -67,14 +68,17 @@ def run(firmware: Firmware, staged: Firmware | None, image: bytes, limit: int) -
     return Execution(report.answer, logits, report.stack_bytes, bool(report.guard), dict(stages))
 
 
-def _boot(firmware: Firmware, image: bytes, limit: int) -> tuple[_Report, np.ndarray, list[int]]:
+def boot(
+    firmware: Firmware, image: bytes, limit: int, flags: Sequence[str] = ()
+) -> tuple[_Report, np.ndarray, list[int]]:
+    """What the harness sends: its report, four words for each stage, and the logits."""
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         shutil.copy(firmware.path, folder / "firmware.elf")
         (folder / "image.bin").write_bytes(image)
         try:
             done = subprocess.run(
-                [str(executable()), *_MACHINE.split()],
+                [str(executable()), *_MACHINE.split(), *flags],
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,

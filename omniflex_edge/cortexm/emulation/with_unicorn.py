@@ -36,16 +36,6 @@ def run(
     tracer = Tracer(engine, base, firmware.contents[base], firmware.functions)
     workspace, stack, logits = (firmware.symbols[n] for n in ("workspace", "stack", "logits"))
     stop = firmware.symbols["reset"].address
-    for buffer in (workspace, stack):
-        engine.mem_write(buffer.address, PAINT * buffer.size)
-    for register, value in {
-        arm.UC_ARM_REG_R0: IMAGE_ADDRESS,
-        arm.UC_ARM_REG_R1: workspace.address,
-        arm.UC_ARM_REG_R2: logits.address,
-        arm.UC_ARM_REG_SP: stack.address + stack.size,
-        arm.UC_ARM_REG_LR: stop | 1,
-    }.items():
-        engine.reg_write(register, value)
 
     # The engine has a thread of its own, so that this one can report, and answer Ctrl-C.
     with ThreadPoolExecutor(1) as thread:
@@ -78,7 +68,7 @@ def run(
 
 
 def load(firmware: Firmware, image: bytes) -> unicorn.Uc:
-    """An engine with the firmware and the image in its memory."""
+    """An engine with the firmware and the image in its memory, and ready for the entry's call."""
     engine = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
     engine.ctl_set_cpu_model(_CPUS[firmware.core])
     flash, ram = firmware.sections[".library"].address, firmware.sections[".buffers"].address
@@ -91,4 +81,15 @@ def load(firmware: Firmware, image: bytes) -> unicorn.Uc:
         engine.mem_map(start, -(-(end - start) // _PAGE) * _PAGE, unicorn.UC_PROT_READ | access)
     for address, content in (firmware.contents | {IMAGE_ADDRESS: image}).items():
         engine.mem_write(address, content)
+    workspace, stack, logits = (firmware.symbols[n] for n in ("workspace", "stack", "logits"))
+    for buffer in (workspace, stack):
+        engine.mem_write(buffer.address, PAINT * buffer.size)
+    for register, value in {
+        arm.UC_ARM_REG_R0: IMAGE_ADDRESS,
+        arm.UC_ARM_REG_R1: workspace.address,
+        arm.UC_ARM_REG_R2: logits.address,
+        arm.UC_ARM_REG_SP: stack.address + stack.size,
+        arm.UC_ARM_REG_LR: firmware.symbols["reset"].address | 1,
+    }.items():
+        engine.reg_write(register, value)
     return engine

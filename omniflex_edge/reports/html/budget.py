@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from omniflex_edge.cortexm.budget import BudgetReport, BudgetRow, ModelDetail, OperatorDetail
-from omniflex_edge.cortexm.cores import COUNTED_CORES, ISA, TIMING, Core
+from omniflex_edge.cortexm.cores import COUNTED_CORES, ISA, Core
 from omniflex_edge.cortexm.gates import Failure, GatedReport
 from omniflex_edge.reports import budget, verdict
 from omniflex_edge.reports.html.charts import Bar, peaks
@@ -40,8 +40,9 @@ class BudgetedArtifact:
     memory: list[tuple[int, OperatorDetail]]
     """The operators that the memory chart draws, with their places in the graph."""
     core: Core
-    """The one whose instructions `costs` shares out."""
+    """The one whose work `costs` shares out."""
     costs: list[Bar]
+    unit: str = "Instructions"
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ def page(report: GatedReport) -> str:
         "budget.html.j2",
         verdict=verdict.of_budget(report, report.failures),
         budget=view(report, report.failures),
+        tables=budget.further_tables(report),
     )
 
 
@@ -81,8 +83,11 @@ def _artifact(
         staged = [row for row in rows if row.stages]
         shown = budget.typical(staged or rows)
         tables += [budget.stages_table(rows)] if staged else []
-        costs = _shares(shown.stages)
-        return BudgetedArtifact(name, typical, cells, tables, usage, None, [], shown.core, costs)
+        costs = _shares(shown.stage_cycles or shown.stages)
+        unit = "Cycles" if shown.stage_cycles else "Instructions"
+        return BudgetedArtifact(
+            name, typical, cells, tables, usage, None, [], shown.core, costs, unit
+        )
     core = next(core for core in COUNTED_CORES if ISA[core] == ISA[typical.core])
     drawn = peaks([op.live_bytes for op in model.operators], _MOST_COLUMNS)
     memory = [(place, model.operators[place]) for place in drawn]
@@ -101,7 +106,7 @@ def _cell(row: BudgetRow, failures: Sequence[Failure]) -> BudgetCell:
     missed = [f for f in failures if (f.artifact, f.target) == (row.artifact, row.target)]
     if not row.fits:
         if row.fits is None:
-            return BudgetCell(row, "warn", "unknown", row.verdict, row.verdict)
+            return BudgetCell(row, "bad" if missed else "warn", "unknown", row.verdict, row.verdict)
         return BudgetCell(
             row, "bad", "✗ no", re.sub(r"(?<=\d) ", "\u00a0", row.verdict), row.verdict
         )
@@ -159,16 +164,18 @@ def _sources(report: BudgetReport) -> list[tuple[str, str, str]]:
     found = []
     if report.models:
         method = "Read from the file, with a model of TFLite Micro's planner and CMSIS-NN kernels."
-        found.append(("TFLite: RAM, flash and instructions", "estimated", method))
+        found.append(("TFLite: RAM, flash, instructions and cycles", "estimated", method))
     if ("c", "emulated") in kinds:
         method = "The library was cross-compiled, linked, and run on an emulated core."
-        found.append(("C: RAM, flash and instructions", "emulated", method))
+        found.append(("C: RAM, flash, instructions and cycles", "emulated", method))
     if ("c", "estimated") in kinds:
         method = "The library was linked but not run, so its stack is an upper bound."
         found.append(("C: RAM and flash, where not emulated", "estimated", method))
-    for core in dict.fromkeys(row.core for row in report.rows if row.latency_ms):
-        timing = TIMING[core]
-        method = f"{timing.low:g} to {timing.high:g} cycles per instruction, from {timing.basis}."
-        backing = "" if timing.board_backed else " No board figure backs it."
-        found.append((f"Latency on {core}", "estimated", method + backing))
+    places: dict[tuple[str, bool], dict[str, None]] = {}
+    for row in report.rows:
+        if row.latency_ms:
+            places.setdefault((row.latency_basis, row.board_backed), {})[row.target] = None
+    for (basis, backed), targets in places.items():
+        backing = "" if backed else " No board figure backs it."
+        found.append((f"Latency on {', '.join(targets)}", "estimated", f"{basis}.{backing}"))
     return found

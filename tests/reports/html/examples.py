@@ -33,6 +33,7 @@ def library(name="bundle/c", ram=5000, instructions=2_000_000):
         ram_bytes=ram,
         flash_bytes=20_000,
         instructions=instructions,
+        cycles=instructions and instructions * 4 // 3,
         source="emulated" if instructions else "estimated",
         stages={"stem": instructions // 4, "scores": instructions * 3 // 4} if instructions else {},
     )
@@ -42,8 +43,7 @@ def library(name="bundle/c", ram=5000, instructions=2_000_000):
 def gated(*reports, **limits):
     rows = tuple(row for report in reports for row in report.rows)
     models = tuple(model for report in reports for model in report.models)
-    failures = tuple(gates.check(rows, gates.Gates(**limits)))
-    return GatedReport(rows=rows, models=models, failures=failures)
+    return gates.apply(BudgetReport(rows=rows, models=models), gates.Gates(**limits))
 
 
 def timed(model="hybrid", format="onnx", warm=0.1, macs=10**6, folder="bundle", dataset="digits"):

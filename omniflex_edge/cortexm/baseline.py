@@ -1,0 +1,118 @@
+"""Setting a budget's rows beside those of an earlier report."""
+
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+from pathlib import Path, PureWindowsPath
+from typing import Any, Literal
+
+from omniflex_edge.cortexm.budget import BudgetReport, BudgetRow
+from omniflex_edge.cortexm.cores import Engine
+from omniflex_edge.support.documents import Record
+from omniflex_edge.support.units import format_count, format_size, format_time
+
+Figure = Literal["RAM", "flash", "instructions", "cycles", "clock", "latency"]
+SHOW: dict[Figure, Callable[[Any], str]] = {
+    "RAM": lambda size: format_size(round(size)),
+    "flash": lambda size: format_size(round(size)),
+    "instructions": format_count,
+    "cycles": format_count,
+    "clock": "{:g} MHz".format,
+    "latency": format_time,
+}
+
+
+class Change(Record):
+    """One figure of one row, in the baseline and now. Latency is the slow end, in milliseconds."""
+
+    artifact: str
+    engine: Engine
+    target: str
+    figure: Figure
+    before: float | None
+    now: float | None
+    reason: str | None
+    """Why it fails the gate, if it does."""
+
+
+def load(path: Path) -> BudgetReport:
+    report = BudgetReport.load(path)
+    # Reports without cycles put the nRF5340 at 128 MHz by default, twice the clock it starts at.
+    rows = (
+        row.model_copy(update={"mhz": 64.0})
+        if (row.target, row.mhz) == ("nrf5340", 128) and _predates_cycles(row)
+        else row
+        for row in report.rows
+    )
+    return report.model_copy(update={"rows": tuple(rows)})
+
+
+def changes(row: BudgetRow, old: BudgetRow, tolerance: float) -> list[Change]:
+    """`tolerance` is in per cent."""
+    figures: dict[Figure, tuple[float | None, float | None]] = {
+        "RAM": (old.ram_bytes, row.ram_bytes),
+        "flash": (old.flash_bytes, row.flash_bytes),
+        "instructions": (old.instructions, row.instructions),
+    }
+    if old.cycles is not None:
+        figures["cycles"] = (old.cycles, row.cycles)
+    reasons = {figure: _growth(figure, *pair, tolerance) for figure, pair in figures.items()}
+    figures["clock"] = (old.mhz, row.mhz)
+    if row.latency_ms and old.latency_ms and row.instructions and old.instructions:
+        before, now = old.latency_ms[1], row.latency_ms[1]
+        if _predates_cycles(old):  # its latency was worked out in another way
+            before = now * (old.instructions * row.mhz / (row.instructions * old.mhz))
+        figures["latency"] = (before, now)
+        slower = _growth("latency", before, now, tolerance)
+        if slower and row.mhz < old.mhz:
+            reasons["clock"] = f"the clock fell from {old.mhz:g} to {row.mhz:g} MHz, and {slower}"
+        elif not (reasons["instructions"] or reasons.get("cycles")):
+            reasons["latency"] = slower
+    place = row.model_dump(include={"artifact", "engine", "target"})
+    return [
+        Change(**place, figure=figure, before=before, now=now, reason=reasons.get(figure))
+        for figure, (before, now) in figures.items()
+    ]
+
+
+def _predates_cycles(row: BudgetRow) -> bool:
+    return "cycles" not in row.model_fields_set
+
+
+def _growth(
+    figure: Figure, before: float | None, now: float | None, tolerance: float
+) -> str | None:
+    if now is None or before is None:
+        return f"{figure} cannot be compared: unknown {'now' if now is None else 'in the baseline'}"
+    if 100 * (now - before) <= tolerance * before:
+        return None
+    show = SHOW[figure]
+    return (
+        f"{figure} grew by {show(now - before)} ({(now - before) / (before or 1):.1%}), "
+        f"from {show(before)} to {show(now)}; the tolerance is {tolerance:g}%"
+    )
+
+
+def counterpart(
+    row: BudgetRow, rows: Sequence[BudgetRow], baseline: Sequence[BudgetRow]
+) -> BudgetRow | None:
+    """The baseline row for the same engine and target whose path ends most like this one's."""
+
+    def peers(among: Sequence[BudgetRow]) -> dict[str, BudgetRow]:
+        return {r.artifact: r for r in among if (r.engine, r.target) == (row.engine, row.target)}
+
+    old, new = peers(baseline), peers(rows)
+    if row.artifact in old:
+        return old[row.artifact]
+    # Paths that are in both reports are spoken for.
+    left = old.keys() - new.keys()
+    if len(left) == len(new.keys() - old.keys()) == 1:
+        return old[left.pop()]
+    shared = {path: _shared_ending(path, row.artifact) for path in left}
+    best = [path for path, length in shared.items() if length == max(shared.values()) > 0]
+    return old[best[0]] if len(best) == 1 else None
+
+
+def _shared_ending(one: str, other: str) -> int:
+    """How many trailing names two paths have in common, whichever system wrote them."""
+    pairs = zip(*(reversed(PureWindowsPath(path).parts) for path in (one, other)), strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
