@@ -8,13 +8,13 @@ from tests.tflite.sketch import Sketch
 @pytest.mark.parametrize(
     ("rams", "tone", "headline"),
     [
-        ([5000], "good", "Fits all 12 parts"),
-        ([2**20], "warn", "Fits 1 of 12 parts"),
-        ([2**30], "bad", "Does not fit any of the 12 parts"),
+        ([5000], "good", "Fits all 16 parts"),
+        ([2**20], "warn", "Fits 2 of 16 parts"),
+        ([2**30], "bad", "Does not fit any of the 16 parts"),
         ([None], "warn", "Whether it fits is unknown"),
-        ([5000, 6000], "good", "Every Cortex-M export fits all 12 parts"),
-        ([5000, None], "warn", "1 of 2 exports fits all 12 parts"),
-        ([2**20, 2**30], "warn", "1 of 24 pairs of export and part fit"),
+        ([5000, 6000], "good", "Every Cortex-M export fits all 16 parts"),
+        ([5000, None], "warn", "1 of 2 exports fits all 16 parts"),
+        ([2**20, 2**30], "warn", "2 of 32 pairs of export and part fit"),
     ],
 )
 def test_the_headline_counts_what_is_known_to_fit(rams, tone, headline):

@@ -2,7 +2,6 @@
 
 from omniflex_edge.cortexm import gates, targets
 from omniflex_edge.cortexm.budget import BudgetReport, Cost, make_row
-from omniflex_edge.cortexm.gates import GatedReport
 from omniflex_edge.cortexm.tflm import estimate
 from omniflex_edge.models import paper
 from omniflex_edge.profiling.timings import Machine, ProfileReport, ProfileRow, Single, Timing, Warm
