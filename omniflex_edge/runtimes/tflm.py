@@ -36,7 +36,8 @@ class TflmSession(Session):
             raise InputError(f"{path} must have one input and one output")
         needed = arena.arena_bytes(model, "host")
         if arena_bytes is None:
-            arena_bytes = needed if all(map(needs.is_modelled, model.operators)) else 4 * needed
+            modelled = all(map(needs.is_modelled, model.all_operators))
+            arena_bytes = needed if modelled and not arena.unmodelled(model) else 4 * needed
         # The wheel can crash, rather than fail, in an arena that is far too small.
         if not needed - _ESTIMATE_SLACK <= arena_bytes <= MAX_ARENA_BYTES:
             raise InputError(

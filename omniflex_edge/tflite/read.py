@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.files import read_bytes
+from omniflex_edge.tflite import c_array
 
 MAX_FILE_BYTES = 256 * 2**20
-MAX_SUBGRAPHS = 1000
+MAX_SUBGRAPHS = 256
 MAX_OPERATORS = 10_000
 MAX_TENSORS = 30_000
 MAX_OPERANDS = 200_000
@@ -33,6 +34,7 @@ def _names(enum: type) -> dict[int, str]:
 _OPERATORS = _names(schema.BuiltinOperator)
 _TYPES = {code: name.lower() for code, name in _names(schema.TensorType).items()}
 _BITS = {name: int((re.findall(r"\d+", name) or [8])[0]) for name in _TYPES.values()}
+_BITS["resource"] = 32
 _NUMPY_TYPES = {"bool", "float16", "float32", "float64"} | {
     f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
 }
@@ -40,7 +42,11 @@ _OPTIONS = _names(schema.BuiltinOptions)
 _ACTIVATIONS = _names(schema.ActivationFunctionType)
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
 _POOLS = ("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D")
-_WEIGHTED = (*_CONVOLUTIONS, "FULLY_CONNECTED")
+LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+_WEIGHTED = (*_CONVOLUTIONS, "FULLY_CONNECTED", "SVDF", LSTM)
+# Operators that multiply, or may, in ways that are not counted here. The second are prefixes.
+_UNCOUNTED = ("IF", "WHILE", "CALL", "DELEGATE", "LSTM", "RNN", "UNIDIRECTIONAL_SEQUENCE_RNN")
+_UNCOUNTED_FAMILIES = ("CUSTOM", "BUILTIN", "STABLEHLO", "BIDIRECTIONAL", "CONV_3D", "LSH")
 BINARY = ("ADD", "SUB", "MUL", "SQUARED_DIFFERENCE", "MAXIMUM", "MINIMUM", "PRELU")
 REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ALL")
 
@@ -52,6 +58,9 @@ _RANKS: dict[str, tuple[tuple[int, int], ...]] = {
     "TRANSPOSE_CONV": (_ANY, _IMAGE, _IMAGE),
     "FULLY_CONNECTED": ((1, MAX_RANK), _MATRIX),
     "BATCH_MATMUL": (_MATRIX, _MATRIX),
+    "SVDF": ((2, 2),) * 3,
+    LSTM: ((3, 3), (2, 2)),
+    "ASSIGN_VARIABLE": (_ANY, _ANY),
     **dict.fromkeys(_POOLS, (_IMAGE,)),
     **dict.fromkeys((*BINARY, *REDUCTIONS, "SPLIT", "TRANSPOSE", "GATHER"), (_ANY, _ANY)),
 }
@@ -72,6 +81,8 @@ class Tensor:
     quantized_axis: int = 0
     dynamic_axes: tuple[int, ...] = ()
     sparse: bool = False
+    appended: bool = False
+    """Whether its values follow the flatbuffer, rather than lie in it."""
     stored: memoryview = field(default=memoryview(b""), repr=False)
 
     @property
@@ -126,13 +137,15 @@ class OperatorOptions:
     time_major: bool = False
     align_corners: bool = False
     half_pixel_centers: bool = False
+    expands: bool = False
+    """Whether a STRIDED_SLICE has an ellipsis or a new axis."""
     calls: tuple[int, ...] = ()
     """The subgraphs that a CALL_ONCE, IF or WHILE runs, by their number in the file."""
     variable: tuple[bytes, bytes] = (b"", b"")
     """The container and the name that a VAR_HANDLE stands for."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Operator:
     name: str
     """The builtin's name, such as CONV_2D, or `CUSTOM:` and the custom code."""
@@ -142,6 +155,7 @@ class Operator:
     options: OperatorOptions = OperatorOptions()
     omitted: tuple[int, ...] = ()
     """The places of the optional inputs that were left out."""
+    intermediates: tuple[Tensor, ...] = ()
 
     @property
     def slots(self) -> tuple[Tensor | None, ...]:
@@ -160,8 +174,11 @@ class Operator:
         return self.inputs[{"SPLIT": 1, "TRANSPOSE_CONV": 2}.get(self.name, 0)]
 
     @property
-    def macs(self) -> int:
-        """Multiply-accumulates in a convolution or matrix product, padded taps included."""
+    def macs(self) -> int | None:
+        """Multiply-accumulates in convolutions and matrix products, padded taps included.
+
+        None if they are not counted.
+        """
         match self.name:
             case "CONV_2D":
                 return self.output.size * math.prod(self.inputs[1].shape[1:])
@@ -173,7 +190,13 @@ class Operator:
                 return self.output.size * self.inputs[1].depth
             case "BATCH_MATMUL":
                 return self.output.size * self.data.shape[-2 if self.options.adj_x else -1]
-        return 0
+            case "SVDF":
+                return self.data.shape[0] * (self.inputs[1].size + self.inputs[2].size)
+            case "UNIDIRECTIONAL_SEQUENCE_LSTM":
+                # The gates' weights for the input and for the state, and the projection's.
+                matrices = filter(None, self.slots[1:9] + self.slots[16:17])
+                return math.prod(self.data.shape[:2]) * sum(matrix.size for matrix in matrices)
+        return None if self.name in _UNCOUNTED or self.name.startswith(_UNCOUNTED_FAMILIES) else 0
 
     @property
     def weights(self) -> tuple[Tensor, ...]:
@@ -208,17 +231,33 @@ class Subgraph:
         return 1 + len(self.others)
 
     @cached_property
-    def macs(self) -> int:
-        return sum(operator.macs for operator in self.operators)
+    def all_operators(self) -> tuple[Operator, ...]:
+        """Those of every subgraph, with this one's first."""
+        return tuple(op for graph in (self, *self.others) for op in graph.operators)
+
+    @cached_property
+    def all_tensors(self) -> tuple[Tensor, ...]:
+        return tuple(tensor for graph in (self, *self.others) for tensor in graph.tensors)
+
+    @cached_property
+    def macs(self) -> int | None:
+        """In one inference. None unless every operator's are counted."""
+        counts = [operator.macs for operator in self.operators]
+        return None if None in counts else sum(filter(None, counts))
 
     @cached_property
     def parameters(self) -> int:
-        """Weights that several operators share count once."""
-        return sum(tensor.size for tensor in {t for op in self.operators for t in op.weights})
+        """Weights that several operators share count once. A variable's first value is none."""
+        operators = (op for op in self.all_operators if op.name != "ASSIGN_VARIABLE")
+        return sum(tensor.size for tensor in {t for op in operators for t in op.weights})
 
 
 def load(path: Path) -> Subgraph:
-    return read(read_bytes(path, MAX_FILE_BYTES), str(path))
+    """From a .tflite file, or from C source that holds one as an array."""
+    content = read_bytes(path, MAX_FILE_BYTES)
+    if path.suffix.lower() in c_array.SUFFIXES and content[4:8] != b"TFL3":
+        content = c_array.model_bytes(content, str(path))
+    return read(content, str(path))
 
 
 def read(content: bytes, name: str = "the model") -> Subgraph:
@@ -252,12 +291,12 @@ class _Parser:
         main, *others = (self._subgraph(model.Subgraphs(i)) for i in range(count))
         if not main.operators:
             raise InputError("it has no operators")
-        calls = [n for graph in (main, *others) for op in graph.operators for n in op.options.calls]
-        if not all(0 <= number < count for number in calls):
+        main = replace(main, others=tuple(others))
+        if not all(0 <= n < count for op in main.all_operators for n in op.options.calls):
             raise InputError("it calls a subgraph that it does not hold")
         count = _within(model.MetadataLength(), 1000, "metadata entries")
         offline = any(model.Metadata(i).Name() == b"OfflineMemoryAllocation" for i in range(count))
-        return replace(main, others=tuple(others), planned_offline=offline)
+        return replace(main, planned_offline=offline)
 
     def _counted(self, count: int, limit: int, what: str) -> range:
         self.totals[what] = _within(self.totals[what] + count, limit, what)
@@ -295,7 +334,8 @@ class _Parser:
             if len(inputs) < table.InputsLength():
                 omitted = tuple(np.flatnonzero(table.InputsAsNumpy() < 0).tolist())
             options = _options(table, name, inputs)
-            operators.append(Operator(name, inputs, outputs, options, omitted))
+            between = pick(table.IntermediatesLength(), table.IntermediatesAsNumpy)
+            operators.append(Operator(name, inputs, outputs, options, omitted, between))
         return Subgraph(tensors, tuple(operators), *ends(graph), len(self.content))
 
 
@@ -315,7 +355,7 @@ def _tensor(model: Any, table: Any, index: int, content: bytes) -> Tensor:
     signature = table.ShapeSignatureAsNumpy()[:rank] if table.ShapeSignatureLength() else ()
     buffer = model.Buffers(table.Buffer())
     stored = memoryview(buffer.DataAsNumpy() if buffer.DataLength() else b"")
-    if not stored and buffer.Offset() > 1:  # The values follow the flatbuffer.
+    if appended := not stored and buffer.Offset() > 1:
         stored = memoryview(content)[buffer.Offset() :][: buffer.Size()]
         if len(stored) < buffer.Size():
             raise IndexError
@@ -327,6 +367,7 @@ def _tensor(model: Any, table: Any, index: int, content: bytes) -> Tensor:
         variable=table.IsVariable(),
         dynamic_axes=tuple(axis for axis, length in enumerate(signature) if length < 0),
         sparse=table.Sparsity() is not None,
+        appended=appended,
         stored=stored,
     )
     quantization = table.Quantization()
@@ -349,17 +390,13 @@ def _operator_name(table: Any) -> str:
 
 
 def _well_formed(name: str, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...]) -> bool:
-    if name.startswith(("CUSTOM", "BUILTIN")) or name in (
-        "CALL_ONCE",
-        "VAR_HANDLE",
-        "ASSIGN_VARIABLE",
-    ):
+    if name.startswith(("CUSTOM", "BUILTIN")) or name in ("CALL_ONCE", "VAR_HANDLE"):
         return True
     ranks = _RANKS.get(name, (_ANY,))
     return (
         len(inputs) >= len(ranks)
         and all(low <= len(t.shape) <= high for t, (low, high) in zip(inputs, ranks, strict=False))
-        and len(outputs) > 0
+        and (len(outputs) > 0 or name in ("ASSIGN_VARIABLE", "IF"))
         and (_IMAGE not in ranks or len(outputs[0].shape) == 4)
     )
 
@@ -411,6 +448,7 @@ def _options(table: Any, name: str, inputs: tuple[Tensor, ...]) -> OperatorOptio
         time_major=get("TimeMajor", False),
         align_corners=get("AlignCorners", False),
         half_pixel_centers=get("HalfPixelCenters", False),
+        expands=bool(get("EllipsisMask", 0) or get("NewAxisMask", 0)),
         calls=tuple(get(accessor, None) for accessor in _CALLS if hasattr(values, accessor)),
         variable=(get("Container", None) or b"", get("SharedName", None) or b""),
     )

@@ -5,6 +5,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 SCALES = {"int8": 1 / 32, "int16": 1 / 8192, "uint8": 1 / 32}
+LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 
 
 class Sketch:
@@ -14,7 +15,14 @@ class Sketch:
         self.dtype = dtype
         self.rng = np.random.default_rng(seed)
         self.tensors, self.operators, self.inputs, self.codes = [], [], [], []
-        self.buffers = [schema.BufferT()]
+        self.buffers, self.others, self.outputs = [schema.BufferT()], [], None
+
+    def subgraph(self):
+        """A further subgraph, and its number."""
+        other = Sketch(self.dtype, self.rng)
+        other.buffers, other.codes = self.buffers, self.codes
+        self.others.append(other)
+        return other, len(self.others)
 
     def shape(self, tensor):
         return list(self.tensors[tensor].shape)
@@ -55,7 +63,7 @@ class Sketch:
             op.builtinOptions = getattr(schema, f"{kind}OptionsT")()
             vars(op.builtinOptions).update(options)
         self.operators.append(op)
-        return outputs[0]
+        return outputs[0] if outputs else None
 
     def weighted(self, x, shape, axis=0, per_channel=True, bias=None):
         """`x` with weights and a bias, scaled so that outputs spread over the range."""
@@ -112,6 +120,67 @@ class Sketch:
         outputs = [self.tensor([*rows, units])]
         return self.add("FULLY_CONNECTED", inputs, outputs, "FullyConnected", keepNumDims=True)
 
+    def state(self, shape, dtype=None, **details):
+        tensor = self.tensor(shape, dtype, **details)
+        self.tensors[tensor].isVariable = True
+        return tensor
+
+    def lstm(self, x, cells, time_major=False):
+        shape, floats = self.shape(x), self.dtype == "float32"
+        batch = shape[time_major]
+        hidden = self.state([batch, cells])
+        cell = self.state([batch, cells], None if floats else "int16", scale=2**-11)
+        gates = [self.weighted(x, [cells, shape[2]], per_channel=False) for _ in range(4)]
+        recurrent = [self.weighted(x, [cells, cells], per_channel=False)[1] for _ in range(4)]
+        _, weights, biases = zip(*gates, strict=True)
+        inputs = [x, *weights, *recurrent, -1, -1, -1, *biases, -1, -1, hidden, cell, *[-1] * 4]
+        outputs = [self.tensor([*shape[:2], cells])]
+        options = {"fusedActivationFunction": 4, "cellClip": 10.0, "timeMajor": time_major}
+        return self.add(LSTM, inputs, outputs, "UnidirectionalSequenceLSTM", **options)
+
+    def svdf(self, x, units, memory, rank=1, state="int16"):
+        (batch, depth), filters, floats = self.shape(x), units * rank, self.dtype == "float32"
+        state = "float32" if floats else state
+        features = self.weighted(x, [filters, depth], per_channel=False)[1]
+        times = self.tensor([filters, memory], state, zero=0, data=np.ones([filters, memory]))
+        scale = SCALES.get(state, 1) ** 2
+        bias = self.tensor([units], None if floats else "int32", scale, 0, np.ones(units))
+        inputs = [x, features, times, bias, self.state([batch, filters * memory], state, zero=0)]
+        outputs = [self.tensor([batch, units])]
+        return self.add("SVDF", inputs, outputs, "SVDF", rank=rank, fusedActivationFunction=1)
+
+    def handle(self, name):
+        outputs = [self.tensor([], "resource")]
+        return self.add("VAR_HANDLE", [], outputs, "VarHandle", container="", sharedName=name)
+
+    def stream(self, x, rows):
+        """`x` after the `rows` before it, which a resource variable keeps between inferences."""
+        if not self.others:
+            self.add("CALL_ONCE", [], [], "CallOnce", initSubgraphIndex=self.subgraph()[1])
+        init, shape = self.others[0], self.shape(x)
+        name, shape[1] = f"state{len(init.operators)}", rows
+        init.add(
+            "ASSIGN_VARIABLE", [init.handle(name), init.tensor(shape, data=np.zeros(shape))], []
+        )
+        handle = self.handle(name)
+        joined = self.concatenate([self.add("READ_VARIABLE", [handle], [self.tensor(shape)]), x], 1)
+        self.add("ASSIGN_VARIABLE", [handle, self.slice(joined, shape)], [])
+        return joined
+
+    def branch(self, name, x, body):
+        """An IF or a WHILE around `body(sketch, tensor)`, which must keep the tensor's shape."""
+        shape, numbers = self.shape(x), []
+        for first in (True, False):
+            inner, number = self.subgraph()
+            numbers.append(number)
+            given = inner.input(*shape)
+            ends = first and name == "WHILE"
+            inner.outputs = [inner.tensor([], "bool", data=False) if ends else body(inner, given)]
+        roles = ("then", "else") if name == "IF" else ("cond", "body")
+        options = {f"{role}SubgraphIndex": n for role, n in zip(roles, numbers, strict=True)}
+        inputs = [self.tensor([], "bool", data=True)] * (name == "IF") + [x]
+        return self.add(name, inputs, [self.tensor(shape)], name.title(), **options)
+
     def matmul(self, x, y, adj_x=False, adj_y=False):
         left, right = self.shape(x), self.shape(y)
         shape = [*np.broadcast_shapes(left[:-2], right[:-2]), left[adj_x - 2], right[-1 - adj_y]]
@@ -167,13 +236,18 @@ class Sketch:
         self.tensors[output].quantization = self.tensors[pieces[0]].quantization
         return self.add("CONCATENATION", pieces, [output], "Concatenation", axis=axis)
 
-    def content(self):
+    def table(self):
         graph = schema.SubGraphT()
         graph.tensors, graph.operators, graph.inputs = self.tensors, self.operators, self.inputs
         read = {tensor for op in self.operators for tensor in op.inputs}
-        graph.outputs = [t for op in self.operators for t in op.outputs if t not in read]
+        unread = [t for op in self.operators for t in op.outputs if t not in read]
+        graph.outputs = self.outputs or unread
+        return graph
+
+    def content(self):
         model = schema.ModelT()
-        model.version, model.subgraphs, model.buffers = 3, [graph], self.buffers
+        model.version, model.buffers = 3, self.buffers
+        model.subgraphs = [sketch.table() for sketch in (self, *self.others)]
         model.operatorCodes = [schema.OperatorCodeT() for _ in self.codes]
         for code, name in zip(model.operatorCodes, self.codes, strict=True):
             builtin, _, custom = name.partition(":")
@@ -293,4 +367,64 @@ def random_rare(seed, dtype="int8"):
     for name in sketch.rng.choice(RARE, 3, replace=False):
         x = sketch.conv(x, sketch.rng.choice([4, 12, 24]), (1, 1))
         x = rare_step(sketch, str(name), x)
+    return sketch
+
+
+def random_audio(seed, dtype="int8"):
+    """A model with state: LSTMs, SVDFs or streaming convolutions, by turns."""
+    sketch = Sketch(dtype, seed)
+
+    def pick(*choices):
+        return choices[sketch.rng.integers(len(choices))]
+
+    depth, layers = pick(10, 13, 40), range(pick(1, 2, 4))
+    if seed % 3 == 0:
+        x, time_major = sketch.input(pick(1, 2), pick(2, 5, 12), depth), seed % 2 == 1
+        x = sketch.transpose(x, [1, 0, 2]) if time_major else x
+        for _ in layers:
+            x = sketch.lstm(x, pick(7, 16, 33), time_major)
+    elif seed % 3 == 1 and dtype != "int16":
+        x = sketch.input(pick(1, 2), depth)
+        for _ in layers:
+            x = sketch.svdf(x, pick(9, 32, 64), pick(3, 8, 32), pick(1, 2), pick("int8", "int16"))
+    else:
+        x = sketch.input(1, 1, 1, depth)
+        for _ in layers:
+            rows = pick(2, 4, 14)
+            x = sketch.conv(sketch.stream(x, rows), pick(8, 30), (rows + 1, 1), same=False)
+    sketch.dense(sketch.reshape(x, 1, np.prod(sketch.shape(x))), 4)
+    return sketch
+
+
+def random_backbone(seed):
+    """A MobileNet or a ResNet as exporters write them, with explicit padding and a global mean."""
+    sketch = Sketch("int8", seed)
+
+    def pick(*choices):
+        return choices[sketch.rng.integers(len(choices))]
+
+    def padded(x):
+        name, widths = pick("PAD", "PADV2"), [(0, 0), *[pick((0, 1), (1, 1))] * 2, (0, 0)]
+        x = sketch.pad(x, widths)
+        if name == "PADV2":
+            op = sketch.operators.pop()
+            sketch.add(name, [*op.inputs, sketch.tensor([1], data=[5])], op.outputs)
+        return x
+
+    side, width = pick(32, 48, 64), pick(8, 12, 16)
+    x = sketch.conv(padded(sketch.input(1, side, side, pick(1, 3))), width, stride=2, same=False)
+    x = sketch.pool("MAX_POOL_2D", x, (3, 3)) if seed % 3 == 2 else x
+    for stride in (1, 2, 1, 2, 1):
+        width, given = width * stride, x
+        if seed % 3 == 2:
+            x = sketch.conv(sketch.conv(x, width, stride=stride), width)
+            given = sketch.conv(given, width, (1, 1), 2) if stride == 2 else given
+        else:
+            x = sketch.conv(x, sketch.shape(x)[3] * pick(3, 6), (1, 1)) if seed % 3 else x
+            x = sketch.depthwise(padded(x) if stride == 2 else x, stride=stride, same=stride == 1)
+            x = sketch.conv(x, width, (1, 1))
+        if seed % 3 and sketch.shape(x) == sketch.shape(given):
+            x = sketch.binary("ADD", given, x)
+    x = sketch.pool("AVERAGE_POOL_2D", x) if pick(False, True) else x
+    sketch.softmax(sketch.dense(sketch.reduce("MEAN", x, [1, 2]), 10))
     return sketch

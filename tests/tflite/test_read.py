@@ -7,7 +7,7 @@ from omniflex_edge.cortexm import targets
 from omniflex_edge.cortexm.tflm import arena, estimate
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.tflite import read
-from tests.tflite.sketch import Sketch, random_attention, random_cnn, random_rare
+from tests.tflite.sketch import Sketch, random_attention, random_audio, random_cnn, random_rare
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
@@ -22,6 +22,25 @@ def test_macs_and_parameters(dtype):
     assert [op.macs for op in model.operators] == macs
     assert [op.parameters for op in model.operators] == parameters
     assert (model.macs, model.parameters) == (sum(macs), sum(parameters))
+
+
+def test_macs_of_recurrent_layers():
+    sketch = Sketch()
+    x = sketch.reshape(sketch.lstm(sketch.input(2, 5, 3), 7), 2, 35)
+    sketch.svdf(x, 6, memory=4, rank=2)
+    model = read.read(sketch.content())
+    assert [op.macs for op in model.operators] == [2 * 5 * 4 * 7 * (3 + 7), 0, 2 * 12 * (35 + 4)]
+    assert model.parameters == 4 * 7 * (3 + 7 + 1) + 12 * (35 + 4) + 6
+
+
+@pytest.mark.parametrize(
+    "name", ["CUSTOM:Mine", "CONV_3D", "RNN", "STABLEHLO_DOT_GENERAL", "WHILE"]
+)
+def test_macs_that_are_not_counted_are_unknown(name):
+    sketch = Sketch()
+    sketch.unary(name, sketch.dense(sketch.input(1, 4), 4))
+    model = read.read(sketch.content())
+    assert ([op.macs for op in model.operators], model.macs) == ([16, None], None)
 
 
 def test_shared_weights_count_once():
@@ -74,7 +93,7 @@ def test_damaged_files_give_a_budget_or_an_input_error():
         random_cnn(3).content(),
         random_cnn(8).content(),
         random_attention(1, tiles=1).content(),
-        *(random_rare(seed).content() for seed in range(3)),
+        *(make(seed).content() for make in (random_rare, random_audio) for seed in range(3)),
     ]
     refused = 0
     for _ in range(300):

@@ -1,5 +1,6 @@
 """The tensor arena that TFLite Micro needs, found by replaying its allocator."""
 
+from collections import Counter
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal
@@ -8,7 +9,7 @@ import numpy as np
 
 from omniflex_edge.cortexm.cores import ISA, Core
 from omniflex_edge.cortexm.tflm.needs import Build, align, needs
-from omniflex_edge.tflite.read import Operator, Subgraph, Tensor
+from omniflex_edge.tflite.read import LSTM, Operator, Subgraph, Tensor
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,16 @@ class _Sizes:
     """A TfLiteTensor with its quantization header."""
     scratch_request: int
     allocation_info: int
+    variable: int
+    """The record of one resource variable."""
 
 
-_DEVICE = _Sizes(176, 4, 12, 32, 44, 12, 24)
-_HOST = _Sizes(560, 8, 24, 64, 88, 16, 32)
+_DEVICE = _Sizes(176, 4, 12, 32, 44, 12, 24, 20)
+_HOST = _Sizes(560, 8, 24, 64, 88, 16, 32, 40)
 _PLANNER_BYTES_PER_BUFFER = 40
 _PLANNER_SLACK = 128  # for aligning the planner's own space; up to 56 bytes were measured
 _SPARE_SCRATCH_REQUESTS = 12
+_LEAST_VARIABLES = 20  # Firmware that takes several models makes room for more than one needs.
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,61 @@ class _Buffer:
     size: int
     first: int
     last: int
-    """Steps, both included. The graph's inputs arrive at step 0, and operator n runs at n + 1."""
+    """Steps, both included."""
+
+
+class _Timeline:
+    """The step at which each operator starts, and those at which each tensor is made and last used.
+
+    A subgraph's inputs arrive at a step of their own, and its operators run within their caller.
+    """
+
+    def __init__(self, graph: Subgraph) -> None:
+        self.graph = graph
+        self.now = -1
+        self.waiting = dict(enumerate(graph.others, start=1))
+        self.starts: dict[Operator, int] = {}
+        self.first: dict[Tensor, int] = {}
+        self.last: dict[Tensor, int] = {}
+        self._run(graph)
+
+    def _run(self, graph: Subgraph) -> None:
+        self.now += 1
+        self._touch(graph.inputs)
+        for op in graph.operators:
+            self.now += 1
+            self.starts[op] = self.now
+            self._touch(op.outputs)
+            for number in op.options.calls:
+                if number in self.waiting:
+                    self._run(self.waiting.pop(number))
+            self.last |= dict.fromkeys(op.inputs + op.outputs, self.now)
+        self._touch(graph.outputs)
+
+    def _touch(self, tensors: tuple[Tensor, ...]) -> None:
+        for tensor in tensors:
+            self.first.setdefault(tensor, self.now)
+            self.last[tensor] = self.now
+
+    def lifetimes(self) -> list[tuple[Tensor, int, int]]:
+        """Of the tensors that are planned. Those that nothing uses take space too, at step -1."""
+        # A variable's handle points into its operator's state.
+        handles = {t for op in self.starts if op.name == "VAR_HANDLE" for t in op.outputs}
+        return [
+            (tensor, self.first.get(tensor, -1), self.last.get(tensor, -1))
+            for tensor in self.graph.all_tensors
+            if tensor.size and not (tensor.constant or tensor.variable or tensor in handles)
+        ]
+
+
+def unmodelled(graph: Subgraph) -> str | None:
+    """What the model has, apart from its operators, that `arena_bytes` does not follow."""
+    if graph.planned_offline:
+        return "its own memory plan"
+    calls = sum(len(op.options.calls) for op in graph.all_operators)
+    if calls != len(graph.others) or _Timeline(graph).waiting:
+        return "a subgraph that is never called, or is called from two places"
+    return None
 
 
 def arena_bytes(graph: Subgraph, core: Core | Literal["host"]) -> int:
@@ -48,32 +106,38 @@ def arena_bytes(graph: Subgraph, core: Core | Literal["host"]) -> int:
     """
     build: Build = "host" if core == "host" else ISA[core]
     sizes = _HOST if core == "host" else _DEVICE
-    kernels = [needs(op, build) for op in graph.operators]
+    timeline = _Timeline(graph)
+    operators, tensors = graph.all_operators, graph.all_tensors
+    kernels = [needs(op, build) for op in operators]
     scratch = [
-        _Buffer(align(size), step, step)
-        for step, kernel in enumerate(kernels, start=1)
+        _Buffer(align(size), step := timeline.starts.get(op, -1), step)
+        for op, kernel in zip(operators, kernels, strict=True)
         for size in kernel.scratch
     ]
-    buffers = _tensor_buffers(graph) + scratch
+    buffers = [_Buffer(align(t.bytes), *steps) for t, *steps in timeline.lifetimes()] + scratch
 
     # Lasting data grows down from the end of the arena.
     tail = (
         sizes.fixed
-        + sizes.eval_tensor * len(graph.tensors)
-        + sizes.node * len(graph.operators)
+        + 2 * sizes.pointer * len(graph.others)
+        + sizes.eval_tensor * len(tensors)
+        + sizes.node * len(operators)
         + sum(kernel.state + kernel.tables for kernel in kernels)
         + sizes.pointer * len(scratch)
-        + sum(align(tensor.bytes) for tensor in graph.tensors if tensor.variable)
+        + sum(align(tensor.bytes) for tensor in tensors if tensor.variable)
+        + _resource_bytes(graph, sizes)
     )
     # The front has three uses in turn. On a small model, either of the first two can be the peak.
     requests = sizes.scratch_request * (len(scratch) + _SPARE_SCRATCH_REQUESTS)
     tables = list(accumulate(kernel.tables for kernel in kernels))
     preparing = requests + max(
         _prepare_bytes(op, sizes) - (tables[-1] - so_far)
-        for op, so_far in zip(graph.operators, tables, strict=True)
+        for op, so_far in zip(operators, tables, strict=True)
     )
     planning = align(
-        requests + sizes.pointer + sizes.allocation_info * (len(graph.tensors) + len(scratch))
+        requests
+        + sizes.pointer * graph.subgraphs
+        + sizes.allocation_info * (len(tensors) + len(scratch))
     ) + _PLANNER_BYTES_PER_BUFFER * len(buffers)
     planning += _PLANNER_SLACK
     running = _plan(buffers) + sum(
@@ -85,12 +149,28 @@ def arena_bytes(graph: Subgraph, core: Core | Literal["host"]) -> int:
 
 def live_bytes(graph: Subgraph) -> list[int]:
     """For each operator, the bytes of the tensors that exist while it runs."""
-    changes = [0] * (len(graph.operators) + 2)
-    for tensor, first, last in _lifetimes(graph):
+    timeline, changes = _Timeline(graph), Counter[int]()
+    for tensor, first, last in timeline.lifetimes():
         if last >= 0:
             changes[max(first, 0)] += tensor.bytes
             changes[last + 1] -= tensor.bytes
-    return list(accumulate(changes))[1:-1]
+    live = list(accumulate(changes[step] for step in range(timeline.now + 1)))
+    return [live[timeline.starts[op]] for op in graph.operators]
+
+
+def _resource_bytes(graph: Subgraph, sizes: _Sizes) -> int:
+    """Resource variables, if they are created with the interpreter's own allocator."""
+    handles = [op for op in graph.all_operators if op.name == "VAR_HANDLE"]
+    if not handles:
+        return 0
+    names: dict[Tensor, object] = {t: op.options.variable for op in handles for t in op.outputs}
+    stored = {
+        names.get(op.inputs[0], op.inputs[0]): op.inputs[1].bytes
+        for op in graph.all_operators
+        if op.name == "ASSIGN_VARIABLE"
+    }
+    records = sizes.variable * max(len(set(names.values())), _LEAST_VARIABLES)
+    return sum(map(align, (2 * sizes.pointer + 8, records, *stored.values())))
 
 
 def _described(tensor: Tensor, sizes: _Sizes) -> int:
@@ -101,32 +181,9 @@ def _described(tensor: Tensor, sizes: _Sizes) -> int:
 def _prepare_bytes(op: Operator, sizes: _Sizes) -> int:
     """Prepare() frees nothing until it returns, and many kernels open their tensors twice."""
     opened = op.inputs + op.outputs
-    if op.name != "FULLY_CONNECTED":
+    if op.name not in ("FULLY_CONNECTED", "SVDF", LSTM):
         opened += op.inputs[:2] + op.outputs[:1]
     return sum(_described(tensor, sizes) for tensor in opened)
-
-
-def _lifetimes(graph: Subgraph) -> list[tuple[Tensor, int, int]]:
-    """Tensors that nothing uses still take space, at step -1."""
-    first = {tensor.index: 0 for tensor in graph.inputs}
-    last = dict(first)
-    for step, op in enumerate(graph.operators, start=1):
-        for tensor in op.outputs:
-            first.setdefault(tensor.index, step)
-        for tensor in op.inputs + op.outputs:
-            last[tensor.index] = step
-    for tensor in graph.outputs:
-        first.setdefault(tensor.index, len(graph.operators))
-        last[tensor.index] = len(graph.operators)
-    return [
-        (tensor, first.get(tensor.index, -1), last.get(tensor.index, -1))
-        for tensor in graph.tensors
-        if tensor.size and not tensor.constant and not tensor.variable
-    ]
-
-
-def _tensor_buffers(graph: Subgraph) -> list[_Buffer]:
-    return [_Buffer(align(tensor.bytes), first, last) for tensor, first, last in _lifetimes(graph)]
 
 
 def _plan(buffers: list[_Buffer]) -> int:

@@ -45,7 +45,7 @@ def instructions(graph: Subgraph, core: Core) -> int | None:
 def registrations(graph: Subgraph) -> dict[str, str]:
     """For each operator, its smallest CMSIS-NN registration: `Register_` and the name given."""
     suffixes: dict[str, set[str]] = {}
-    for op in graph.operators:
+    for op in graph.all_operators:
         types = [op.data.dtype, op.output.dtype] if op.inputs and op.outputs else []
         types += [tensor.dtype for tensor in op.inputs if tensor.dtype == "int4"]
         suffixes.setdefault(op.name, set()).add("_".join(dict.fromkeys(types)).upper())

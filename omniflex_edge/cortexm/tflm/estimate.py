@@ -64,7 +64,7 @@ def detail(graph: Subgraph, artifact: str) -> ModelDetail:
 
 
 def ram_outside_arena(graph: Subgraph) -> int:
-    kinds = {op.name for op in graph.operators}
+    kinds = {op.name for op in graph.all_operators}
     return INTERPRETER_RAM_BYTES + RESOLVER_BYTES_PER_OPERATOR * len(kinds)
 
 
@@ -89,29 +89,23 @@ def _gaps(
 ) -> list[Problem]:
     """What TFLite Micro can run but these estimates do not cover."""
     refused = {n for problem in known if problem.kind == "unsupported" for n in problem.operators}
-    uncosted, unsized = {}, {}
-    for place, (op, found) in enumerate(zip(graph.operators, operators, strict=True)):
-        if place in refused:
-            continue
-        if None in found.instructions.values():
-            uncosted[place] = f"{found.dtype} {op.name}".strip()
-        if not needs.is_modelled(op):
-            unsized[place] = op.name
+    uncosted = {
+        place: f"{found.dtype} {found.name}".strip()
+        for place, found in enumerate(operators)
+        if None in found.instructions.values()
+    }
+    unsized = {n: op.name for n, op in enumerate(graph.all_operators) if not needs.is_modelled(op)}
     gaps: list[tuple[Kind, str, dict[int, str]]] = [
         ("no-cost", "latency is unknown: there is no cost for", uncosted),
         ("no-memory", "RAM is unknown: there is no memory model for", unsized),
     ]
-    problems = [
-        Problem(
-            kind=kind,
-            message=f"{text} {', '.join(sorted(set(names.values())))}",
-            operators=tuple(names),
-        )
-        for kind, text, names in gaps
-        if names
-    ]
-    if graph.subgraphs > 1 or graph.planned_offline:
-        cause = "more than one subgraph" if graph.subgraphs > 1 else "its own memory plan"
+    problems = []
+    for kind, text, names in gaps:
+        if places := sorted(names.keys() - refused):
+            message = f"{text} {', '.join(sorted({names[place] for place in places}))}"
+            in_main = tuple(place for place in places if place < len(operators))
+            problems.append(Problem(kind=kind, message=message, operators=in_main))
+    if cause := arena.unmodelled(graph):
         problems.append(Problem(kind="no-memory", message=f"RAM is unknown: the model has {cause}"))
     return problems
 

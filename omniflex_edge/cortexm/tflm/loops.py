@@ -7,15 +7,16 @@ Micro's reference kernels, so each fitted coefficient is the length of one loop 
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 from omniflex_edge.cortexm.cores import Isa
 from omniflex_edge.cortexm.tflm import windows
-from omniflex_edge.tflite.read import BINARY, REDUCTIONS, Operator
+from omniflex_edge.tflite.read import BINARY, LSTM, REDUCTIONS, Operator
 
 Counts = dict[str, int]
 ONCE: Counts = {"": 1}
+_VARIABLES = ("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def count(op: Operator, isa: Isa) -> Loops | None:
     ):
         return None
     variant, counts = _KERNELS[op.name](op, isa)
-    types = dict.fromkeys((op.data.dtype, op.output.dtype))
+    types = {} if op.name in _VARIABLES else dict.fromkeys((op.data.dtype, op.output.dtype))
     counts = {name: times for name, times in counts.items() if name and times}
     return Loops(" ".join(filter(None, (op.name, *types, variant))), {"call": 1} | counts)
 
@@ -132,6 +133,8 @@ def _convolution(op: Operator, isa: Isa) -> tuple[str, Counts]:
 def _transposed_convolution(op: Operator, isa: Isa) -> tuple[str, Counts]:
     batch, height, width, channels = op.data.shape
     taps, columns = math.prod(op.options.window), op.output.depth
+    if op.data.dtype == "int16":
+        return "", _scattered_products(op)
     if not windows.runs_reversed(op):
         rows = _nest({"": batch * height}, _unrolled("pixel", width, 4))
         counts = _product(rows, {"tap": taps * columns}, _vectors("k", channels, isa, 16, 4))
@@ -147,6 +150,19 @@ def _transposed_convolution(op: Operator, isa: Isa) -> tuple[str, Counts]:
     moves = {"fill": pixels * taps, "copy": height * width * taps, "reverse": columns * taps}
     counts |= _nest(moves, ONCE | _copy(channels, isa))
     return "reversed", {name: batch * times for name, times in counts.items()}
+
+
+def _scattered_products(op: Operator) -> Counts:
+    """The reference TRANSPOSE_CONV adds each input, times each weight, to an output's sum."""
+    forward = replace(op, name="CONV_2D", inputs=(op.output,), outputs=(op.data,))
+    inside = windows.taps_inside(forward, 0) * windows.taps_inside(forward, 1)
+    inside *= op.data.shape[0] * op.data.depth
+    taps = {"tap": inside, "outside": op.data.size * math.prod(op.options.window) - inside}
+    return _nest(taps, {"": 1, "c": op.output.depth}) | {
+        "input": op.data.size,
+        "window_row": op.data.size * op.options.window[0],
+        "output": op.output.size,
+    }
 
 
 def _copy(size: int, isa: Isa) -> Counts:
@@ -238,7 +254,7 @@ def runs_as_convolution(op: Operator) -> bool:
 
 def _batch_matmul(op: Operator, isa: Isa) -> tuple[str, Counts]:
     left, right = op.inputs[:2]
-    depth = op.macs // op.output.size
+    depth = left.shape[-2 if op.options.adj_x else -1]
     counts = _vector_products(op, depth, isa)
     if isa == "helium" and op.data.dtype == "int8":
         counts |= _nest({"sum": right.size // depth}, ONCE | _vectors("k", depth, isa, 16))
@@ -248,6 +264,38 @@ def _batch_matmul(op: Operator, isa: Isa) -> tuple[str, Counts]:
     counts["transpose.row"] = sum(tensor.size // tensor.shape[-2] for tensor in moved)
     counts["transpose.element"] = sum(tensor.size for tensor in moved)
     return "offset" if right.zero_point else "", counts
+
+
+def _lstm(op: Operator, isa: Isa) -> tuple[str, Counts]:
+    """Four gates at each step. The first step has no state to multiply."""
+    cells, wide = op.output.depth, op.data.dtype == "int16"
+    steps = math.prod(op.data.shape[:2])
+    later = steps - op.data.shape[op.options.time_major]
+    columns = _unrolled("col", cells, {"scalar": 1 if wide else 3, "dsp": 2, "helium": 4}[isa])
+    counts = Counter(_nest({"step": steps}, ONCE | _vectors("cell", cells, isa, 4)))
+    counts["activation"] = steps * cells
+    for times, depth in ((steps, op.data.depth), (later, cells)):
+        terms = _depth16(depth, isa, wide) if wide else _vectors("k", depth, isa, 16, 4)
+        counts.update(_product({"gate": 4 * times}, columns, terms))
+    return "", counts
+
+
+def _svdf(op: Operator, isa: Isa) -> tuple[str, Counts]:
+    """A product with the input, whose results join a history that a second filter reduces."""
+    batch, (filters, depth), history = op.data.shape[0], op.inputs[1].shape, op.inputs[2]
+    wide = history.dtype == "int16"
+    step = {"scalar": 3, "dsp": 2, "helium": 4}[isa]
+    terms = _vectors("k", depth, isa, 16, *((16, 4) if wide else (4,)))
+    counts = _product({"row": batch}, _unrolled("col", filters, step), terms)
+    taps = _unrolled("tap", history.depth, *((2 if wide else 4,) if isa == "dsp" else ()))
+    counts |= _nest({"filter": batch * filters}, ONCE | taps)
+    return f"{history.dtype} state", counts | {"output": op.output.size}
+
+
+def _variable(op: Operator, isa: Isa) -> tuple[str, Counts]:
+    """CALL_ONCE does nothing after the first inference."""
+    value = [tensor.bytes for tensor in op.inputs + op.outputs if tensor.dtype != "resource"]
+    return "", {"byte": sum(value)}
 
 
 def _binary(op: Operator, isa: Isa) -> tuple[str, Counts]:
@@ -368,6 +416,9 @@ _KERNELS: dict[str, Callable[[Operator, Isa], tuple[str, Counts]]] = {
     "GATHER": _gather,
     "FULLY_CONNECTED": _fully_connected,
     "BATCH_MATMUL": _batch_matmul,
+    LSTM: _lstm,
+    "SVDF": _svdf,
+    **dict.fromkeys(_VARIABLES, _variable),
     **dict.fromkeys(("MAX_POOL_2D", "AVERAGE_POOL_2D"), _pool),
     **dict.fromkeys(BINARY, _binary),
     **dict.fromkeys(REDUCTIONS, _reduction),

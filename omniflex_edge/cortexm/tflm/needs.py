@@ -7,8 +7,8 @@ from typing import Literal
 from omniflex_edge.cortexm.cores import Isa
 from omniflex_edge.cortexm.tflm import windows
 from omniflex_edge.cortexm.tflm.loops import runs_as_convolution
-from omniflex_edge.cortexm.tflm.support import BUILTINS
-from omniflex_edge.tflite.read import REDUCTIONS, Operator
+from omniflex_edge.cortexm.tflm.signatures import SIGNATURES
+from omniflex_edge.tflite.read import LSTM, REDUCTIONS, Operator
 
 Build = Isa | Literal["host"]
 """CMSIS-NN for an instruction set, or the reference kernels on a 64-bit desktop."""
@@ -39,13 +39,14 @@ _STATE = {
     **dict.fromkeys(("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND", "MIRROR_PAD"), (48, 48)),
     **dict.fromkeys(("L2_NORMALIZATION", "LOG_SOFTMAX", "ADD_N"), (64, 64)),
     "TRANSPOSE_CONV": (112, 128),
+    LSTM: (952, 712),
+    "SVDF": (64, 64),
+    "VAR_HANDLE": (24, 32),
+    **dict.fromkeys(("READ_VARIABLE", "ASSIGN_VARIABLE"), (0, 0)),
+    **dict.fromkeys(("CALL_ONCE", "IF", "WHILE"), (24, 24)),
 }
 # Enough for any other kernel whose state has a fixed size. ELU keeps a table.
 _OTHER_STATE = 320
-_UNMODELLED = (
-    *("SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM", "IF", "WHILE"),
-    *("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"),
-)
 
 
 @dataclass(frozen=True)
@@ -63,17 +64,12 @@ def align(size: int, step: int = 16) -> int:
 
 
 def is_modelled(op: Operator) -> bool:
-    return (
-        op.name in BUILTINS
-        and op.name not in _UNMODELLED
-        and (op.name != "TRANSPOSE_CONV" or op.data.dtype == "int8")
-        and all(tensor.dtype != "int4" for tensor in op.inputs)
-    )
+    return op.name in SIGNATURES and all(tensor.dtype != "int4" for tensor in op.inputs)
 
 
 def needs(op: Operator, build: Build) -> Needs:
     state = _STATE[op.name][build == "host"] if op.name in _STATE else _OTHER_STATE
-    if not is_modelled(op):
+    if not is_modelled(op) or not op.inputs or not op.outputs:
         return Needs(state, 0, ())
     tables = sum(map(align, _tables(op, build)))
     return Needs(state, tables, tuple(filter(None, _scratch(op, build))))
@@ -96,6 +92,11 @@ def _tables(op: Operator, build: Build) -> list[int]:
             header = 24 if build == "host" else 12
             sizes = [size for t in copies for size in (header, 4 + 4 * len(t.shape), t.bytes)]
             return [*sizes, 4 + 4 * len(op.output.shape)]
+        case "UNIDIRECTIONAL_SEQUENCE_LSTM" if op.data.dtype != "float32" and build != "host":
+            # Each gate's two biases, with the zero points taken out.
+            return [per_channel * (2 if op.data.dtype == "int16" else 1)] * 8
+        case "SVDF" if op.data.dtype == "int8" and build == "helium":
+            return [4 * op.inputs[1].shape[0]]  # The sum of each filter's weights.
         case "SOFTMAX" if op.data.dtype == "int16":
             return [2 * 513] * 2  # Look-up tables for exp(x) and 1 / (1 + x).
     return []
@@ -116,7 +117,16 @@ def _scratch(op: Operator, build: Build) -> list[int]:
             return [(8 if build == "host" else 4) * len(op.inputs)]
         case "MIRROR_PAD":
             return [4 * len(op.data.shape)] * 2
-        case "TRANSPOSE_CONV":
+        case "UNIDIRECTIONAL_SEQUENCE_LSTM":
+            cells = op.data.shape[op.options.time_major] * op.output.depth
+            return [cells * (2 if quantized else 4)] * (3 if quantized and build != "host" else 4)
+        case "SVDF":
+            return [4 * op.data.shape[0] * op.inputs[1].shape[0], 4 * op.output.size * quantized]
+        case "TRANSPOSE_CONV" if dtype == "int16":
+            # Every sum has 64 bits, and so must the bias.
+            widened = [2 * per_channel for bias in op.inputs[3:] if bias.dtype == "int16"]
+            return [*widened, 8 * op.output.size]
+        case "TRANSPOSE_CONV" if dtype == "int8":
             return [4 * op.output.size] if build == "host" else _transposed_convolution(op, build)
     if build == "host" or not quantized:
         return []

@@ -3,43 +3,59 @@
 from collections.abc import Iterator
 
 from omniflex_edge.cortexm.budget import Kind, Problem
-from omniflex_edge.tflite.read import Operator, Subgraph
+from omniflex_edge.cortexm.tflm import signatures
+from omniflex_edge.tflite.read import LSTM, Operator, Subgraph, Tensor
 
-BUILTINS = frozenset(
-    """
-    ABS ADD ADD_N ARG_MAX ARG_MIN ASSIGN_VARIABLE AVERAGE_POOL_2D BATCH_MATMUL BATCH_TO_SPACE_ND
-    BROADCAST_ARGS BROADCAST_TO CALL_ONCE CAST CEIL CONCATENATION CONV_2D COS CUMSUM DEPTH_TO_SPACE
-    DEPTHWISE_CONV_2D DEQUANTIZE DIV DYNAMIC_UPDATE_SLICE ELU EMBEDDING_LOOKUP EQUAL EXP EXPAND_DIMS
-    FILL FLOOR FLOOR_DIV FLOOR_MOD FULLY_CONNECTED GATHER GATHER_ND GREATER GREATER_EQUAL HARD_SWISH
-    IF L2_NORMALIZATION L2_POOL_2D LEAKY_RELU LESS LESS_EQUAL LOG LOG_SOFTMAX LOGICAL_AND
-    LOGICAL_NOT LOGICAL_OR LOGISTIC MAX_POOL_2D MAXIMUM MEAN MINIMUM MIRROR_PAD MUL NEG NOT_EQUAL
-    PACK PAD PADV2 PRELU QUANTIZE READ_VARIABLE REDUCE_ALL REDUCE_MAX REDUCE_MIN RELU RELU6 RESHAPE
-    RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR REVERSE_V2 ROUND RSQRT SELECT_V2 SHAPE SIN SLICE SOFTMAX
-    SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT SPLIT_V SQRT SQUARE SQUARED_DIFFERENCE SQUEEZE
-    STRIDED_SLICE SUB SUM SVDF TANH TRANSPOSE TRANSPOSE_CONV UNIDIRECTIONAL_SEQUENCE_LSTM UNPACK
-    VAR_HANDLE WHILE ZEROS_LIKE
-    """.split()  # noqa: SIM905
-)
-_FLOAT_ONLY = ("CEIL", "COS", "EXP", "FLOOR", "LOG", "NEG", "ROUND", "SIN", "SQRT", "SQUARE")
-_NO_INT16 = (
-    *("ADD_N", "BATCH_TO_SPACE_ND", "DEPTH_TO_SPACE", "ELU", "GATHER", "L2_NORMALIZATION"),
-    *("LOG_SOFTMAX", "MIRROR_PAD", "SPACE_TO_BATCH_ND", "SPACE_TO_DEPTH"),
-)
-_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 MAX_CONCATENATION_INPUTS = 10
 SOFTMAX_FAULT_ROW = 512
 
+# The inputs that must be known when the model is prepared.
+CONSTANT_INPUTS: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(("FILL", "SPLIT"), (0,)),
+    **dict.fromkeys(("BROADCAST_TO", "EXPAND_DIMS", "PAD", "PADV2", "TRANSPOSE"), (1,)),
+    **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), (1,)),
+    "SPLIT_V": (2,),
+    "STRIDED_SLICE": (1, 2, 3),
+    LSTM: (*range(1, 9), *range(12, 16)),
+}
+# An LSTM's peepholes, projection and layer normalization.
+_LSTM_EXTRAS = (9, 10, 11, 16, 17, 20, 21, 22, 23)
+
+_MAX_AXES = 6  # A RuntimeShape has no room for more.
+_FEWER_AXES = {
+    **dict.fromkeys(("BATCH_MATMUL", "L2_NORMALIZATION", "STRIDED_SLICE", "PRELU"), 4),
+    **dict.fromkeys(("BROADCAST_TO", "PAD", "PADV2", "SLICE", "TRANSPOSE"), 5),
+    **dict.fromkeys(("BATCH_TO_SPACE_ND", "SPACE_TO_BATCH_ND", "MAXIMUM", "MINIMUM"), 4),
+}
+# CMSIS-NN's kernels for these describe every tensor by four lengths.
+_FOUR_AXES_IN_INT8 = ("PAD", "PADV2", "TRANSPOSE")
+
+_SYMMETRIC_IN_INT16 = (
+    *("ABS", "ADD", "BATCH_MATMUL", "CONCATENATION", "CONV_2D", "DEPTHWISE_CONV_2D", "LOGISTIC"),
+    *("FULLY_CONNECTED", "MUL", "RELU", "RSQRT", "SOFTMAX", "SQUARED_DIFFERENCE", "TANH"),
+)
+# By operator, input type and output type: the only output scale, if any, and zero point.
+FIXED_OUTPUTS: dict[tuple[str, str, str], tuple[float | None, int]] = {
+    ("SOFTMAX", "int8", "int8"): (2**-8, -128),
+    ("SOFTMAX", "int8", "int16"): (2**-16, -32768),
+    ("LOG_SOFTMAX", "int8", "int8"): (2**-4, 127),
+    ("LOGISTIC", "int8", "int8"): (None, -128),
+    **{(name, "int16", "int16"): (2**-15, 0) for name in ("SOFTMAX", "LOGISTIC", "TANH")},
+}
+
 
 def problems(graph: Subgraph) -> list[Problem]:
-    """Each fault once, with the operators that have it."""
+    """Each fault once, with the main subgraph's operators that have it."""
     found: dict[tuple[Kind, str], list[int]] = {}
-    for place, operator in enumerate(graph.operators):
+    for place, operator in enumerate(graph.all_operators):
         for fault in _faults(operator):
-            found.setdefault(fault, []).append(place)
+            found.setdefault(fault, []).extend([place] * (place < len(graph.operators)))
+    for form in filter(None, map(_unreadable, graph.all_tensors)):
+        found["unsupported", f"TFLite Micro cannot read {form}"] = []
     if not has_fixed_shapes(graph):
         text = "some tensors have dynamic shapes, which TFLite Micro cannot resize: fix the shapes"
         found["dynamic", text] = []
-    elif any(tensor.dynamic_axes for tensor in graph.tensors):
+    elif any(tensor.dynamic_axes for tensor in graph.all_tensors):
         found["dynamic", "the batch size is dynamic: this budget is for a batch of 1"] = []
     return [
         Problem(kind=kind, message=message, operators=tuple(places))
@@ -49,7 +65,15 @@ def problems(graph: Subgraph) -> list[Problem]:
 
 def has_fixed_shapes(graph: Subgraph) -> bool:
     """Whether the stored shapes are the real ones. A dynamic batch is stored as 1."""
-    return all(tensor.dynamic_axes in ((), (0,)) for tensor in graph.tensors)
+    return all(tensor.dynamic_axes in ((), (0,)) for tensor in graph.all_tensors)
+
+
+def _unreadable(tensor: Tensor) -> str | None:
+    if tensor.dtype not in signatures.TYPES:
+        return f"{tensor.dtype} tensors"
+    if tensor.sparse:
+        return "sparse weights"
+    return "weights that are stored after the flatbuffer" if tensor.appended else None
 
 
 def _faults(op: Operator) -> Iterator[tuple[Kind, str]]:
@@ -64,9 +88,9 @@ def _faults(op: Operator) -> Iterator[tuple[Kind, str]]:
             "custom",
             f"{name.removeprefix('CUSTOM:')} is a custom operator and needs its own kernel",
         )
-    elif name not in BUILTINS:
+    elif name not in signatures.SIGNATURES:
         yield "unsupported", f"TFLite Micro lacks the operator {name}"
-    elif reason := _refusal(op):
+    elif reason := _type_refusal(op) or _form_refusal(op) or _quantization_refusal(op):
         yield "unsupported", f"TFLite Micro cannot run {name} {reason}"
     if any("float" in tensor.dtype for tensor in op.inputs + op.outputs):
         yield "float", "the model has float tensors, which CMSIS-NN does not speed up"
@@ -76,36 +100,119 @@ def _faults(op: Operator) -> Iterator[tuple[Kind, str]]:
             f"int8 SOFTMAX over rows of {op.output.depth:,}: from {SOFTMAX_FAULT_ROW} on, the "
             "stock kernel gives wrong values for a flat row, and weights under 1/512 round to zero",
         )
-    if name == "FULLY_CONNECTED" and _types(op) == ("int16", "int8", "int32"):
-        yield "wrong-output", "CMSIS-NN reads an int16 FULLY_CONNECTED's int32 bias as int64"
+    types = [tensor.dtype for tensor in op.inputs]
+    if name in ("FULLY_CONNECTED", "DEPTHWISE_CONV_2D") and types == ["int16", "int8", "int32"]:
+        yield "wrong-output", f"CMSIS-NN reads an int16 {name}'s int32 bias as int64"
+    if name == LSTM and types[0] != "float32" and op.data.shape[not op.options.time_major] == 1:
+        yield (
+            "wrong-output",
+            "CMSIS-NN's LSTM starts every Invoke() from an empty state, so an LSTM that is fed "
+            "one step at a time remembers nothing",
+        )
 
 
-def _types(op: Operator) -> tuple[str, ...]:
-    return tuple(tensor.dtype for tensor in op.inputs)
+def _type_refusal(op: Operator) -> str | None:
+    if signatures.accepts(op):
+        return None
+    given, made = (
+        " and ".join(dict.fromkeys(tensor.dtype for tensor in tensors))
+        for tensors in (op.inputs, op.outputs)
+    )
+    taken = {dtype for signature in signatures.SIGNATURES[op.name] for dtype in signature.outputs}
+    if op.inputs and op.data.dtype == made and made not in taken:
+        return f"on {made}"
+    return f"from {given} to {made}"
 
 
-def _refusal(op: Operator) -> str | None:
-    """Why a kernel that exists would turn this operator down."""
-    types = _types(op)
-    if op.name in _FLOAT_ONLY and types[0] != "float32":
-        return f"on {types[0]}: the kernel is float only"
-    if op.name in _NO_INT16 and types[0] == "int16":
-        return "on int16"
-    if op.name in _WEIGHTED and types[:2] not in (
-        ("float32", "float32"),
-        ("int8", "int8"),
-        ("int8", "int4"),
-        ("int16", "int8"),
-    ):
-        return f"with {types[0]} activations and {types[1]} weights"
-    if op.name == "FULLY_CONNECTED" and types[0] == "int16" and len(op.inputs[1].scales) > 1:
-        return "in int16 with a scale per channel, which CMSIS-NN refuses"
-    if op.name == "BATCH_MATMUL" and (types[0] != types[1] or len(op.output.shape) > 4):
-        return "on mixed types or more than 4 axes"
-    if op.name == "DEQUANTIZE" and types[0] == "float16":
-        return "on float16 weights"
-    if op.name == "CONCATENATION" and len(types) > MAX_CONCATENATION_INPUTS:
+def _form_refusal(op: Operator) -> str | None:
+    """Shapes, operands and options that a kernel turns down."""
+    name, options, slots = op.name, op.options, op.slots
+    if max((len(t.shape) for t in op.inputs + op.outputs), default=0) > (most := _most_axes(op)):
+        return f"on more than {most} axes"
+    if name == LSTM and (op.omitted != _LSTM_EXTRAS or len(slots) != 24):
+        return "with peepholes, a projection, layer normalization or no input gate"
+    for place, tensor in enumerate(slots):
+        if place in CONSTANT_INPUTS.get(name, ()) and not (tensor and tensor.constant):
+            return f"unless input {place} is a constant: convert the model with fixed shapes"
+    if any(tensor.size for tensor in op.intermediates):
+        return "with intermediate tensors that take space"
+    if name == "CONCATENATION" and len(slots) > MAX_CONCATENATION_INPUTS:
         return f"with more than {MAX_CONCATENATION_INPUTS} inputs"
-    if op.name == "RESHAPE" and op.data.size != op.output.size:
+    if name in ("CONCATENATION", "L2_NORMALIZATION") and options.activation != "NONE":
+        return "with a fused activation"
+    if name == "RESIZE_BILINEAR" and options.align_corners and options.half_pixel_centers:
+        return "with both aligned corners and half-pixel centres"
+    if options.expands:
+        return "with an ellipsis or a new axis"
+    if options.shuffled:
+        return "with shuffled weights"
+    if name in ("RESHAPE", "SQUEEZE") and op.data.size != op.output.size:
         return "between stored shapes of different sizes"
+    if name == "CONV_2D" and op.data.shape[0] != op.output.shape[0]:
+        return "between stored shapes of different batch sizes"
     return None
+
+
+def _most_axes(op: Operator) -> int:
+    if op.name in _FOUR_AXES_IN_INT8 and op.data.dtype == "int8":
+        return 4
+    return _FEWER_AXES.get(op.name, _MAX_AXES)
+
+
+def _quantization_refusal(op: Operator) -> str | None:
+    if not op.inputs or not op.outputs:
+        return None
+    name, dtype, output = op.name, op.data.dtype, op.output
+    alike = [tensor for tensor in op.inputs + op.outputs if tensor.dtype == dtype]
+    if dtype == "int16" and name in _SYMMETRIC_IN_INT16 and any(t.zero_point for t in alike):
+        return "in int16 with a zero point"
+    if dtype == "int32" and name in ("ADD", "SUB", "DIV") and any(len(t.scales) for t in alike):
+        return "on quantized int32"
+    if name == "FULLY_CONNECTED" and dtype != "float32":
+        return _dense_refusal(op)
+    if name in ("QUANTIZE", "DEQUANTIZE") and max(len(op.data.scales), len(output.scales)) > 1:
+        return "with a scale per channel"
+    if fixed := FIXED_OUTPUTS.get((name, dtype, output.dtype)):
+        scale, zero = fixed
+        if output.zero_point != zero or (scale and not abs(_scale(output) / scale - 1) < 1e-3):
+            return f"unless its output has zero point {zero}" + (
+                f" and scale 1/{1 / scale:.0f}" if scale else ""
+            )
+    tensors, tolerance = _on_one_grid(op)
+    scales = [_scale(tensor) for tensor in tensors] or [0]
+    if len({t.zero_point for t in tensors}) > 1 or max(scales) - min(scales) > tolerance:
+        return "between different scales or zero points"
+    return None
+
+
+def _dense_refusal(op: Operator) -> str | None:
+    data, weights, *biases = op.inputs
+    if len(weights.scales) > 1:
+        refused = (data.dtype, weights.dtype) != ("int8", "int8")
+        return (
+            f"on {data.dtype} with {weights.dtype} weights scaled per channel" if refused else None
+        )
+    product = _scale(data) * _scale(weights)
+    if any(abs(_scale(bias) - product) > 0.02 * _scale(op.output) for bias in biases):
+        return "unless its bias's scale is the input's times the weights'"
+    return None
+
+
+def _on_one_grid(op: Operator) -> tuple[tuple[Tensor, ...], float]:
+    """The tensors whose quantization must be the same, and by how much their scales may differ."""
+    match op.name, op.data.dtype:
+        case "AVERAGE_POOL_2D" | "MAX_POOL_2D", "int8" | "int16":
+            return (op.data, op.output), 1e-6
+        case "CONCATENATION", "int8":
+            return op.inputs + op.outputs, 0
+        case "REDUCE_MAX" | "REDUCE_MIN", "int8":
+            return (op.data, op.output), 0
+        case "PAD" | "PADV2", "int8":
+            return op.inputs[2:] + op.outputs, 0
+        case "ADD_N", "int8":
+            return op.inputs, 0
+    return (), 0
+
+
+def _scale(tensor: Tensor) -> float:
+    return float(tensor.scales[0]) if len(tensor.scales) else 0.0

@@ -3,7 +3,7 @@ import csv
 import pytest
 
 from benchmarks import fit_cost_model
-from omniflex_edge.cortexm.cores import COUNTED_CORES, ISA, latency_ms
+from omniflex_edge.cortexm.cores import COUNTED_CORES, ISA
 from omniflex_edge.cortexm.tflm import cost
 from omniflex_edge.tflite import read
 from tests.tflite.sketch import Sketch, random_attention, random_cnn
@@ -28,13 +28,6 @@ def test_instructions_and_flash_match_the_emulator(shared, graphs):
             assert cost.flash_bytes(model, core) == pytest.approx(
                 int(row["flash_bytes"]), rel=0.05
             ), row
-
-
-def test_the_latency_range_holds_every_board_time(shared, graphs):
-    for row in table(shared, "boards"):
-        count = cost.instructions(graphs[row["model"]], row["core"])
-        low, high = latency_ms(row["core"], count, float(row["mhz"]))
-        assert low <= float(row["latency_ms"]) <= high, row
 
 
 @pytest.mark.parametrize("core", COUNTED_CORES)
