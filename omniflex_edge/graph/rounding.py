@@ -33,7 +33,10 @@ class Moments:
         """None for a layer so wide that the matrix would cost more than it gains."""
         if self._products is None:
             return None
-        return self._products / self._count - np.outer(self.mean, self.mean)
+        squares = self._products / self._count
+        # Where the inputs are constant, rounding alone could make a variance negative.
+        floor = 1e-12 * np.trace(squares) * np.eye(len(squares))
+        return squares - np.outer(self.mean, self.mean) + floor
 
 
 def round_layer(
