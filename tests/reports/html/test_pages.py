@@ -47,7 +47,7 @@ def test_the_matrix_tells_each_outcome_in_words(show):
         return page.locator("#fit tbody tr").nth(row).locator(f"[data-target={part}]").inner_text()
 
     assert page.locator("#verdict h2").inner_text() == "The budget was missed"
-    assert cell(0, "nrf52840").split() == ["✗", "no", "RAM", "over", "by", "37.0", "KiB"]
+    assert cell(0, "nrf52840").split()[:7] == ["✗", "no", "RAM", "over", "by", "37.0", "KiB;"]
     assert cell(0, "stm32l4r5").split() == ["✗", "missed", "max-latency"]
     assert "does not run" in cell(1, "ra8m1")
     low, high = map(float, cell(0, "apollo510").split()[2].split("–"))
