@@ -18,6 +18,26 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 threadpool_limits(1, "blas")
 
 
+def _forbid_skip(report):
+    """CI installs all that the tests use, so there a skip hides a fault, unless it is a GPU's."""
+    strict = os.environ.get("CI") == "true" and os.environ.get("OMNIFLEX_EDGE_SHARED")
+    if strict and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2]
+        if not reason.removeprefix("Skipped: ").startswith("GPU:"):
+            report.outcome, report.longrepr = "failed", f"{reason}. In CI, no test may skip."
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _forbid_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _forbid_skip((yield))
+
+
 @pytest.fixture(scope="session")
 def common_folder(tmp_path_factory):
     """A folder that all xdist workers of this test run share."""
