@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from omniflex_edge.api.export import export
     from omniflex_edge.api.fit import NothingFitsError, fit
     from omniflex_edge.api.predict import predict
-    from omniflex_edge.api.profile import profile
+    from omniflex_edge.api.profile import ProfileFailedError, profile
     from omniflex_edge.api.schema import schema
     from omniflex_edge.api.study import StudyFailedError, saliency, study
     from omniflex_edge.api.train import train
@@ -33,6 +33,7 @@ __all__ = [
     "InputError",
     "NothingFitsError",
     "OmniflexError",
+    "ProfileFailedError",
     "Run",
     "StudyFailedError",
     "UnavailableError",
@@ -56,6 +57,7 @@ _MODULES = {
     "Bundle": "store.bundle",
     "EvaluationFailedError": "api.evaluate",
     "NothingFitsError": "api.fit",
+    "ProfileFailedError": "api.profile",
     "Run": "store.runs",
     "StudyFailedError": "api.study",
     "saliency": "api.study",

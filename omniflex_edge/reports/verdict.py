@@ -58,6 +58,9 @@ def of_profile(report: ProfileReport) -> Verdict:
     headline, cautions = f"Timed on {report.machine.gpu or report.machine.cpu}", list[str]()
     if report.budget.rows:
         tone, headline, cautions = _fit(report.budget)
+    if report.failures:
+        count = len(report.failures)
+        tone, headline = "bad", f"{count} {'file' if count == 1 else 'files'} failed"
     if noisy := sum(row.timing.noisy for row in report.rows):
         cautions.append(
             f"{noisy} of {len(report.rows)} timings were noisy: repeat them on a quiet machine."
