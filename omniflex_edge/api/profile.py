@@ -22,14 +22,15 @@ from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.jobs import isolation
 from omniflex_edge.models.spec import MODELS
-from omniflex_edge.models.weights import Weights
 from omniflex_edge.profiling import machine, rows
 from omniflex_edge.profiling.rows import Device, Profiled, ProfiledFile
 from omniflex_edge.profiling.timings import ProfileReport
 from omniflex_edge.runtimes import shapes
 from omniflex_edge.runtimes.loading import RUNTIME_OF, RUNTIMES, Runtime, is_installed
 from omniflex_edge.store.bundle import MANIFEST_FILE, Bundle
-from omniflex_edge.store.manifest import FORMATS, Format, Manifest
+from omniflex_edge.store.formats import Format
+from omniflex_edge.store.manifest import Manifest
+from omniflex_edge.store.runs import Run
 from omniflex_edge.support.errors import InputError, OmniflexError, UnavailableError, one_line
 from omniflex_edge.support.progress import log
 from omniflex_edge.training.options import TrainOptions
@@ -82,9 +83,9 @@ def profile(
 
     if not several(paths):
         data = load_dataset("digits" if dataset is None else dataset, options)
-        formats = [format for format in FORMATS if RUNTIME_OF.get(format) in runtimes]
+        formats = [format for format in rows.TIMED_FORMATS if RUNTIME_OF[format] in runtimes]
         runs = [ensure_run(name, data, options) for name in several(model) or MODELS]
-        bundles = [_ensure_bundle(run.weights, data, formats) for run in runs]
+        bundles = [_ensure_bundle(run, data, formats) for run in runs]
         entries = [entry for bundle in bundles for entry in rows.bundle_entries(bundle)]
     elif several(model) or dataset is not None or training != TrainOptions():
         raise InputError("give either paths, or --model, --dataset and the training options")
@@ -157,16 +158,19 @@ def probe_cuda() -> tuple[str | None, str | None]:
     return onnx.gpu_name(), onnx.cuda_problem()
 
 
-def _ensure_bundle(weights: Weights, dataset: Dataset, formats: list[Format]) -> Bundle:
+def _ensure_bundle(run: Run, dataset: Dataset, formats: list[Format]) -> Bundle:
     from omniflex_edge.api.export import default_folder
+    from omniflex_edge.api.sources import ModelSource
     from omniflex_edge.exporters.job import ExportOptions
     from omniflex_edge.exporters.pipeline import export_bundle
 
+    weights = run.weights
     path = default_folder(weights, dataset)
     if (path / MANIFEST_FILE).exists():
         held = Manifest.load(path / MANIFEST_FILE)
         # Asking for a profile must not replace a model that the user exported.
-        if (held.weights_digest, held.dataset.digest) != (weights.digest, dataset.digest):
+        scored_on = held.dataset and held.dataset.digest
+        if (held.weights_digest, scored_on) != (weights.digest, dataset.digest):
             path = path.with_name(f"{path.name}-{weights.digest[:10]}")
     missing = formats or ["onnx"]
     if (path / MANIFEST_FILE).exists():
@@ -178,7 +182,8 @@ def _ensure_bundle(weights: Weights, dataset: Dataset, formats: list[Format]) ->
                 return bundle
         except InputError as error:
             log.warning(f"{error}; doing so now.")
-    return export_bundle(weights, dataset, missing, ExportOptions(), path)
+    provenance = ModelSource.of_run(run).provenance(dataset)
+    return export_bundle(weights, dataset, missing, ExportOptions(), path, provenance)
 
 
 def _budget(

@@ -15,11 +15,13 @@ from omniflex_edge.runtimes.loading import RUNTIME_OF, Loadable, Runtime
 from omniflex_edge.runtimes.placement import Placement
 from omniflex_edge.runtimes.shapes import Shapes, describe
 from omniflex_edge.store.bundle import Bundle
-from omniflex_edge.store.manifest import FORMATS, Artifact
+from omniflex_edge.store.formats import Format
+from omniflex_edge.store.manifest import Artifact
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.files import check_file
 
 MAX_FILE_BYTES = 2 * 2**30
+TIMED_FORMATS: tuple[Format, ...] = ("onnx", "tflite", "tflite-float32", "c")
 
 Device = Literal["auto", "cpu", "cuda"]
 
@@ -68,12 +70,13 @@ def entries(path: Path) -> list[ProfiledFile]:
 
 
 def bundle_entries(bundle: Bundle) -> list[ProfiledFile]:
+    """Keras is always among them, as it is built from the weights."""
     held = bundle.manifest.artifacts
     return [
         *(
             ProfiledFile(bundle.path / held[format].path, format, bundle, held[format])
-            for format in FORMATS
-            if format in held and format in RUNTIME_OF
+            for format in TIMED_FORMATS
+            if format in held
         ),
         ProfiledFile(bundle.path, "keras", bundle),
     ]

@@ -20,7 +20,7 @@ def tables(report: ProfileReport, full: bool = False) -> list[Table]:
 
 
 def labels(report: ProfileReport) -> list[str]:
-    """Each row's model. Bundles of one model and dataset are told apart by their folders."""
+    """Each row's model. Imports, and bundles of one model and dataset, go by their folders."""
     names = [f"{row.model}-{row.dataset}" if row.dataset else row.model for row in report.rows]
     folders = [
         row.artifact if row.format == "keras" else str(PurePath(row.artifact).parent)
@@ -28,7 +28,10 @@ def labels(report: ProfileReport) -> list[str]:
     ]
     pairs = list(zip(names, folders, strict=True))
     sharing = Counter(name for name, _ in set(pairs))
-    return [name if sharing[name] == 1 else folder for name, folder in pairs]
+    return [
+        name if sharing[name] == 1 and row.model != "imported" else folder
+        for row, (name, folder) in zip(report.rows, pairs, strict=True)
+    ]
 
 
 def published(report: ProfileReport) -> dict[str, Published]:

@@ -8,7 +8,6 @@ from typing import Literal, get_args
 from omniflex_edge.runtimes.base import Session
 from omniflex_edge.runtimes.shapes import Shapes
 from omniflex_edge.store.bundle import Bundle
-from omniflex_edge.store.manifest import Format
 
 Runtime = Literal["onnxruntime", "tflite", "c", "keras"]
 RUNTIMES: tuple[Runtime, ...] = get_args(Runtime)
@@ -62,18 +61,3 @@ class Loadable:
                 from omniflex_edge.runtimes.keras import KerasSession
 
                 return KerasSession(Bundle.open(self.path).weights(), self.device)
-
-
-def open_for_answers(bundle: Bundle, format: Format) -> Session:
-    """A session that gives a format's answers without running any program that the bundle holds.
-
-    C runs as its bit-exact NumPy reference, and a SavedModel is built again from the weights.
-    """
-    path = bundle.artifact_path(format)
-    if format == "c":
-        from omniflex_edge.runtimes.c import ReferenceSession
-
-        return ReferenceSession(path)
-    if format == "savedmodel":
-        return Loadable("keras", bundle.path).open()
-    return Loadable(RUNTIME_OF[format], path).open()

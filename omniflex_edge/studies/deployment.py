@@ -10,7 +10,8 @@ from omniflex_edge.cortexm.budget import BudgetOptions
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.models.weights import Weights
-from omniflex_edge.store.manifest import Artifact, Format
+from omniflex_edge.store.formats import Format
+from omniflex_edge.store.manifest import Artifact
 from omniflex_edge.studies.findings import INTEGER_FORMATS, Export
 
 # The integer runtimes take one image at a time on one core, whatever trained the model. A large

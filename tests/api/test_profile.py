@@ -10,8 +10,8 @@ from omniflex_edge.profiling.timings import ProfileReport
 from tests.runtimes.onnx_files import flattening
 
 CUDA_PROBLEM = probe_cuda()[1]
-needs_gpu = pytest.mark.skipif(CUDA_PROBLEM is not None, reason=f"no CUDA: {CUDA_PROBLEM}")
-needs_no_gpu = pytest.mark.skipif(CUDA_PROBLEM is None, reason="this machine has a GPU")
+needs_gpu = pytest.mark.skipif(CUDA_PROBLEM is not None, reason=f"GPU: {CUDA_PROBLEM}")
+needs_no_gpu = pytest.mark.skipif(CUDA_PROBLEM is None, reason="GPU: this machine has one")
 
 
 def test_a_bundles_profile(cli, digits_bundle, tmp_path):

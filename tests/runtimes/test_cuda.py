@@ -18,7 +18,7 @@ def stand_ins(tmp_path_factory):
     package = Path(importlib.util.find_spec("onnxruntime").origin).parent
     provider = package / "capi/libonnxruntime_providers_cuda.so"
     if not provider.exists() or gpu_name():
-        pytest.skip("the stand-ins need onnxruntime-gpu for Linux, and no real GPU")
+        pytest.skip("GPU: the stand-ins need onnxruntime-gpu for Linux, and no real GPU")
     folder = tmp_path_factory.mktemp("cuda")
     cuda_stand_ins.build(provider, folder)
     with pytest.MonkeyPatch.context() as patch:
