@@ -1,69 +1,137 @@
-"""Importing a model that was saved from stock Keras layers."""
+"""Importing a Keras file: a classifier whole, or the layers of one that can serve as a backbone."""
 
-import json
-import zipfile
-import zlib
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
-from omniflex_edge.models import fold, stock
+from omniflex_edge.graph import Floats, Shape, softmax
 from omniflex_edge.models.architecture import recognize
-from omniflex_edge.models.framework import keras
-from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.models.importers import keras_file, layers, pixels
+from omniflex_edge.models.importers.layers import KerasModel, LayerCall
+from omniflex_edge.models.importers.pixels import PixelRange
+from omniflex_edge.models.importers.translate import Translation
+from omniflex_edge.models.spec import MAX_INPUT_CHANNELS, MAX_SIDE, ModelSpec
 from omniflex_edge.models.weights import Weights
-from omniflex_edge.support.errors import InputError
-from omniflex_edge.support.files import check_file
+from omniflex_edge.support.errors import InputError, UnavailableError
 from omniflex_edge.support.progress import log
-from omniflex_edge.support.units import format_size
+from omniflex_edge.tflite import foreign
 
-MAX_FILE_BYTES = 512 * 2**20
-_MAX_CONFIG_BYTES = 4 * 2**20
-_FOREIGN = "is not an omnivig, flexivit or hybrid model"
+TOLERANCE = 1e-3
+
+_PREPROCESSING = {"InputLayer", "Identity", "Dropout", "Resizing", "Reshape", "Rescaling"}
+_PREPROCESSING |= {"Normalization", "Add", "Subtract", "Multiply", "TrueDivide"}
 
 
-def import_weights(path: Path) -> Weights:
-    """The weights in a `.keras` file, once our model has given that file's outputs with them."""
-    spec, layer_names = _read_architecture(path)
-    try:
-        model = keras.saving.load_model(path.resolve(), compile=False, safe_mode=True)
-        weights = stock.snapshot(spec, stock.variables(model, spec, layer_names))
-    except Exception as error:  # Keras, h5py and zlib each have their own kinds.
-        raise InputError(f"{path} could not be loaded: {str(error).splitlines()[0]}") from error
-    difference = _difference(model, weights)
-    if not difference <= 1e-3:
-        raise InputError(
-            f"{path} {_FOREIGN}: it has the layers of {spec.model}, but wired or activated "
-            f"otherwise (its log-probabilities differ by {difference:.2g})"
+def import_weights(path: Path, pixel_range: PixelRange | None = None) -> Weights:
+    """The classifier in a `.keras` or `.h5` file, once it has given the same outputs as Keras."""
+    file = keras_file.read(path)
+    with refusing(path):
+        model = parse(file)
+        shape, view = _input(model)
+        chosen = pixel_range or own_pixel_range(model) or (0, 1)
+        translation = Translation(shape, view, chosen)
+        translation.run(model.calls)
+        if len(view) == 1 and view[0] == shape[1]:
+            raise InputError(f"its input has the shape {view}, which is not that of an image")
+        output = translation.values[model.calls[-1]]
+        network = translation.network(translation.logits(output))
+        spec = ModelSpec.imported(network.graph, foreign.printable(path.name), foreign.origin(path))
+        images = pixels.probes(shape)
+        dropouts = (call.layer.settings.get("rate", 0) for call in model.calls)
+        weights = recognize(network, max(dropouts), images) or Weights(spec, network.arrays)
+
+        from omniflex_edge.models.importers import oracle
+
+        inputs = pixels.in_range(images, chosen).reshape(-1, *view)
+        if file.major_version >= 3 and view == model.input_shape:
+            theirs = oracle.load_and_run(file, model.root, inputs)
+        else:
+            theirs = oracle.replay(model.calls, inputs)
+        difference = _difference(weights.folded.logits(images), theirs, output.pending)
+        if not difference <= TOLERANCE:
+            raise InputError(f"as it was read, its outputs differ from Keras's by {difference:.2g}")
+    name = "a classifier" if weights.spec.model == "imported" else weights.spec.model
+    log.info(f"Imported {name} from {path}; its outputs match Keras's to {difference:.0e}.")
+    if weights.spec.model == "imported" and not pixel_range:
+        log.info(
+            f"Its input is taken to run from {chosen[0]:g} for black to {chosen[1]:g} for white. "
+            "If it was trained otherwise, say so with --pixel-range."
         )
-    log.info(f"Imported {spec.model} from {path}; its outputs match to {difference:.0e}.")
     return weights
 
 
-def _read_architecture(path: Path) -> tuple[ModelSpec, list[str]]:
-    check_file(path, MAX_FILE_BYTES)
+@contextmanager
+def refusing(path: Path) -> Iterator[None]:
+    """Make whatever a file's content causes an `InputError` that names the file."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > MAX_FILE_BYTES:
-                raise InputError(f"it unpacks to more than {format_size(MAX_FILE_BYTES)}")
-            with archive.open("config.json") as stream:
-                return recognize(json.loads(stream.read(_MAX_CONFIG_BYTES)))
+        with np.errstate(all="ignore"):
+            yield
+    except (UnavailableError, OSError, MemoryError):
+        raise
     except InputError as error:
-        raise InputError(f"{path} {_FOREIGN}: {error}") from None
-    except (zipfile.BadZipFile, zlib.error, LookupError, ValueError, TypeError, AttributeError):
-        raise InputError(
-            f"{path} is not a whole Keras 3 .keras file: save the model with model.save('x.keras')"
-        ) from None
+        raise InputError(f"{path} cannot be imported: {error}") from None
+    except ValueError as error:
+        raise InputError(f"{path} cannot be imported: {foreign.reason(error)}") from error
+    except Exception as error:  # JSON of another form than Keras writes fails in many ways.
+        cause = f"{type(error).__name__}: {foreign.reason(error)}"
+        raise InputError(f"{path} is not a model as Keras saves one ({cause})") from error
 
 
-def _difference(model: keras.Model, weights: Weights) -> float:
-    """Compared as logarithms, since a confident softmax would hide a difference."""
-    noise = np.random.default_rng(0).random((4, *weights.spec.input_shape), np.float32)
-    images = noise * np.array([1, 0.5, 0.1, 1], np.float32).reshape(-1, 1, 1, 1)
-    images[3, : images.shape[1] // 2] = 0
-    theirs = np.concatenate([model(image[None], training=False) for image in images])
-    ours = fold.probabilities(fold.fold(weights), images)
-    if theirs.shape != ours.shape:
-        return float("inf")
-    logs = np.log(np.maximum([theirs, ours], 1e-20))
-    return float((np.abs(logs[0] - logs[1]) / (1 + np.abs(logs[1]))).max())
+def parse(file: keras_file.KerasFile) -> KerasModel:
+    if file.config is None:
+        raise InputError("it holds weights without their layers: save the model with model.save()")
+    return layers.parse(file)
+
+
+def own_pixel_range(model: KerasModel) -> PixelRange | None:
+    """0 to 255, if the model begins by dividing its input by 16 or more."""
+    gain = 1.0
+    for call in _preprocessing(model):
+        kind, settings, weights = call.layer.kind, call.layer.settings, call.layer.weights
+        constants = [a for a in call.arguments if not isinstance(a, LayerCall)]
+        if kind == "Rescaling":
+            gain *= np.abs(settings["scale"]).max()
+        elif kind == "Normalization":
+            gain /= np.sqrt(np.mean(weights[1] if weights else settings["variance"]))
+        elif kind in ("Multiply", "TrueDivide") and constants:
+            gain *= np.abs(constants[0]).max() ** (1 if kind == "Multiply" else -1)
+    return (0, 255) if gain <= 1 / 16 else None
+
+
+def _preprocessing(model: KerasModel) -> list[LayerCall]:
+    """The input, and the calls after it that only resize or rescale it."""
+    kinds = [call.layer.kind in _PREPROCESSING for call in model.calls]
+    return model.calls[: [*kinds, False].index(False)]
+
+
+def _input(model: KerasModel) -> tuple[Shape, tuple[int, ...]]:
+    """The image's shape, and the shape in which the model takes it."""
+    view, leading = model.input_shape, [call.layer for call in _preprocessing(model)]
+    for layer in leading:
+        if layer.kind == "Resizing" and len(view) == 3:
+            view = layer.settings["height"], layer.settings["width"], view[2]
+    if None in view:
+        raise InputError(f"its input has the shape {view}: save it with a fixed size of picture")
+    lengths = tuple(int(length or 0) for length in view)
+    foreign.within(math.prod(lengths), MAX_SIDE**2 * MAX_INPUT_CHANNELS, "values in its input")
+    image = np.broadcast_to(0, lengths)
+    for layer in leading:
+        if image.ndim != 3 and layer.kind == "Reshape":
+            image = image.reshape(layer.settings["target_shape"])
+    if image.ndim > 3:
+        raise InputError(f"its input has the shape {view}, which is not that of an image")
+    rows, columns, channels = np.atleast_3d(image).shape
+    return (rows, columns, channels), lengths
+
+
+def _difference(logits: Floats, theirs: Floats, ending: str) -> float:
+    """Probabilities are compared as logarithms, since confident ones would hide a difference."""
+    theirs = theirs.reshape(len(logits), -1)
+    ours = softmax(logits) if ending else logits
+    pair = np.array([ours[:, -theirs.shape[1] :], theirs])
+    ours, theirs = np.log(np.maximum(pair, 1e-20)) if ending else pair
+    # Rounding errors grow with the largest logit, and reach the others through the softmax.
+    return float((np.abs(ours - theirs).max(1) / (1 + np.abs(logits).max(1))).max())

@@ -2,10 +2,12 @@
 
 import math
 from collections import defaultdict
+from pathlib import Path
 
 from pydantic import ValidationError
 
 from omniflex_edge.graph import Graph, ops
+from omniflex_edge.support import files
 from omniflex_edge.support.documents import describe
 from omniflex_edge.support.errors import InputError
 
@@ -31,6 +33,10 @@ def check_size(graph: Graph) -> None:
     within(operations, MAX_OPERATIONS, "operations for each image")
     within(sum(map(math.prod, graph.shapes.values())), MAX_ELEMENTS, "values for each image")
     within(windows, MAX_ELEMENTS, "values in one convolution's windows")
+
+
+def origin(path: Path) -> str:
+    return f"the file {printable(path.name, 255)} (SHA-256 {files.sha256(path)})"
 
 
 def within(count: int, limit: int, what: str) -> None:
