@@ -5,11 +5,11 @@ from pathlib import Path
 from omniflex_edge import datasets
 from omniflex_edge.api.options import PathLike
 from omniflex_edge.datasets import Dataset, pictures
-from omniflex_edge.evaluation import answers, gates, scoring
+from omniflex_edge.evaluation import answers, gates, inputs, scoring
 from omniflex_edge.evaluation.comparison import compare
 from omniflex_edge.evaluation.results import Evaluation
 from omniflex_edge.reports.evaluation import page
-from omniflex_edge.store.bundle import Bundle
+from omniflex_edge.store.bundle import MANIFEST_FILE, Bundle
 from omniflex_edge.store.formats import Format
 from omniflex_edge.support.errors import CheckFailedError, InputError
 from omniflex_edge.support.files import write_text
@@ -78,9 +78,9 @@ def _opened(bundle: PathLike | Bundle) -> Bundle:
 
 
 def _baseline(baseline: PathLike | Bundle) -> Bundle | Evaluation:
-    if not isinstance(baseline, Bundle) and Path(baseline).is_file():
-        return Evaluation.load(Path(baseline))
-    return _opened(baseline)
+    if isinstance(baseline, Bundle) or not (path := Path(baseline)).is_file():
+        return _opened(baseline)
+    return Bundle.open(path.parent) if path.name == MANIFEST_FILE else Evaluation.load(path)
 
 
 def _load(bundle: Bundle, dataset: PathLike, data_dir: PathLike | None) -> Dataset:
@@ -95,8 +95,7 @@ def _load(bundle: Bundle, dataset: PathLike, data_dir: PathLike | None) -> Datas
 def _unknown(bundle: Bundle, path: PathLike | None) -> scoring.UnknownPictures:
     if path is None:
         return scoring.NO_UNKNOWN
-    files = pictures.find(Path(path))
-    pixels = pictures.read_all(files, bundle.manifest.preprocessing)
+    files, pixels = inputs.read([Path(path)], bundle.manifest.preprocessing)
     return scoring.UnknownPictures([pictures.name(file) for file in files], pixels)
 
 

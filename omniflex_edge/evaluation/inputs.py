@@ -38,7 +38,7 @@ def frame_layout(
 
 
 def read(
-    paths: Sequence[Path], preprocessing: Preprocessing, layout: FrameLayout | None
+    paths: Sequence[Path], preprocessing: Preprocessing, layout: FrameLayout | None = None
 ) -> tuple[list[tree.File], Pixels]:
     """The files at or under `paths`, and the model's input for each."""
     find = pictures.find if layout is None else _find_frames
