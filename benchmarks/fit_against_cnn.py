@@ -112,7 +112,7 @@ def widest(layout, data, report):
 def train(layout, width, data, recipe):
     keras.utils.set_random_seed(recipe.seed)
     model = build(layout, width, data)
-    run_epochs(Trainer(model, recipe), recipe, data)
+    run_epochs(Trainer(model, recipe), recipe, data.train)
     return convert(model, data.train.shuffled(512))
 
 

@@ -18,6 +18,7 @@ class DataOptions(TypedDict, total=False):
     data_dir: PathLike | None
     size: str | tuple[int, int] | None
     gray: bool
+    crop: bool
 
 
 class RunOptions(DataOptions, total=False):
@@ -30,6 +31,8 @@ class RunOptions(DataOptions, total=False):
     stem: str | None
     position: bool
     recipe: RecipeName | None
+    backbone: PathLike | None
+    mirror: bool | None
     runs_dir: PathLike | None
 
 
@@ -40,6 +43,7 @@ def load_dataset(source: PathLike, options: DataOptions) -> datasets.Dataset:
         Path(data_dir) if data_dir else None,
         size=datasets.parse_size(size) if isinstance(size, str) else size,
         gray=options.get("gray", False),
+        crop=options.get("crop", False),
     )
 
 
@@ -47,6 +51,8 @@ def train_options(options: RunOptions) -> TrainOptions:
     if unknown := sorted(options.keys() - RunOptions.__optional_keys__):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
     given = {field.name: options.get(field.name) for field in fields(TrainOptions)}
+    backbone = options.get("backbone")
+    given["backbone"] = None if backbone in (None, "none") else str(backbone)
     return TrainOptions(**{name: value for name, value in given.items() if value is not None})  # type: ignore[arg-type]
 
 

@@ -1,44 +1,187 @@
 """`train`."""
 
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from omniflex_edge.api.options import PathLike, RunOptions, load_dataset, train_options
-from omniflex_edge.datasets import Dataset
+import numpy as np
+
+from omniflex_edge.api.options import (
+    DataOptions,
+    PathLike,
+    RunOptions,
+    load_dataset,
+    train_options,
+)
+from omniflex_edge.api.sources import ModelSource
+from omniflex_edge.datasets import Dataset, Split, with_validation
+from omniflex_edge.models import backbones
 from omniflex_edge.models.recipes import Recipe
-from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.models.spec import MODELS, ModelSpec
+from omniflex_edge.store import learnt
+from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.checkpoints import Checkpoint
-from omniflex_edge.store.runs import Run
+from omniflex_edge.store.learnt import Learnt
+from omniflex_edge.store.manifest import Manifest
+from omniflex_edge.store.runs import Run, RunRecord
+from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.files import locked
 from omniflex_edge.support.progress import log
 from omniflex_edge.training import store
-from omniflex_edge.training.options import choose_recipe, choose_spec, run_key
+from omniflex_edge.training.options import choose_recipe, choose_spec, fine_tuning, run_key
+from omniflex_edge.training.start import Start
+
+
+@dataclass(frozen=True)
+class _Order:
+    """A training to do, unless it is stored already."""
+
+    spec: ModelSpec
+    recipe: Recipe
+    dataset: Dataset
+    start: Callable[[], Start] | None = None
+    """Called only if there is something to train, since it may load TensorFlow."""
+    inherited: Learnt | None = None
+    notes: tuple[str, ...] = ()
 
 
 def train(
-    model: str, dataset: PathLike = "digits", *, force: bool = False, **options: Unpack[RunOptions]
+    model: str | None = None,
+    dataset: PathLike | None = None,
+    *,
+    weights: PathLike | Run | Bundle | None = None,
+    force: bool = False,
+    **options: Unpack[RunOptions],
 ) -> Run:
-    """Train `model`, and store the run under `runs_dir`.
+    """Train `model`, or go on from the run or bundle `weights`, and store the run under `runs_dir`.
 
     A stored run of the same model, recipe, seed and data is returned as it is, unless `force`
     is set. An interrupted one goes on from its last epoch.
     """
     train_options(options)
-    return ensure_run(model, load_dataset(dataset, options), options, force)
+    if weights is not None:
+        return _ensure(
+            _going_on(ModelSource.read(weights, None, None), model, dataset, options),
+            options,
+            force,
+        )
+    if model is None:
+        raise InputError(f"name a --model ({', '.join(MODELS)}), or --weights to go on from")
+    data = load_dataset("digits" if dataset is None else dataset, options)
+    return ensure_run(model, data, options, force)
 
 
 def ensure_run(model: str, dataset: Dataset, options: RunOptions, force: bool = False) -> Run:
     chosen = train_options(options)
-    spec, recipe = choose_spec(model, dataset, chosen), choose_recipe(dataset, chosen)
-    key = run_key(spec, recipe, dataset)
-    path = Path(options.get("runs_dir") or "runs") / store.folder_name(model, dataset, key)
-    if not force and (run := _finished(path, key)):
-        return run
-    with locked(path):
-        # Another process may have finished it while this one waited.
-        if not force and (run := _finished(path, key, warn=True)):
-            return run
-        return _train(spec, recipe, dataset, path, force)
+    recipe = choose_recipe(dataset, chosen)
+    if chosen.backbone is None:
+        return _ensure(_Order(choose_spec(model, dataset, chosen), recipe, dataset), options, force)
+    source = backbones.find(chosen.backbone)
+    backbone = source.cut(dataset.input_shape)
+    spec = choose_spec(model, dataset, chosen, backbone)
+    source.fetch()
+    recipe = fine_tuning(recipe, spec, source.digest(), chosen.epochs)
+    order = _Order(
+        spec,
+        recipe,
+        dataset,
+        lambda: Start.from_backbone(spec, source.arrays(backbone, spec.input_shape)),
+    )
+    return _ensure(order, options, force)
+
+
+def _going_on(
+    earlier: ModelSource, model: str | None, source: PathLike | None, options: RunOptions
+) -> _Order:
+    path, weights, stored = earlier.path, earlier.weights, earlier.stored
+    spec, chosen = weights.spec, train_options(options)
+    if stored is None or spec.model == "imported":
+        raise InputError(
+            f"{path} is not a run or a bundle that was trained here. To go on from a Keras file, "
+            "give that file as --backbone"
+        )
+    for name in ("stem", "width", "heads", "position", "backbone"):
+        if getattr(chosen, name):
+            raise InputError(f"--weights decides the model, so --{name} cannot be given too")
+    if model not in (None, spec.model):
+        raise InputError(f"{path} holds a {spec.model} model, but --model says {model}")
+    if source is None:
+        raise InputError("--weights needs --dataset: the old pictures and the new ones together")
+    data = _load_for(stored, source, options)
+    _compare_classes(stored.class_names, data.class_names)
+    if chosen.mirror is None and chosen.recipe != "paper" and isinstance(stored, RunRecord):
+        # A new class may be an old one's mirror image.
+        same = set(data.class_names) <= set(stored.class_names)
+        chosen = dataclasses.replace(chosen, mirror=(stored.recipe.mirror and same) or None)
+    chosen = dataclasses.replace(chosen, recipe=chosen.recipe or "tuned")
+    spec = ModelSpec.create(**dict(spec.model_copy(update={"classes": len(data.class_names)})))
+    recipe = fine_tuning(choose_recipe(data, chosen), spec, weights.digest, chosen.epochs)
+    inherited = learnt.recall(path, stored, data)
+    test, note = inherited.unseen(data.test)
+    data = dataclasses.replace(data, test=test)
+    return _Order(
+        spec,
+        recipe,
+        _with_fresh_validation(data, inherited) if recipe.name == "tuned" else data,
+        lambda: Start.from_model(weights, stored.class_names, data.class_names),
+        inherited,
+        (note,) if note else (),
+    )
+
+
+def _load_for(stored: RunRecord | Manifest, source: PathLike, options: RunOptions) -> Dataset:
+    """The dataset, prepared as the stored model's pictures were."""
+    height, width, channels = shape = stored.spec.input_shape
+    prepared = DataOptions(
+        data_dir=options.get("data_dir"),
+        size=options.get("size") or (height, width),
+        gray=options.get("gray") or channels == 1,
+        crop=options.get("crop") or stored.preprocessing.crop,
+    )
+    data = load_dataset(source, prepared)
+    if data.input_shape != shape:
+        raise InputError(
+            f"that model takes {'x'.join(map(str, shape))} images, but {data.name} gives "
+            f"{'x'.join(map(str, data.input_shape))}"
+        )
+    return data
+
+
+def _compare_classes(old: tuple[str, ...], new: tuple[str, ...]) -> None:
+    if added := [name for name in new if name not in old]:
+        log.info(f"New classes: {', '.join(added)}.")
+    if gone := [name for name in old if name not in new]:
+        log.warning(f"Warning: the dataset lacks {', '.join(gone)}, so the new model will too.")
+    if any(name in old and old.index(name) != index for index, name in enumerate(new)):
+        log.warning("Warning: the classes' numbers change. Firmware must take the new model.h.")
+
+
+def _with_fresh_validation(dataset: Dataset, inherited: Learnt) -> Dataset:
+    """Validation pictures that the earlier model was trained on can judge nothing."""
+    data = with_validation(dataset)
+    assert data.validation is not None
+    known = inherited.trained_on(data.validation)
+    return dataclasses.replace(
+        data,
+        train=Split.joined(data.train, data.validation[np.flatnonzero(known)]),
+        validation=data.validation[np.flatnonzero(~known)],
+    )
+
+
+def _ensure(order: _Order, options: RunOptions, force: bool) -> Run:
+    key = run_key(order.spec, order.recipe, order.dataset)
+    name = store.folder_name(order.spec.model, order.dataset, key)
+    path = Path(options.get("runs_dir") or "runs") / name
+    run = None if force else _finished(path, key)
+    if run is None:
+        with locked(path):
+            # Another process may have finished it while this one waited.
+            run = (None if force else _finished(path, key, warn=True)) or _train(order, path, force)
+    for sentence in (*run.record.notes, *run.record.test.warnings):
+        log.warning(sentence)
+    return run
 
 
 def _finished(path: Path, key: str, warn: bool = False) -> Run | None:
@@ -47,14 +190,25 @@ def _finished(path: Path, key: str, warn: bool = False) -> Run | None:
     return run
 
 
-def _train(spec: ModelSpec, recipe: Recipe, dataset: Dataset, path: Path, force: bool) -> Run:
+def _train(order: _Order, path: Path, force: bool) -> Run:
     from omniflex_edge.training import loop
 
     checkpoint = path / store.CHECKPOINT_FILE
-    resume = None if force else Checkpoint.load(checkpoint)
     record, weights = loop.train(
-        spec, recipe, dataset, resume, lambda state: state.save(checkpoint)
+        order.spec,
+        order.recipe,
+        order.dataset,
+        None if force else Checkpoint.load(checkpoint),
+        lambda state: state.save(checkpoint),
+        order.start() if order.start else None,
     )
-    run = store.save(path, record, weights, store.keras_file(weights))
-    log.info(f"Stored the run in {path}: test accuracy {record.test.accuracy:.1f}%.")
+    pictures = Learnt.of(loop.as_trained(order.dataset, order.recipe))
+    run = store.save(
+        path,
+        record.model_copy(update={"notes": order.notes}),
+        weights,
+        store.keras_file(weights),
+        pictures | order.inherited if order.inherited else pictures,
+    )
+    log.info(f"Stored the run in {path}: test accuracy {record.test.accuracy_text}.")
     return run

@@ -14,7 +14,7 @@ Command = Callable[..., Any]
 MODEL = click.Choice(["omnivig", "flexivit", "hybrid"], case_sensitive=False)
 DATASET_HELP = (
     "digits (the default), usps, mnist, fashion-mnist, svhn, cifar10, cifar100, stl10, "
-    "an .npz file, or a folder with a folder of pictures per class."
+    "an .npz file, or a folder or .zip with a folder of pictures per class."
 )
 
 
@@ -29,6 +29,7 @@ data_options = _together(
     data_dir_option,
     click.option("--size", metavar="HxW", help="Scale the pictures to this height and width."),
     click.option("--gray", is_flag=True, help="Convert the pictures to gray."),
+    click.option("--crop", is_flag=True, help="Cut the pictures' centre out, and do not stretch."),
 )
 run_options = _together(
     data_options,
@@ -36,14 +37,31 @@ run_options = _together(
         "--seed", type=int, help="Sets the first weights and the data order.  [default: 0]"
     ),
     click.option("--epochs", type=int, help="Passes over the data.  [default: the recipe's]"),
-    click.option("--stem", metavar="CxKsS,...", help="Convolutions, such as 16x3s2,32x3s2."),
-    click.option("--width", type=int, help="Channels of the stem's last convolution."),
+    click.option(
+        "--backbone",
+        metavar="NAME|FILE|none",
+        help="A pretrained network in place of the stem, such as mobilenet-v1-0.25 or a Keras "
+        "file. NAME:7 cuts it after block 7.",
+    ),
+    click.option(
+        "--stem",
+        metavar="LAYER,...",
+        help="Such as 16x3s2,32x3s2 (channels x kernel s stride). Other layers: dw3s1 (depthwise), "
+        "max2s2, avg2s2, dense64, add2 (a skip over two layers). Endings: :linear, :relu6, :bn, "
+        ":valid.",
+    ),
+    click.option("--width", type=int, help="Channels that the stem or backbone ends in."),
     click.option("--heads", type=int, help="Attention heads.  [default: 4]"),
     click.option("--position", is_flag=True, help="Add a learned bias for each position."),
     click.option(
         "--recipe",
         type=click.Choice(["paper", "tuned"]),
-        help="How to train.  [default: tuned for a folder, else paper]",
+        help="How to train.  [default: tuned for a folder or a backbone, else paper]",
+    ),
+    click.option(
+        "--mirror/--no-mirror",
+        default=None,
+        help="Whether to train on mirrored pictures too.  [default: if it is known to be safe]",
     ),
     click.option("--runs-dir", metavar="DIR", help="Where runs are stored.  [default: runs]"),
 )
@@ -55,6 +73,12 @@ target_option = click.option(
 )
 out_option = click.option(
     "--out", metavar="DIR", default="profiles", show_default=True, help="Where the reports go."
+)
+package_option = click.option(
+    "--package",
+    type=click.Choice(["arduino", "platformio", "zephyr"], case_sensitive=False),
+    multiple=True,
+    help="Also wrap the C library for this ecosystem. May be repeated.",
 )
 cc_option = click.option(
     "--cc", metavar="COMPILER", help="Cross-compile the C with this arm-none-eabi-gcc or clang."

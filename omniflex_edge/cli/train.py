@@ -15,8 +15,11 @@ from omniflex_edge.cli.common import (
 
 
 @command
-@click.option("--model", type=MODEL, required=True)
-@click.option("--dataset", metavar="D", default="digits", help=DATASET_HELP)
+@click.option("--model", type=MODEL, help="Needed unless --weights is given.")
+@click.option("--dataset", metavar="D", help=DATASET_HELP)
+@click.option(
+    "--weights", metavar="PATH", help="Go on from this run or bundle, with new pictures or classes."
+)
 @run_options
 @click.option("--force", is_flag=True, help="Train again although a matching run is stored.")
 def train(as_json: bool, **arguments: Any) -> None:

@@ -10,7 +10,7 @@ RecipeName = Literal["paper", "tuned"]
 class Recipe(Record):
     """`paper` is Adam at a constant rate on the plain images, and keeps the last epoch.
 
-    `tuned` decays the rate on a cosine, augments, and keeps the best epoch on validation images.
+    `tuned` decays the rate on a cosine, augments, and calibrates on validation images.
     """
 
     name: RecipeName
@@ -25,3 +25,17 @@ class Recipe(Record):
     """Each step shrinks the kernels by this times the learning rate."""
     epoch_images: int | None = None
     """Images in an epoch, if that is not one pass over the training images."""
+    zoom: float = 0.0
+    """Random crops lose up to this share of each side."""
+    light: float = 0.0
+    """Contrast changes by up to this share, and brightness by half of it."""
+    smoothing: float = 0.0
+    """The share of each label that is spread over all the classes."""
+    empty_frames: int = 0
+    """Blank, dark or noisy frames added to each batch, on which the model must favour no class."""
+    balance: bool = False
+    """Whether each class counts the same, however few its images."""
+    frozen: int = 0
+    """How many of the graph's first nodes keep their weights."""
+    start: str | None = None
+    """The digest of the backbone's or the earlier model's weights, if it starts from some."""

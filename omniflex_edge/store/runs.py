@@ -1,12 +1,14 @@
-"""A stored training run: a folder with `run.json`, `weights.npz` and `model.keras`."""
+"""A stored training run: a folder with `run.json`, its weights and what it learnt from."""
 
 import importlib.metadata
+import os
 import platform
 from dataclasses import dataclass
 from pathlib import Path
 
 from omniflex_edge import __version__
 from omniflex_edge.datasets import Dataset, Preprocessing
+from omniflex_edge.doubt.calibration import Doubt
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Weights
@@ -51,6 +53,8 @@ class Epoch(Record):
 class RunRecord(Document):
     KIND = "run record"
 
+    format_version: int = 2
+    """1 if the model is one that the first release can read."""
     key: str
     spec: ModelSpec
     recipe: Recipe
@@ -65,6 +69,9 @@ class RunRecord(Document):
     device: str
     versions: dict[str, str]
     weights_digest: str
+    doubt: Doubt = Doubt()
+    notes: tuple[str, ...] = ()
+    """What must be said beside the test scores."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +81,8 @@ class Run:
     weights: Weights
 
     @classmethod
-    def open(cls, path: Path) -> "Run":
+    def open(cls, path: str | os.PathLike[str]) -> "Run":
+        path = Path(path)
         if not (path / RECORD_FILE).is_file():
             raise InputError(f"{path} is not a finished run: it has no {RECORD_FILE}")
         record = RunRecord.load(path / RECORD_FILE)

@@ -1,22 +1,27 @@
 """What to train and how: the paper's settings for a dataset, changed by the user's options."""
 
 import hashlib
+import math
 from dataclasses import dataclass
 
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.models import paper
 from omniflex_edge.models.recipes import Recipe, RecipeName
-from omniflex_edge.models.spec import MODELS, ModelSpec, parse_stem
+from omniflex_edge.models.spec import MODELS, Backbone, ModelSpec
+from omniflex_edge.models.stem import StemLayer, parse_stem
 from omniflex_edge.support.errors import InputError
+from omniflex_edge.training import classes, traits
+from omniflex_edge.training.start import frozen_nodes
 
-_TUNED_STEPS = 6000
 _TINY_SIDE = 16
+_CROPPED_SIDE = 48
 _MANY_IMAGES = 5000
+_LEAST_STEPS = 10  # in an epoch, however few the images
 
 
 @dataclass(frozen=True)
 class TrainOptions:
-    """None stands for the paper's value."""
+    """None stands for the recipe's value."""
 
     seed: int = 0
     epochs: int | None = None
@@ -25,15 +30,24 @@ class TrainOptions:
     stem: str | None = None
     position: bool = False
     recipe: RecipeName | None = None
+    backbone: str | None = None
+    mirror: bool | None = None
 
 
-def choose_spec(model: str, dataset: Dataset, options: TrainOptions) -> ModelSpec:
+def choose_spec(
+    model: str, dataset: Dataset, options: TrainOptions, backbone: Backbone | None = None
+) -> ModelSpec:
+    """`backbone` is the one that the options name."""
     if model not in MODELS:
         raise InputError(f"there is no model {model!r}: choose from {', '.join(MODELS)}")
-    setup = _setup(dataset)
-    stem = list(parse_stem(options.stem if options.stem is not None else setup.stem))
+    setup, tuned = _setup(dataset), _recipe_name(dataset, options) == "tuned"
+    text = setup.stem if options.stem is None and not backbone else options.stem
+    stem = [] if text is None else list(parse_stem(text))
     if options.width is not None:
-        stem[-1] = stem[-1].model_copy(update={"channels": options.width})
+        if stem and stem[-1].kind in ("conv", "dense"):
+            stem[-1] = stem[-1].model_copy(update={"channels": options.width})
+        else:
+            stem.append(StemLayer(channels=options.width))
     return ModelSpec.create(
         model=model,
         input_shape=dataset.input_shape,
@@ -41,14 +55,20 @@ def choose_spec(model: str, dataset: Dataset, options: TrainOptions) -> ModelSpe
         stem=stem,
         heads=4 if options.heads is None or model == "omnivig" else options.heads,
         position=options.position,
-        dropout=setup.dropout,
+        dropout=max(setup.dropout, tuned_dropout(dataset) * tuned),
+        normalized=tuned and dataset.kind != "paper",  # TEMPORARY: until the C takes it
+        backbone=backbone,
     )
 
 
+def tuned_dropout(dataset: Dataset) -> float:
+    few, side = len(dataset.train) < _MANY_IMAGES, min(dataset.input_shape[:2])
+    return 0.2 if few and side >= _CROPPED_SIDE else 0.0
+
+
 def choose_recipe(dataset: Dataset, options: TrainOptions) -> Recipe:
-    name = options.recipe or ("tuned" if dataset.kind == "folder" else "paper")
-    if name not in ("paper", "tuned"):
-        raise InputError(f"there is no recipe {name!r}: choose paper or tuned")
+    """The recipe for a model that starts from random weights."""
+    name = _recipe_name(dataset, options)
     if options.epochs is not None and options.epochs < 1:
         raise InputError(f"epochs must be at least 1, but is {options.epochs}")
     if not 0 <= options.seed < 2**31:
@@ -71,15 +91,39 @@ def choose_recipe(dataset: Dataset, options: TrainOptions) -> Recipe:
         rate, decay, shift = 5e-3, 0.05, side // 16
     else:
         rate, decay, shift = 3e-3, 0.1, side // 8
+    photos = side >= _TINY_SIDE and traits.photographic(dataset.train)
+    cropped = photos and side >= _CROPPED_SIDE
     return Recipe(
         name=name,
-        epochs=options.epochs or min(max(_TUNED_STEPS * batch_size // images, 8), 60),
+        epochs=options.epochs or min(max(6000 * batch_size // images, 8), 60),
         batch_size=batch_size,
         learning_rate=rate,
         seed=options.seed,
-        shift=shift,
-        mirror=dataset.mirror_safe,
+        shift=0 if cropped else shift,
+        mirror=dataset.mirror_safe if options.mirror is None else options.mirror,
         weight_decay=decay,
+        # Whole batches only, since batch statistics from a few left-over images would be noise.
+        epoch_images=max(math.ceil(images / batch_size), _LEAST_STEPS) * batch_size,
+        zoom=0.3 if cropped else 0.0,
+        light=0.2 if photos and not traits.told_by_light(dataset.train) else 0.0,
+        smoothing=0.1,
+        empty_frames=2,
+        balance=classes.uneven(dataset.train.labels),
+    )
+
+
+def fine_tuning(recipe: Recipe, spec: ModelSpec, start: str, epochs: int | None = None) -> Recipe:
+    """`recipe` for a model that starts from the trained weights whose digest is `start`."""
+    if recipe.name == "paper":
+        return recipe.model_copy(update={"start": start})
+    return recipe.model_copy(
+        update={
+            "start": start,
+            "epochs": epochs or min(recipe.epochs, 25),
+            "learning_rate": 2e-3 if spec.graph.statistics else 1e-3,
+            "weight_decay": min(recipe.weight_decay, 0.05),
+            "frozen": frozen_nodes(spec),
+        }
     )
 
 
@@ -88,6 +132,16 @@ def run_key(spec: ModelSpec, recipe: Recipe, dataset: Dataset) -> str:
     # Without defaults, a field that a later release adds leaves stored runs' keys as they are.
     text = "".join(part.model_dump_json(exclude_defaults=True) for part in (spec, recipe))
     return hashlib.sha256((text + dataset.digest).encode()).hexdigest()
+
+
+def _recipe_name(dataset: Dataset, options: TrainOptions) -> RecipeName:
+    tuned = dataset.kind == "folder" or options.backbone or options.mirror
+    name = options.recipe or ("tuned" if tuned else "paper")
+    if name not in ("paper", "tuned"):
+        raise InputError(f"there is no recipe {name!r}: choose paper or tuned")
+    if name == "paper" and options.mirror:
+        raise InputError("the paper's recipe changes no picture, so --mirror needs --recipe tuned")
+    return name
 
 
 def _setup(dataset: Dataset) -> paper.Setup:

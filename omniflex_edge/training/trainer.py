@@ -1,5 +1,7 @@
 """One model's variables and optimizer, and the compiled steps that use them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from omniflex_edge.datasets import Split
@@ -10,11 +12,14 @@ from omniflex_edge.models.framework import keras, tf
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Floats, Weights
+from omniflex_edge.training.start import Start
 
 # A batch is cut into pieces with at most this many attention scores, and their gradients are
 # summed. On a CPU the pieces then stay in cache; on a GPU they bound the memory.
 _SCORES_AT_ONCE = {"cpu": 2**21, "gpu": 2**27}
+_PIXELS_AT_ONCE = 2**19
 _MOMENTUM = 0.9  # of batch normalization's running statistics
+NO_CLASS = -1
 
 
 def device_name() -> str:
@@ -25,18 +30,30 @@ def device_name() -> str:
 
 
 class Trainer:
-    def __init__(self, spec: ModelSpec, seed: int, weight_decay: float = 0.0) -> None:
+    """Without a recipe it trains as the paper does. `shares` is each class's share of a batch."""
+
+    def __init__(
+        self, spec: ModelSpec, seed: int, recipe: Recipe | None = None, shares: Floats | None = None
+    ) -> None:
         keras.utils.set_random_seed(seed)
         tf.config.experimental.enable_tensor_float_32_execution(False)
         self.spec = spec
         self.variables = stock.variables(stock.build(spec), spec)
         self._graph = passes.hoist_means(spec.graph)
-        statistics = self._graph.statistics
-        self._learned = {name: v for name, v in self.variables.items() if name not in statistics}
+        self._frozen = recipe.frozen if recipe else 0
+        self._smoothing = recipe.smoothing if recipe and recipe.name == "tuned" else None
+        self._shares = np.float32(
+            np.ones(spec.classes) / spec.classes if shares is None else shares
+        )
+        statistics, frozen = self._graph.statistics, self._graph.nodes[: self._frozen]
+        fixed = statistics | {node.key(part) for node in frozen for part in spec.graph.parts(node)}
+        self._learned = {name: v for name, v in self.variables.items() if name not in fixed}
         # Batch statistics need the whole batch, so then only what follows the trunk runs in pieces.
         names = [node.name for node in self._graph.nodes]
-        self._whole = names.index(spec.trunk.output) + 1 if statistics else 0
-        self.optimizer = keras.optimizers.Adam(weight_decay=weight_decay or None)
+        self._whole = names.index(spec.trunk.output) + 1 if statistics or spec.backbone else 0
+        self.optimizer = keras.optimizers.Adam(
+            weight_decay=(recipe and recipe.weight_decay) or None
+        )
         self.optimizer.exclude_from_weight_decay(
             [variable for name, variable in self._learned.items() if not name.endswith("kernel")]
         )
@@ -57,34 +74,53 @@ class Trainer:
     def step(
         self, images: Floats, labels: Labels, learning_rate: float, rng: np.random.Generator
     ) -> tuple[float, int]:
-        """One update. Returns the batch's summed loss and how many it got right."""
+        """One update. Returns the batch's summed loss and how many it got right.
+
+        In the tuned recipe, a label of `NO_CLASS` asks the model to favour none.
+        """
         keep = 1 - self.spec.dropout
         mask = (rng.random((len(labels), self.spec.width)) < keep) / keep
         loss, right = self._compiled_step(images, labels, np.float32(mask), learning_rate)
         return float(loss), int(right)
 
-    def classify(self, split: Split) -> Labels:
-        step = min(self._piece, 256)
+    def logits(self, split: Split) -> Floats:
+        step = min(self._piece, max(_PIXELS_AT_ONCE // split.raw[0].size, 1))
         pieces = (split[start : start + step].floats() for start in range(0, len(split), step))
-        return np.concatenate([np.argmax(self._compiled_logits(x), -1) for x in pieces])
+        return np.concatenate([self._compiled_logits(x) for x in pieces])
 
     def weights(self) -> Weights:
         return stock.snapshot(self.spec, self.variables)
 
-    def assign(self, weights: Weights) -> None:
-        for name, variable in self.variables.items():
-            variable.assign(weights.arrays[name])
+    def assign(self, weights: Weights | Start) -> None:
+        for name, array in weights.arrays.items():
+            self.variables[name].assign(array)
 
     @property
     def state(self) -> list[keras.Variable]:
         """All that training changes."""
         return [*self.variables.values(), *self.optimizer.variables]
 
+    def snapshot(self) -> list[Floats]:
+        return [variable.numpy() for variable in self.state]
+
+    def restore(self, snapshot: Sequence[Floats]) -> None:
+        for variable, value in zip(self.state, snapshot, strict=True):
+            variable.assign(value)
+
     def _values(self) -> dict[str, tf.Tensor]:
         return {name: variable.value for name, variable in self.variables.items()}
 
     def _logits(self, images: tf.Tensor) -> tf.Tensor:
         return forward.logits(self._graph, self._values(), images)
+
+    def _losses(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        if self._smoothing is None:
+            return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+        own = tf.one_hot(labels, self.spec.classes) * (1 - self._smoothing)
+        targets = own + (1 - tf.reduce_sum(own, 1, keepdims=True)) * self._shares
+        # Logit adjustment (arXiv 2007.07314): given how common each class is, the model need not
+        # learn it, and so answers as if all were equally common.
+        return tf.nn.softmax_cross_entropy_with_logits(targets, logits + np.log(self._shares))
 
     def _gradients(
         self, images: tf.Tensor, labels: tf.Tensor, mask: tf.Tensor
@@ -94,12 +130,15 @@ class Trainer:
         It also moves the running statistics towards this batch's.
         """
         graph, w, count = self._graph, self._values(), tf.shape(labels)[0]
-        trunk, rest = graph.nodes[: self._whole], graph.nodes[self._whole :]
+        frozen, rest = graph.nodes[: self._frozen], graph.nodes[self._whole :]
+        trunk = graph.nodes[self._frozen : self._whole]
         values = [w[name] for name in self._learned]
         source, features, training = IMAGE, images, forward.TrainingPass()
+        if frozen:
+            source, features = frozen[-1].name, forward.run(graph, frozen, w, {IMAGE: images})
         if trunk:
             with tf.GradientTape() as outer:
-                features = forward.run(graph, trunk, w, {IMAGE: images}, training)
+                features = forward.run(graph, trunk, w, {source: features}, training)
             source = trunk[-1].name
 
         def add_piece(start: tf.Tensor, totals: list, upstream: tf.TensorArray) -> tuple:
@@ -109,8 +148,7 @@ class Trainer:
                 if trunk:
                     tape.watch(x)
                 logits = forward.run(graph, rest, w, {source: x}, forward.TrainingPass(mask[piece]))
-                losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels[piece], logits)
-                loss = tf.reduce_sum(losses)
+                loss = tf.reduce_sum(self._losses(labels[piece], logits))
             right = tf.reduce_sum(tf.cast(tf.argmax(logits, -1) == labels[piece], tf.float32))
             *parts, at_x = tape.gradient(loss, [*values, x], unconnected_gradients="zero")
             if trunk:
@@ -127,8 +165,10 @@ class Trainer:
             upstream = tf.ensure_shape(pieces.concat(), features.shape)
             parts = outer.gradient(features, values, upstream, unconnected_gradients="zero")
             sums = [total + part for total, part in zip(sums, parts, strict=True)]
+        # A plain mean at first, so that a short training is not left with the starting values.
+        rate = tf.maximum(1 - _MOMENTUM, 1 / (tf.cast(self.optimizer.iterations, tf.float32) + 1))
         for name, measured in training.statistics.items():
-            w[name].assign(_MOMENTUM * w[name] + (1 - _MOMENTUM) * measured)
+            w[name].assign_add(rate * (measured - w[name]))
         return [total / tf.cast(count, tf.float32) for total in sums], loss, right
 
     def _step(

@@ -31,8 +31,6 @@ def test_a_seed_repeats_a_training_and_a_resumed_one_ends_the_same(small, tmp_pa
     other, _ = train(small, recipe="tuned", seed=1)
     assert unbroken.weights_digest == again.weights_digest == resumed.weights_digest
     assert other.weights_digest != unbroken.weights_digest
-    scores = [epoch.validation_accuracy for epoch in unbroken.history]
-    assert scores[unbroken.kept_epoch - 1] == max(scores)
 
 
 def test_a_damaged_checkpoint_is_not_used(tmp_path):
