@@ -1,5 +1,6 @@
 """`fit`."""
 
+import dataclasses
 import hashlib
 import math
 import os
@@ -13,30 +14,34 @@ from omniflex_edge.api.options import DataOptions, PathLike, check_choice, load_
 from omniflex_edge.ccode.text import check_prefix
 from omniflex_edge.cortexm import gates, targets
 from omniflex_edge.cortexm.budget import BudgetOptions
-from omniflex_edge.exporters.job import ExportOptions
+from omniflex_edge.datasets import Dataset
+from omniflex_edge.evaluation import scoring
+from omniflex_edge.exporters.job import ExportOptions, Provenance
 from omniflex_edge.exporters.pipeline import export_bundle
 from omniflex_edge.jobs.executor import Executor
+from omniflex_edge.reports.evaluation.page import EvaluationView
 from omniflex_edge.reports.fit import files as report_files
 from omniflex_edge.reports.fit.tables import shortfall
-from omniflex_edge.runtimes.c import CSession
-from omniflex_edge.search import rounds, space
-from omniflex_edge.search.board import Board
+from omniflex_edge.search import pretrained, ranking, rounds, space, spending
+from omniflex_edge.search.board import Board, footprint
 from omniflex_edge.search.clock import Clock
+from omniflex_edge.search.folds import pool
 from omniflex_edge.search.halving import Search, Settings
 from omniflex_edge.search.journal import Journal
 from omniflex_edge.search.results import FitReport, Trial, Winner
-from omniflex_edge.store.bundle import MANIFEST_FILE, staging
-from omniflex_edge.store.manifest import FORMATS, Format
+from omniflex_edge.store.bundle import MANIFEST_FILE, Bundle, staging
+from omniflex_edge.store.learnt import Learnt
+from omniflex_edge.store.manifest import FORMATS, PACKAGES, Format, Package
 from omniflex_edge.store.runs import DatasetInfo, versions
-from omniflex_edge.store.scores import Scores
 from omniflex_edge.support.errors import CheckFailedError, InputError
 from omniflex_edge.support.files import locked, write_bytes
 from omniflex_edge.support.progress import log
 from omniflex_edge.support.units import parse_size, parse_time_ms
-from omniflex_edge.training.options import TrainOptions, choose_recipe
+from omniflex_edge.training.options import TrainOptions, choose_recipe, tuned_dropout
 
 MAX_CANDIDATES = 128
 MAX_EFFORT = 1000
+_CANDIDATES, _CROSS_VALIDATED = 16, 8
 _DEFAULT_WORKERS = 4  # each holds TensorFlow and a copy of the data
 
 
@@ -58,12 +63,14 @@ def fit(
     clock: float | None = None,
     time: str = "15min",
     effort: float = 1.0,
-    candidates: int = 16,
+    candidates: int | None = None,
+    backbone: PathLike | None = None,
     mirror: bool | None = None,
     seed: int = 0,
     jobs: int | None = None,
     scheduler: str | None = None,
     format: str | Iterable[str] = "c",
+    package: Package | Iterable[Package] | None = None,
     name: str = "model",
     cc: str | None = None,
     out: PathLike | None = None,
@@ -77,7 +84,11 @@ def fit(
     """
     started, seconds = monotonic(), parse_time_ms(str(time)) / 1000
     _check(seconds, effort, candidates, options)
-    formats = _other_formats(several(format))
+    formats, packages = _other_formats(several(format)), tuple(several(package))
+    for kind in packages:
+        check_choice("package", kind, PACKAGES)
+    # The winner is chosen by its int8 accuracy, so straying from the float model only warns.
+    as_c = ExportOptions(name=name, min_agreement=0, packages=packages)
     settings = Settings(seed=seed, effort=effort, mirror=mirror, name=check_prefix(name))
     limits = gates.Gates(
         max_ram=None if max_ram is None else parse_size(max_ram),
@@ -94,12 +105,14 @@ def fit(
         )
         if folder.is_file():
             raise InputError(f"{folder} is a file, and --out names a folder")
-        found = space.explore(data.input_shape, len(data.class_names), board, candidates, effort)
+        count = candidates or (_CROSS_VALIDATED if rounds.cross_validates(data) else _CANDIDATES)
+        found, shelf = _candidates(data, board, count, effort, backbone)
         log.info(
             f"Costed {found.costed:,} shapes: {found.pruned:,} are over the limits, "
             f"and {len(found.candidates)} go on to training."
         )
-        identity = (__version__, data.digest, board, settings, found.candidates, seconds)
+        starts = [source.digest() for source in shelf.sources.values()]
+        identity = (__version__, data.digest, board, settings, found.candidates, starts, seconds)
         report = FitReport(
             key=hashlib.sha256(repr(identity).encode()).hexdigest(),
             dataset=DatasetInfo.of(data),
@@ -108,25 +121,31 @@ def fit(
             closest=found.closest,
             shapes_costed=found.costed,
             shapes_pruned=found.pruned,
+            cross_validated=rounds.cross_validates(data),
+            notes=tuple(shelf.notes),
             time_limit_seconds=seconds,
             seconds=0,
             versions=versions("tensorflow", "keras", "numpy", "ziglang"),
         )
         with locked(folder):
+            view = None
             if found.candidates:
                 with staging(folder / "best"):
                     pass  # What would refuse the bundle should do so before the training.
                 journal = Journal(folder / "trials", report.key)
                 timer = Clock(seconds, started, len(data.test))
-                search = Search(data, board, settings, journal, timer)
+                search = Search(data, board, settings, journal, timer, shelf)
                 search.train(found.candidates, executor)
                 executor.close()
-                report = _conclude(report, search, folder)
+                best = next(search.confirmed(ranking.ranked(journal.progress.trials)), None)
+                report = _conclude(report, search, best)
+                if best:
+                    bundle = _export(best, search, ["c"], as_c, folder)
+                    report, view = _with_winner(report, best, bundle, search, str(dataset))
             report = report.model_copy(update={"seconds": monotonic() - started})
-            _write(report, folder)
+            _write(report, view, folder)
             if report.winner and formats:
-                weights = journal.weights(report.winner.trial)
-                export_bundle(weights, data, formats, ExportOptions(name=name), folder / "best")
+                _export(report.winner.trial, search, formats, ExportOptions(name=name), folder)
     if report.winner is None:
         if (folder / "best" / MANIFEST_FILE).exists():
             log.warning(f"Warning: {folder / 'best'} is from an earlier search, with other limits.")
@@ -134,14 +153,14 @@ def fit(
     return report
 
 
-def _check(seconds: float, effort: float, candidates: int, options: DataOptions) -> None:
+def _check(seconds: float, effort: float, candidates: int | None, options: DataOptions) -> None:
     if unknown := sorted(options.keys() - DataOptions.__optional_keys__):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
     if seconds <= 0:
         raise InputError("--time must be more than zero")
     if not 0 < effort <= MAX_EFFORT:
         raise InputError(f"--effort must be above 0 and at most {MAX_EFFORT}, but is {effort:g}")
-    if not 1 <= candidates <= MAX_CANDIDATES:
+    if candidates is not None and not 1 <= candidates <= MAX_CANDIDATES:
         raise InputError(f"--candidates must be 1 to {MAX_CANDIDATES}, but is {candidates}")
 
 
@@ -162,19 +181,33 @@ def _executor(jobs: int | None, scheduler: str | None) -> Executor:
     return Executor(workers=workers, threads=math.ceil(cores / max(workers, 1)))
 
 
-def _conclude(report: FitReport, search: Search, folder: Path) -> FitReport:
-    """The report with the search's results, and the winner exported."""
-    best = next(search.confirmed(rounds.ranked(search.journal.progress.trials)), None)
+def _candidates(
+    data: Dataset, board: Board, count: int, effort: float, backbone: PathLike | None
+) -> tuple[space.Space, pretrained.Shelf]:
+    """Backbones first. Unless the user named one, a quarter of the places or more go to stems."""
+    dropout = tuned_dropout(data)
+    shelf = pretrained.stock(None if backbone is None else str(backbone), data, board, dropout)
+    cuts = shelf.candidates[: count if backbone else count - count // 4]
+    stems = 0 if backbone and cuts else count - len(cuts)
+    found = space.explore(data.input_shape, len(data.class_names), board, stems, effort, dropout)
+    return dataclasses.replace(
+        found,
+        candidates=(*cuts, *found.candidates),
+        costed=found.costed + shelf.costed,
+        pruned=found.pruned + shelf.pruned,
+    ), shelf
+
+
+def _conclude(report: FitReport, search: Search, best: Trial | None) -> FitReport:
     progress = search.journal.progress
     rejected = {miss.spec: miss for miss in progress.rejected}
     closest = min(rejected.values(), key=lambda miss: search.board.load(miss.cost), default=None)
     fitting = [trial for trial in progress.trials if trial.spec not in rejected]
     return report.model_copy(
         update={
-            "winner": best and _winner(best, search, folder / "best"),
             "closest": None if best else closest,
-            "attention": rounds.compare_attention(fitting),
-            "trials": tuple(rounds.ranked(progress.trials)),
+            "attention": ranking.compare_attention(fitting),
+            "trials": tuple(ranking.ranked(progress.trials)),
             "rejected": progress.rejected,
             "failures": progress.failures,
             "cut_short": progress.left_out or any(trial.cut_short for trial in progress.trials),
@@ -182,24 +215,40 @@ def _conclude(report: FitReport, search: Search, folder: Path) -> FitReport:
     )
 
 
-def _winner(trial: Trial, search: Search, out: Path) -> Winner:
-    data = search.data
-    # The winner was chosen by its int8 accuracy, so straying from the float model only warns.
-    settings = ExportOptions(name=search.settings.name, min_agreement=0)
-    bundle = export_bundle(search.journal.weights(trial), data, ["c"], settings, out)
-    library = bundle.artifact_path("c")
+def _export(
+    trial: Trial, search: Search, formats: list[Format], options: ExportOptions, folder: Path
+) -> Bundle:
+    data, weights = search.data, search.journal.weights(trial)
+    # After cross-validation, the validation split is no different from the training split.
+    used = data
+    if rounds.cross_validates(data):
+        used = dataclasses.replace(data, train=pool(data), validation=None)
+    provenance = Provenance(trial.doubt, Learnt.of(used))
+    return export_bundle(weights, data, formats, options, folder / "best", provenance)
+
+
+def _with_winner(
+    report: FitReport, trial: Trial, bundle: Bundle, search: Search, source: str
+) -> tuple[FitReport, EvaluationView]:
+    data, board = search.data, search.board
     log.info(f"Scoring the C library on {len(data.test):,} test images.")
-    predicted = CSession(library).logits(data.test.pixels()).argmax(1)
-    return Winner(
-        bundle=str(out),
+    scored = scoring.score(bundle, data, source, "c")
+    winner = Winner(
+        bundle=str(bundle.path),
         trial=trial,
-        budget=search.board.emulate(library, bundle.samples()[:1]),
-        test=Scores.of(data.test.labels, predicted, data.class_names),
+        budget=board.emulate(bundle.artifact_path("c"), bundle.samples()[:1]),
+        test=scored.unseen or scored.scores,
+        empty_frames=scored.empty_frames,
     )
+    for warning in winner.test.warnings:
+        log.warning(warning)
+    unspent = spending.explain(trial, footprint(winner.budget), report.trials, board)
+    report = report.model_copy(update={"winner": winner, "notes": (*report.notes, *unspent)})
+    return report, EvaluationView.of(scored, data.test.pixels())
 
 
-def _write(report: FitReport, folder: Path) -> None:
-    files = report_files(report)
+def _write(report: FitReport, view: EvaluationView | None, folder: Path) -> None:
+    files = report_files(report, view)
     for name, content in files.items():
         write_bytes(folder / name, content)
     log.info(f"Wrote {', '.join(files)} in {folder}.")

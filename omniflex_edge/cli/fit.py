@@ -5,7 +5,14 @@ from typing import Any
 import click
 
 import omniflex_edge
-from omniflex_edge.cli.common import DATASET_HELP, cc_option, command, data_options, show
+from omniflex_edge.cli.common import (
+    DATASET_HELP,
+    cc_option,
+    command,
+    data_options,
+    package_option,
+    show,
+)
 
 
 @command
@@ -31,7 +38,13 @@ from omniflex_edge.cli.common import DATASET_HELP, cc_option, command, data_opti
     "--effort", type=float, default=1, show_default=True, help="Scales the length of each training."
 )
 @click.option(
-    "--candidates", type=int, default=16, show_default=True, help="Models in the first round."
+    "--candidates", type=int, help="Models in the first round.  [default: 16, or 8 on small data]"
+)
+@click.option(
+    "--backbone",
+    metavar="NAME|FILE|none",
+    help="Search only this pretrained network's cuts; NAME:7 fixes the cut.  "
+    "[default: mobilenet-v1-0.25 and any other that is downloaded, beside stems from scratch]",
 )
 @click.option(
     "--mirror/--no-mirror",
@@ -47,6 +60,7 @@ from omniflex_edge.cli.common import DATASET_HELP, cc_option, command, data_opti
     multiple=True,
     help="Export this as well as C; repeatable. The limits apply to the C.",
 )
+@package_option
 @click.option("--name", default="model", show_default=True, help="The prefix of generated C names.")
 @cc_option
 @data_options

@@ -16,6 +16,9 @@ from omniflex_edge.search.results import Footprint, Limits, Miss
 from omniflex_edge.support.errors import UnavailableError
 from omniflex_edge.support.units import format_size, format_time
 
+SLACK = 0.03
+"""For the error of an estimated latency."""
+
 
 @dataclass(frozen=True)
 class Board:
@@ -60,16 +63,19 @@ class Board:
         """The row that `budget` would give for a `c/` folder."""
         return rows.budget(library, images, [self.target], self.options, self.cc).rows[0]
 
-    def load(self, cost: Footprint, slack: float = 0.0) -> float:
-        """The largest share that `cost` takes of any limit, were it slower by the share `slack`."""
+    def shares(self, cost: Footprint, slack: float = 0.0) -> dict[str, float]:
+        """What `cost` takes of each limit, were it slower by the share `slack`."""
         limits = self.limits
-        shares = [
-            cost.ram_bytes / max(limits.ram_bytes, 1),
-            cost.flash_bytes / max(limits.flash_bytes, 1),
-        ]
+        shares = {
+            "RAM": cost.ram_bytes / max(limits.ram_bytes, 1),
+            "flash": cost.flash_bytes / max(limits.flash_bytes, 1),
+        }
         if limits.latency_ms is not None:
-            shares.append(cost.latency_ms[1] * (1 + slack) / max(limits.latency_ms, 1e-9))
-        return max(shares)
+            shares["latency"] = cost.latency_ms[1] * (1 + slack) / max(limits.latency_ms, 1e-9)
+        return shares
+
+    def load(self, cost: Footprint, slack: float = 0.0) -> float:
+        return max(self.shares(cost, slack).values())
 
     def miss(self, spec: ModelSpec, cost: Footprint) -> Miss | None:
         limits = self.limits

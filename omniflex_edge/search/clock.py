@@ -26,8 +26,8 @@ class Clock:
     def learn(self, result: Result) -> None:
         self.setup_seconds += (result.setup_seconds - self.setup_seconds) / 2
         # A few images would mostly time the first call.
-        if result.images >= 200:
-            rate = result.scoring_seconds / result.images
+        if result.validation and result.validation.validation_images >= 200:
+            rate = result.scoring_seconds / result.validation.validation_images
             self.seconds_per_image += (rate - self.seconds_per_image) / 2
 
     def deadline(self, share: float) -> float:

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
@@ -11,17 +12,20 @@ from omniflex_edge.datasets import Dataset
 from omniflex_edge.jobs.executor import Executor, Job
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
-from omniflex_edge.search import rounds, trial
+from omniflex_edge.search import folds, ranking, rounds, trial
 from omniflex_edge.search.board import Board, footprint
 from omniflex_edge.search.clock import Clock
 from omniflex_edge.search.journal import Journal
-from omniflex_edge.search.results import Miss, Trial, label
-from omniflex_edge.search.rounds import FINALISTS, ROUNDS, Round
+from omniflex_edge.search.pretrained import Shelf
+from omniflex_edge.search.results import Miss, Trial, Validation, label
+from omniflex_edge.search.rounds import Round
 from omniflex_edge.store.checkpoints import Checkpoint
 from omniflex_edge.support.documents import Record
 from omniflex_edge.support.errors import UnavailableError
 from omniflex_edge.support.progress import log
-from omniflex_edge.training.options import run_key
+from omniflex_edge.training import traits
+from omniflex_edge.training.options import TrainOptions, choose_recipe, fine_tuning, run_key
+from omniflex_edge.training.start import cooled
 
 _LEAST_SECONDS = 2.0
 _LEAST_GAIN = 1.5  # a training that is not this much longer than the last would add nothing
@@ -36,6 +40,16 @@ class Settings(Record):
     """The prefix of the C names."""
 
 
+@dataclass(frozen=True)
+class _Entry:
+    """A candidate's place in a round."""
+
+    key: str
+    spec: ModelSpec
+    recipe: Recipe
+    last: Trial | None
+
+
 @dataclass
 class Search:
     data: Dataset
@@ -43,21 +57,23 @@ class Search:
     settings: Settings
     journal: Journal
     clock: Clock
+    shelf: Shelf
 
     def train(self, candidates: Sequence[ModelSpec], executor: Executor) -> None:
         """Run the rounds that the journal lacks."""
-        for round in ROUNDS[self.journal.progress.rounds_done :]:
+        first, _, final = schedule = rounds.rounds_for(self.data)
+        for round in schedule[self.journal.progress.rounds_done :]:
             earlier = [t for t in self.journal.progress.trials if t.round < round.number]
-            order = rounds.promotion_order(earlier)[: round.size(len(candidates))]
-            if round is ROUNDS[0]:
-                self._round(round, dict.fromkeys(candidates, 0.0), False, executor)
-            elif round is ROUNDS[-1]:
+            order, size = ranking.promotion_order(earlier), round.size(len(candidates))
+            if round is first:
+                self._round(round, dict.fromkeys(candidates), self._mirror(None), executor)
+            elif round is final:
                 # Most of the work is still to come, so it goes only to models that surely fit.
-                order = list(islice(self.confirmed(rounds.promotion_order(earlier)), FINALISTS))
-                mirror = bool(order) and order[0].mirror_safe
-                self._round(round, {t.spec: t.train_seconds for t in order}, mirror, executor)
-            elif len(order) > FINALISTS:
-                self._round(round, {t.spec: t.train_seconds for t in order}, False, executor)
+                if order := list(islice(self.confirmed(order), size)):
+                    self._round(round, {t.spec: t for t in order}, self._mirror(order[0]), executor)
+            # The second round has a purpose if it drops a model, or is the last that scores any.
+            elif len(order[:size]) > final.size(len(candidates)) or not final.validation_images:
+                self._round(round, {t.spec: t for t in order[:size]}, self._mirror(None), executor)
             if not self.journal.progress.trials:
                 failures = self.journal.progress.failures
                 self.journal.update(failures=())
@@ -92,45 +108,60 @@ class Search:
             )
             return self.board.miss(each.spec, footprint(self.board.emulate(Path(folder), image)))
 
+    def _mirror(self, leader: Trial | None) -> bool:
+        """Only where the user asks for it, or it is known or shown to be safe."""
+        if self.settings.mirror is not None:
+            return self.settings.mirror
+        shown = leader and leader.mirror_safe and not traits.handed(self.data.train)
+        return self.data.mirror_safe or bool(shown)
+
+    @cached_property
+    def _tuned(self) -> Recipe:
+        return choose_recipe(self.data, TrainOptions(seed=self.settings.seed, recipe="tuned"))
+
     def _round(
-        self, round: Round, entrants: dict[ModelSpec, float], mirror: bool, executor: Executor
+        self,
+        round: Round,
+        entrants: dict[ModelSpec, Trial | None],
+        mirror: bool,
+        executor: Executor,
     ) -> None:
-        """`entrants` has the seconds for which each model was last trained."""
-        if not entrants:
-            return
-        settings, journal = self.settings, self.journal
-        mirror = mirror if settings.mirror is None else settings.mirror
-        recipe = rounds.recipe_for(
-            round, list(entrants), self.data, settings.seed, settings.effort, mirror
-        )
-        log.info(
-            f"Round {round.number} of {len(ROUNDS)}: {len(entrants)} models, "
-            f"{rounds.planned_steps(recipe):,} steps each{', with mirroring' * mirror}."
-        )
+        """`entrants` has each model's last trial."""
+        journal, parts = self.journal, folds.folds_for(self.data, round)
+        log.info(f"Round {round.number} of 3: {_describe(len(entrants), parts, mirror)}.")
         done = {t.spec for t in journal.progress.trials if t.round == round.number}
-        waiting = {}
+        waiting = []
         for spec in (spec for spec in entrants if spec not in done):
-            if old := journal.earlier(self._key(round, spec, recipe)):
+            recipe = self._tuned.model_copy(update={"mirror": mirror})
+            if start := self.shelf.digest(spec):
+                recipe = fine_tuning(recipe, spec, start)
+            peers = [each for each in entrants if bool(each.backbone) == bool(spec.backbone)]
+            recipe = rounds.lengthened(
+                recipe, round, peers, len(parts[0].learnt), len(parts), self.settings.effort
+            )
+            key = f"{round.number}{run_key(spec, recipe, self.data)}"
+            if old := journal.earlier(key):
                 fresh = old.model_copy(update={"cost": self.board.estimate(spec)})
                 journal.add(fresh, journal.weights(old))
             else:
-                waiting[spec] = entrants[spec]
-        for outcome in executor.run(self._jobs(round, waiting, recipe, executor)):
+                waiting.append(_Entry(key, spec, recipe, entrants[spec]))
+        for outcome in executor.run(self._jobs(round, waiting, parts, executor)):
             if outcome.value is None:
                 failure = f"{outcome.job.name} failed in round {round.number}: {outcome.error}"
                 log.warning(f"Warning: {failure}")
                 journal.update(failures=(*journal.progress.failures, failure))
             else:
-                self._record(round, recipe, outcome.value)
+                self._record(round, outcome.job.tag, len(parts), outcome.value)
 
     def _jobs(
-        self, round: Round, waiting: dict[ModelSpec, float], recipe: Recipe, executor: Executor
+        self, round: Round, waiting: list[_Entry], parts: list[folds.Fold], executor: Executor
     ) -> Iterator[Job[trial.Result]]:
         """Each job gets its share of the time that is left when a worker is free for it."""
         deadline = self.clock.deadline(round.time_share)
-        scored = min(round.validation_images, len(self.data.validation or ()))
-        for index, (spec, last_seconds) in enumerate(waiting.items()):
-            least = max(_LEAST_SECONDS, _LEAST_GAIN * last_seconds)
+        scored = sum(len(fold.scored) for fold in parts)
+        for index, entry in enumerate(waiting):
+            last_seconds = entry.last.train_seconds / entry.last.folds if entry.last else 0
+            least = max(_LEAST_SECONDS, _LEAST_GAIN * last_seconds * len(parts))
             share, whole = (
                 self.clock.allowance(deadline, jobs, executor.capacity, scored)
                 for jobs in (len(waiting) - index, 1)
@@ -142,42 +173,55 @@ class Search:
             if whole < least and not needed:
                 self.journal.update(left_out=True)
                 continue
-            path = self.journal.checkpoint_path(self._key(round, spec, recipe))
+            spec, path = entry.spec, self.journal.checkpoint_path(entry.key)
+            task = trial.Task(spec, entry.recipe, parts, round.int8, self.shelf.start(spec))
+            # A checkpoint holds one fold's state, and trainings on several folds are short.
+            resumable = len(parts) == 1
             yield Job(
                 label(spec),
                 trial.run,
-                (self.data, spec, recipe, round.validation_images, max(share, least)),
-                resume=Checkpoint.load(path),
-                on_epoch=lambda state, path=path: _keep(state, path, recipe),  # type: ignore[misc]
+                (self.data, task, max(share, least)),
+                resume=Checkpoint.load(path) if resumable else None,
+                on_epoch=partial(_keep, path, entry.recipe) if resumable else None,
+                tag=entry,
             )
 
-    def _record(self, round: Round, recipe: Recipe, result: trial.Result) -> None:
-        spec = result.weights.spec
+    def _record(self, round: Round, entry: _Entry, parts: int, result: trial.Result) -> None:
+        judged = result.validation or entry.last
+        assert judged
+        weights = cooled(result.weights, judged.doubt.temperature)
         found = Trial(
-            key=self._key(round, spec, recipe),
+            **{name: getattr(judged, name) for name in Validation.model_fields},
+            key=entry.key,
             round=round.number,
-            spec=spec,
-            recipe=recipe,
-            cost=self.board.estimate(spec),
+            spec=entry.spec,
+            recipe=entry.recipe,
+            cost=self.board.estimate(entry.spec),
             steps=result.steps,
-            cut_short=result.steps < rounds.planned_steps(recipe),
+            cut_short=result.steps < rounds.planned_steps(entry.recipe),
             train_seconds=result.train_seconds,
-            validation_images=result.images,
-            validation_accuracy=result.accuracy,
-            validation_loss=result.loss,
-            mirror_safe=result.mirror_safe,
-            weights_digest=result.weights.digest,
+            weights_digest=weights.digest,
+            folds=parts,
+            int8=judged.int8 if isinstance(judged, Trial) else round.int8,
+            refit=result.validation is None,
         )
-        self.journal.add(found, result.weights)
+        self.journal.add(found, weights)
         self.clock.learn(result)
-        short = f", cut short at step {found.steps:,}" * found.cut_short
-        log.info(f"  {found.validation_accuracy:6.2f}%  {label(spec)}{short}")
-
-    def _key(self, round: Round, spec: ModelSpec, recipe: Recipe) -> str:
-        return f"{round.number}{run_key(spec, recipe, self.data)}"
+        score = "trained" if found.refit else f"{found.score:6.2f}% ± {found.validation_error:.2f}"
+        short = ", cut short" * found.cut_short
+        log.info(f"  {score}  {label(entry.spec)}, {found.steps:,} steps{short}")
 
 
-def _keep(state: Checkpoint, path: Path, recipe: Recipe) -> None:
+def _describe(models: int, parts: list[folds.Fold], mirror: bool) -> str:
+    scored = sum(len(fold.scored) for fold in parts)
+    if not scored:
+        text = f"the winner learns from all {len(parts[0].learnt):,} images"
+    else:
+        text = f"{models} model{'s' * (models > 1)}, scored on {scored:,} images"
+    return text + f" in {len(parts)} folds" * (len(parts) > 1) + ", with mirroring" * mirror
+
+
+def _keep(path: Path, recipe: Recipe, state: Checkpoint) -> None:
     state.save(path)
     if state.history[-1].seconds > 5 and recipe.epochs > 1:
         log.info(

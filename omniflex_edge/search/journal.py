@@ -12,6 +12,7 @@ from omniflex_edge.support.progress import log
 class SearchProgress(Document):
     KIND = "search journal"
 
+    format_version: int = 2
     key: str
     trials: tuple[Trial, ...] = ()
     rejected: tuple[Miss, ...] = ()
@@ -36,6 +37,8 @@ class Journal:
         if stored.key == key and all(map(self._intact, stored.trials)):
             self.progress = stored
             log.info(f"Resuming the search in {folder}, after {len(stored.trials)} trainings.")
+        elif stored.format_version == 1:
+            log.info(f"The search in {folder} used an older recipe, so this one starts afresh.")
         else:
             whole = {t.key: t for t in (*stored.spare, *stored.trials) if not t.cut_short}
             self.progress = SearchProgress(key=key, spare=tuple(whole.values()))

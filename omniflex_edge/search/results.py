@@ -6,6 +6,8 @@ from pydantic import Field
 
 from omniflex_edge.cortexm.budget import BudgetRow
 from omniflex_edge.cortexm.targets import Target
+from omniflex_edge.doubt.calibration import Doubt
+from omniflex_edge.doubt.frames import EmptyFrames
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.store.runs import DatasetInfo
@@ -42,8 +44,29 @@ class Miss(Record):
     reasons: tuple[str, ...]
 
 
-class Trial(Record):
-    """One candidate trained once, and its int8 form scored on validation images."""
+class Validation(Record):
+    """How a model did on images that it had not learnt."""
+
+    validation_images: int
+    validation_accuracy: float
+    """Per cent."""
+    balanced_accuracy: float | None = None
+    """The classes' mean recall. Given if they are uneven, and then it decides."""
+    validation_error: float | None = None
+    """The standard error of whichever decides, in points."""
+    validation_loss: float
+    mirror_safe: bool
+    """Whether the model does as well on mirrored validation images."""
+    doubt: Doubt = Doubt()
+
+    @property
+    def score(self) -> float:
+        balanced = self.balanced_accuracy
+        return self.validation_accuracy if balanced is None else balanced
+
+
+class Trial(Validation):
+    """One candidate trained in one round."""
 
     key: str
     round: int
@@ -51,16 +74,16 @@ class Trial(Record):
     recipe: Recipe
     cost: Footprint
     steps: int
-    """Those taken, which are fewer than the recipe's if time ran short."""
+    """Those taken in each fold, which are fewer than the recipe's if time ran short."""
     cut_short: bool
     train_seconds: float
-    validation_images: int
-    validation_accuracy: float
-    """Per cent."""
-    validation_loss: float
-    mirror_safe: bool
-    """Whether the model does as well on mirrored validation images."""
     weights_digest: str = Field(pattern="^[0-9a-f]{64}$")
+    folds: int = 1
+    """How many times it was trained, each time with other images held out."""
+    int8: bool = True
+    """Whether the validation figures are the quantized model's."""
+    refit: bool = False
+    """If so, it learnt from every image, and the validation figures are its last trial's."""
 
 
 class AttentionVerdict(Record):
@@ -72,6 +95,7 @@ class AttentionVerdict(Record):
     noise: float
     """The standard error of their difference, in points, were they scored on separate images."""
     verdict: Literal["pays", "does not pay"]
+    """The winner has attention exactly if it pays."""
 
 
 class Winner(Record):
@@ -81,11 +105,13 @@ class Winner(Record):
     """The bundle's C library under emulation."""
     test: Scores
     """The bundle's C library, compiled for this machine, on every test image."""
+    empty_frames: tuple[EmptyFrames, ...] = ()
 
 
 class FitReport(Document):
     KIND = "fit report"
 
+    format_version: int = 2
     key: str
     """Equal for two searches with the same data, candidates and options."""
     dataset: DatasetInfo
@@ -102,6 +128,9 @@ class FitReport(Document):
     rejected: tuple[Miss, ...] = ()
     """Models that fitted by the estimate, but not under emulation."""
     failures: tuple[str, ...] = ()
+    cross_validated: bool = False
+    notes: tuple[str, ...] = ()
+    """What was left out of the search, and why the winner leaves a limit unspent."""
     cut_short: bool = False
     """Whether the time limit shortened or left out any training."""
     time_limit_seconds: float
@@ -113,4 +142,5 @@ class FitReport(Document):
 def label(spec: ModelSpec) -> str:
     """A model as the options of `train` that build it."""
     heads = f" --heads {spec.heads}" * spec.has_attention
-    return f"{spec.model} --stem {spec.stem_text}{heads}{' --position' * spec.position}"
+    trunk = f"--backbone {spec.backbone}" if spec.backbone else f"--stem {spec.stem_text}"
+    return f"{spec.model} {trunk}{heads}{' --position' * spec.position}"

@@ -12,8 +12,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
-from omniflex_edge.models.spec import MAX_STEM_LAYERS, MAX_WIDTH, Conv, ModelName, ModelSpec, Shape
-from omniflex_edge.search.board import Board
+from omniflex_edge.models.spec import MAX_WIDTH, ModelName, ModelSpec, Shape
+from omniflex_edge.models.stem import StemLayer
+from omniflex_edge.search.board import SLACK, Board
 from omniflex_edge.search.results import Footprint, Miss
 
 Plan = Literal["short", "coarse", "deep", "mixed", "detailed", "deepest", "patches", "single"]
@@ -24,7 +25,6 @@ AFFORDABLE_MACS = 8e6
 _FINE_TOKENS = 64
 _GROWTH = 1.75  # of the channels, each time the map's side is halved
 _SCALES = [4 * 1.04**step for step in range(-60, 108)]
-_SLACK = 0.03  # for the error of the estimated instructions
 
 
 class Family(NamedTuple):
@@ -69,7 +69,9 @@ class Space:
     """The one of those that is least over."""
 
 
-def explore(shape: Shape, classes: int, board: Board, count: int, effort: float) -> Space:
+def explore(
+    shape: Shape, classes: int, board: Board, count: int, effort: float, dropout: float = 0.0
+) -> Space:
     """Up to `count` different models that fit, by the estimate of their cost."""
     costs: dict[ModelSpec, Footprint] = {}
 
@@ -80,12 +82,12 @@ def explore(shape: Shape, classes: int, board: Board, count: int, effort: float)
 
     def widest(family: Family) -> ModelSpec | None:
         def build(scale: float) -> ModelSpec:
-            return _spec(family, scale, shape, classes)
+            return _spec(family, scale, shape, classes, dropout)
 
         def last_within(macs: float) -> ModelSpec:
             def over(scale: float) -> bool:
                 spec = build(scale)
-                return spec.folded_macs.total > macs or not fits(spec, _SLACK)
+                return spec.folded_macs.total > macs or not fits(spec, SLACK)
 
             return build(_SCALES[max(bisect_left(_SCALES, True, key=over) - 1, 0)])
 
@@ -137,10 +139,10 @@ def strides(plan: Plan, shape: Shape) -> list[int]:
         "patches": [4, *[2] * (halvings - 1), 1] if halvings > 1 else [2, 2],
         "single": [min(2 ** (halvings + 1), 16)],
     }
-    return plans[plan][:MAX_STEM_LAYERS]
+    return plans[plan]
 
 
-def _spec(family: Family, scale: float, shape: Shape, classes: int) -> ModelSpec:
+def _spec(family: Family, scale: float, shape: Shape, classes: int, dropout: float) -> ModelSpec:
     steps, stem = strides(family.plan, shape), []
     for index, stride in enumerate(steps):
         channels = scale * _GROWTH ** math.log2(math.prod(steps[1 : index + 1]))
@@ -150,7 +152,7 @@ def _spec(family: Family, scale: float, shape: Shape, classes: int) -> ModelSpec
         # The kernels work on four channels at once, so fewer would cost the same.
         unit = 4 if channels < 48 else 8
         stem.append(
-            Conv(
+            StemLayer(
                 channels=min(max(round(channels / unit), 1) * unit, MAX_WIDTH),
                 kernel=max(3, stride + (stride == 4 and family.plan != "single")),
                 stride=stride,
@@ -163,4 +165,6 @@ def _spec(family: Family, scale: float, shape: Shape, classes: int) -> ModelSpec
         stem=stem,
         heads=family.heads,
         position=family.position,
+        dropout=dropout,
+        normalized=True,
     )

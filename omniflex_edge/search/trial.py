@@ -1,12 +1,10 @@
-"""A worker's job: train one candidate, and score its int8 form on validation images."""
+"""A worker's job: train one candidate on each fold, and score it on the images held out."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from omniflex_edge.ccode import reference
@@ -14,25 +12,37 @@ from omniflex_edge.ccode.model import QuantizedModel
 from omniflex_edge.ccode.quantize import quantize
 from omniflex_edge.datasets import Dataset, Split
 from omniflex_edge.datasets.base import Labels
-from omniflex_edge.exporters.job import ExportJob, ExportOptions
-from omniflex_edge.models.fold import softmax
+from omniflex_edge.doubt.calibration import calibrate
+from omniflex_edge.exporters.images import calibration_images
+from omniflex_edge.graph import Floats, softmax
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Weights
+from omniflex_edge.search.folds import Fold, pool
+from omniflex_edge.search.mirroring import survives_mirroring
+from omniflex_edge.search.results import Validation
 from omniflex_edge.store.checkpoints import Checkpoint
+from omniflex_edge.store.scores import standard_error
+from omniflex_edge.training.classes import image_weights
+from omniflex_edge.training.start import Start
 
-_LEAST_ABOVE_GUESSING = 20
-_LEAST_PER_CLASS = 8  # fewer could never fail the test for one class
+
+@dataclass(frozen=True)
+class Task:
+    spec: ModelSpec
+    recipe: Recipe
+    folds: Sequence[Fold]
+    int8: bool
+    start: Start | None
 
 
 @dataclass(frozen=True)
 class Result:
     weights: Weights
+    """Those of the last fold."""
     steps: int
-    images: int
-    accuracy: float
-    loss: float
-    mirror_safe: bool
+    """Of the shortest fold."""
+    validation: Validation | None
     train_seconds: float
     setup_seconds: float
     """Building the model and quantizing it."""
@@ -41,67 +51,72 @@ class Result:
 
 def run(
     data: Dataset,
-    spec: ModelSpec,
-    recipe: Recipe,
-    validation_images: int,
+    task: Task,
     seconds: float,
     resume: Checkpoint | None = None,
     on_epoch: Callable[[Checkpoint], None] | None = None,
 ) -> Result:
-    """Train for at most `seconds`. `data` has a validation split, and its test split is unused."""
-    from omniflex_edge.training.loop import run_epochs
-    from omniflex_edge.training.trainer import Trainer
+    """Train for at most `seconds` in all. The test split of `data` is unused."""
+    from omniflex_edge.training.loop import make_trainer, run_epochs
 
-    assert data.validation is not None
-    validation, started = data.validation.shuffled(validation_images), time.perf_counter()
-    trainer = Trainer(spec, recipe.seed, recipe.weight_decay)
+    images, started = pool(data), time.perf_counter()
+    trainer = make_trainer(task.spec, task.recipe, images, task.start)
     trainer.compile()
-    built = time.perf_counter()
-    trained = run_epochs(trainer, recipe, data, resume, on_epoch, built + seconds)
-    finished = time.perf_counter()
-    model = int8_model(trained.weights, data)
-    quantized = time.perf_counter()
-    with threadpool_limits(1, "blas"):
-        logits = reference.logits(model, validation.pixels())
-    right = logits.argmax(1) == validation.labels
-    chances = softmax(logits * model.logit_scale)[np.arange(len(validation)), validation.labels]
-    flipped = Split(validation.raw[:, :, ::-1], validation.labels, validation.full_scale)
-    mirrored_right = trainer.classify(flipped) == validation.labels
+    untrained, steps, train_seconds, scoring_seconds = trainer.snapshot(), [], 0.0, 0.0
+    setup_seconds, logits, plain, mirrored = time.perf_counter() - started, [], [], []
+    for fold in task.folds:
+        trainer.restore(untrained)
+        learnt, scored = images[fold.learnt], images[fold.scored]
+        deadline = time.perf_counter() + seconds / len(task.folds)
+        trained = run_epochs(trainer, task.recipe, learnt, None, resume, on_epoch, deadline)
+        steps.append(int(trainer.optimizer.iterations))
+        train_seconds += sum(epoch.seconds for epoch in trained.history)
+        if not scored:
+            continue
+        finished = time.perf_counter()
+        model = int8_model(trained.weights, replace(data, train=learnt)) if task.int8 else None
+        quantized = time.perf_counter()
+        floats = trainer.logits(scored)
+        logits.append(_int8_logits(model, scored) if model else floats)
+        plain.append(floats.argmax(1))
+        flipped = Split(scored.raw[:, :, ::-1], scored.labels, scored.full_scale)
+        mirrored.append(trainer.logits(flipped).argmax(1))
+        setup_seconds += quantized - finished
+        scoring_seconds += time.perf_counter() - quantized
+    validation = None
+    if logits:
+        labels = images.labels[np.concatenate([fold.scored for fold in task.folds])]
+        safe = survives_mirroring(labels, np.concatenate(plain), np.concatenate(mirrored))
+        validation = judge(np.concatenate(logits), labels, task.recipe.balance, safe)
     return Result(
-        weights=trained.weights,
-        steps=int(trainer.optimizer.iterations),
-        images=len(validation),
-        accuracy=100 * float(right.mean()),
-        loss=-float(np.log(chances).mean()),
-        mirror_safe=survives_mirroring(validation.labels, right, mirrored_right),
-        train_seconds=sum(epoch.seconds for epoch in trained.history),
-        setup_seconds=built - started + quantized - finished,
-        scoring_seconds=time.perf_counter() - quantized,
+        trained.weights, min(steps), validation, train_seconds, setup_seconds, scoring_seconds
+    )
+
+
+def judge(logits: Floats, labels: Labels, balance: bool, mirror_safe: bool) -> Validation:
+    right, counted = logits.argmax(1) == labels, image_weights(labels, balance)
+    score, doubt = 100 * float(counted @ right), calibrate(logits, labels)
+    chances = softmax(logits / (doubt.temperature or 1))[np.arange(len(labels)), labels]
+    # As if one more answer were right and one more wrong, or a perfect score would be certain.
+    images = 1 / float(counted @ counted)
+    return Validation(
+        validation_images=len(labels),
+        validation_accuracy=100 * float(right.mean()),
+        balanced_accuracy=score if balance else None,
+        validation_error=standard_error((score * images + 100) / (images + 2), images),
+        validation_loss=-float(counted @ np.log(np.maximum(chances, 1e-9))),
+        mirror_safe=mirror_safe,
+        doubt=doubt,
     )
 
 
 def int8_model(weights: Weights, data: Dataset) -> QuantizedModel:
     """The very integers that the C export of these weights would hold."""
-    job = ExportJob.create(weights, data, ExportOptions(), Path())
     # On products this small, threads gain nothing, and on a busy machine they lose tenfold.
     with threadpool_limits(1, "blas"):
-        return quantize(job.model, job.calibration)
+        return quantize(weights.folded, calibration_images(weights.spec, data)[0])
 
 
-def survives_mirroring(
-    labels: Labels, right: NDArray[np.bool_], mirrored: NDArray[np.bool_]
-) -> bool:
-    """Whether a model that has seen no mirrored images gets them right as often as plain ones.
-
-    If so, left and right do not tell the classes apart. Without evidence the answer is no.
-    """
-    counts = np.bincount(labels)
-    # A model that only guesses does as well on mirrored images, whatever they show.
-    if right.sum() - counts.max() < _LEAST_ABOVE_GUESSING or counts.min() < _LEAST_PER_CLASS:
-        return False
-    lost, gained = (np.bincount(labels, each) for each in (right & ~mirrored, mirrored & ~right))
-    # A sign test for each class, since only one may have a direction, and one for all together.
-    return bool(
-        np.all(lost - gained <= 2.75 * np.sqrt(lost + gained))
-        and (lost - gained).sum() <= 2.5 * np.sqrt((lost + gained).sum())
-    )
+def _int8_logits(model: QuantizedModel, images: Split) -> Floats:
+    with threadpool_limits(1, "blas"):
+        return reference.logits(model, images.pixels()) * model.logit_scale

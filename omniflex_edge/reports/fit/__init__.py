@@ -2,14 +2,15 @@
 
 import base64
 
+from omniflex_edge.reports.evaluation.page import EvaluationView
 from omniflex_edge.reports.fit import tables
 from omniflex_edge.reports.html.page import render
 from omniflex_edge.reports.tables import to_csv, to_markdown
 from omniflex_edge.search.results import FitReport
 
 
-def files(report: FitReport) -> dict[str, bytes]:
-    """Every form of the report, by file name."""
+def files(report: FitReport, view: EvaluationView | None = None) -> dict[str, bytes]:
+    """Every form of the report, by file name. `view` is of the winner on the test images."""
     from omniflex_edge.reports.fit.plot import accuracy_against_latency
 
     plot, summary = accuracy_against_latency(report), tables.summary(report)
@@ -17,12 +18,14 @@ def files(report: FitReport) -> dict[str, bytes]:
     page = render(
         "fit.html.j2",
         subject=tables.subject(report),
-        tone="good" if report.winner else "bad",
+        tone=tables.tone(report),
         headline=tables.headline(report),
         summary=summary,
-        details=details,
+        details=details[:1] if view else details,
+        view=view,
         plot=base64.b64encode(plot).decode(),
     )
+    details += [view.thresholds, view.empty_frames] if view else []
     markdown = to_markdown(f"Fit: {tables.subject(report)}", [summary, *details])
     return {
         "fit.json": report.to_json().encode(),

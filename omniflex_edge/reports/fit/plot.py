@@ -8,8 +8,8 @@ from matplotlib.lines import Line2D
 from omniflex_edge.models.spec import MODELS
 from omniflex_edge.search.results import FitReport
 
-_COLOURS = dict(zip(MODELS, ("#1f66c1", "#108573", "#c95a0c"), strict=True))
-_SHAPES = dict(zip(MODELS, "o^s", strict=True))
+_COLOURS: dict[str, str] = dict(zip(MODELS, ("#1f66c1", "#108573", "#c95a0c"), strict=True))
+_SHAPES: dict[str, str] = dict(zip(MODELS, "o^s", strict=True))
 _SIZES = {1: 4.0, 2: 7.0, 3: 10.5}
 
 
@@ -17,10 +17,14 @@ def accuracy_against_latency(report: FitReport) -> bytes:
     """A PNG with a point for each training. Those of one model lie above one another."""
     figure = Figure(figsize=(8, 4.5), layout="constrained")
     axes = figure.subplots()
-    for trial in reversed(report.trials):
-        axes.plot(
+    scored = [trial for trial in report.trials if not trial.refit]
+    for trial in reversed(scored):
+        axes.errorbar(
             trial.cost.latency_ms[1],
-            trial.validation_accuracy,
+            trial.score,
+            trial.validation_error,
+            elinewidth=0.8,
+            markerfacecolor="white" if trial.spec.backbone else _COLOURS[trial.spec.model],
             marker=_SHAPES[trial.spec.model],
             color=_COLOURS[trial.spec.model],
             markersize=_SIZES[trial.round],
@@ -32,10 +36,12 @@ def accuracy_against_latency(report: FitReport) -> bytes:
         if any(trial.spec.model == model for trial in report.trials)
     ] + [
         Line2D([], [], ls="", marker="o", color="gray", ms=_SIZES[round], label=f"round {round}")
-        for round in sorted({trial.round for trial in report.trials})
+        for round in sorted({trial.round for trial in scored})
     ]
+    if any(trial.spec.backbone for trial in scored):
+        keys.append(Line2D([], [], ls="", marker="o", c="gray", mfc="white", label="pretrained"))
     if winner := report.winner:
-        place = winner.trial.cost.latency_ms[1], winner.trial.validation_accuracy
+        place = winner.trial.cost.latency_ms[1], winner.trial.score
         keys += axes.plot(*place, "ko", ms=17, mfc="none", label="winner")
     if report.closest:
         keys.append(axes.axvline(report.closest.cost.latency_ms[1], c="gray", label="closest"))
@@ -46,7 +52,8 @@ def accuracy_against_latency(report: FitReport) -> bytes:
     axes.margins(y=0.08)
     axes.set_xlim(0, 1.03 * axes.get_xlim()[1])
     axes.set_xlabel("Estimated latency, slow end (ms)")
-    axes.set_ylabel("Validation accuracy of the int8 model (%)")
+    balanced = any(trial.balanced_accuracy is not None for trial in scored)
+    axes.set_ylabel(f"{'Balanced v' if balanced else 'V'}alidation accuracy (%) ± standard error")
     axes.set_title(f"{report.target.core} at {report.limits.mhz:g} MHz")
     axes.grid(alpha=0.3)
     figure.legend(handles=keys, loc="outside right upper", frameon=False, labelspacing=0.9)

@@ -1,12 +1,16 @@
 """A search as tables and sentences."""
 
+from collections.abc import Iterator
+
+from omniflex_edge.doubt import frames
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.reports.tables import Table
+from omniflex_edge.reports.verdict import Tone
 from omniflex_edge.search.board import footprint
-from omniflex_edge.search.results import FitReport, Footprint, Trial, label
+from omniflex_edge.search.results import FitReport, Footprint, Trial, Winner, label
 from omniflex_edge.support.units import format_size, format_time
 
-_MODEL = ("model", "stem", ">heads", "position")
+_MODEL = ("model", "backbone or stem", ">heads", "position")
 _COST = (">RAM", ">flash", ">latency")
 
 
@@ -37,10 +41,17 @@ def headline(report: FitReport) -> str:
     if not report.winner:
         return "Nothing fits"
     cost = footprint(report.winner.budget)
+    test = report.winner.test
     return (
-        f"{report.winner.test.accuracy:.2f}% on {report.dataset.test_images:,} test images, "
-        f"in at most {format_time(cost.latency_ms[1])}"
+        f"{'NO BETTER THAN GUESSING, ' * test.learnt_nothing}{test.accuracy_text} on "
+        f"{test.images:,} test images, in at most {format_time(cost.latency_ms[1])}"
     )
+
+
+def tone(report: FitReport) -> Tone:
+    if not report.winner or report.winner.test.learnt_nothing:
+        return "bad"
+    return "warn" if report.winner.test.warnings else "good"
 
 
 def shortfall(report: FitReport) -> str:
@@ -59,14 +70,13 @@ def summary(report: FitReport) -> Table:
     if winner := report.winner:
         row = ("winner", *_model(winner.trial.spec), *_cost(footprint(winner.budget)))
         notes += [
+            *winner.test.warnings,
             f"The bundle is {winner.bundle}. Accuracy is that of its C library, measured once.",
-            "RAM, flash and instructions are emulated; latency is estimated from the instructions "
-            f"at {limits.mhz:g} MHz.",
+            f"Its cost is emulated, and its latency estimated from that at {limits.mhz:g} MHz.",
             *(f"{note[0].upper()}{note[1:]}." for note in winner.budget.notes),
+            *_about(winner),
             _attention(report),
         ]
-        if winner.trial.recipe.mirror:
-            notes.append("It was trained on mirrored pictures too; --no-mirror prevents that.")
     else:
         assert report.closest
         row = ("closest", *_model(report.closest.spec), *_cost(report.closest.cost))
@@ -75,7 +85,7 @@ def summary(report: FitReport) -> Table:
         f"{label(miss.spec)} was passed over: under emulation its {' and its '.join(miss.reasons)}."
         for miss in report.rejected
     ]
-    notes += report.failures
+    notes += [*report.notes, *report.failures]
     if report.cut_short:
         notes.append(
             f"The time limit of {format_time(1000 * report.time_limit_seconds)} cut the search "
@@ -103,6 +113,11 @@ def csv_rows(report: FitReport) -> list[dict[str, object]]:
             "latency_low_ms": trial.cost.latency_ms[0],
             "latency_high_ms": trial.cost.latency_ms[1],
             "cost_source": trial.cost.source,
+            "backbone": trial.spec.backbone and str(trial.spec.backbone),
+            "folds": trial.folds,
+            "refit": trial.refit,
+            "balanced_accuracy": trial.balanced_accuracy,
+            "validation_error": trial.validation_error,
         }
         for trial in report.trials
     ]
@@ -114,21 +129,48 @@ def _trials(report: FitReport) -> Table:
             str(trial.round),
             *_model(trial.spec),
             f"{trial.steps:,}{' (cut)' * trial.cut_short}",
-            f"{trial.validation_accuracy:.2f}%",
-            f"{trial.validation_images:,}",
+            "-" if trial.refit else f"{trial.score:.2f}% ± {trial.validation_error or 0:.2f}",
+            "-" if trial.refit else f"{trial.validation_images:,}",
             *_cost(trial.cost),
         )
 
+    balanced = any(trial.balanced_accuracy is not None for trial in report.trials)
+    method = [
+        "The classes are uneven, so validation is by balanced accuracy: their mean recall."
+    ] * balanced + [
+        "The images are few, so they were cross-validated. The last round learns from them all."
+    ] * report.cross_validated
     return Table(
         "Trainings, best first",
         (">round", *_MODEL, ">steps", ">validation", ">images", *_COST),
         [row(trial) for trial in report.trials],
         [
-            "Validation accuracy is that of the int8 model. These costs are estimated from shapes.",
+            *method,
+            "Validation scores the float model in round 1 and the int8 model after it, ± one "
+            "standard error. Within that of the best, the lower loss ranks higher.",
+            "These costs are estimated from shapes.",
             f"Of {report.shapes_costed:,} shapes costed before training, "
             f"{report.shapes_pruned:,} were over the limits.",
         ],
     )
+
+
+def _about(winner: Winner) -> Iterator[str]:
+    trial = winner.trial
+    if trial.recipe.balance:
+        yield (
+            "The training classes are uneven. Balanced accuracy, their mean recall on the test "
+            f"images, is {winner.test.balanced_accuracy:.2f}%."
+        )
+    if backbone := trial.spec.backbone:
+        yield f"Its backbone is from {backbone.origin} (licence: {backbone.licence or 'unknown'})."
+    if trial.recipe.mirror:
+        yield "It was trained on mirrored pictures too; --no-mirror prevents that."
+    if winner.empty_frames:
+        yield (
+            f"The recommended threshold is {trial.doubt.threshold:g}. "
+            + frames.summary(winner.empty_frames)
+        )
 
 
 def _attention(report: FitReport) -> str:
@@ -143,14 +185,14 @@ def _attention(report: FitReport) -> str:
         f"Attention {found.verdict} at this budget: after round {found.round} the best model with "
         f"it scores {found.accuracy_with:.2f}% on validation images, and the best without it "
         f"{found.accuracy_without:.2f}%."
-        + f" That is within the sampling noise of {found.noise:.2f} points."
+        + f" That is within the noise of {found.noise:.2f} points, so the simpler kind wins."
         * (gap <= found.noise)
     )
 
 
 def _model(spec: ModelSpec) -> tuple[str, ...]:
     heads = str(spec.heads) if spec.has_attention else "-"
-    return spec.model, spec.stem_text, heads, "yes" if spec.position else "no"
+    return spec.model, str(spec.backbone or spec.stem_text), heads, "yes" if spec.position else "no"
 
 
 def _cost(cost: Footprint) -> tuple[str, ...]:
