@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from omniflex_edge.support.errors import UnavailableError
 from omniflex_edge.support.progress import bar, log
 
 TIMEOUT_SECONDS = 30
+PAUSE_SECONDS = 1.0
 
 
 class Remote(NamedTuple):
@@ -52,31 +54,38 @@ def download(wanted: Sequence[Sequence[Remote]], folder: Path) -> None:
 
 
 def _fetch_any(forms: Sequence[Remote], folder: Path) -> str | None:
-    """Try each address in turn. If all fail, return why the first did."""
+    """Try each address in turn, and then each once more. If all fail, return why the first did."""
+    if any((folder / remote.name).is_file() for remote in forms):
+        return None
+    reasons = []
+    for pause in (0, PAUSE_SECONDS):
+        time.sleep(pause)
+        for remote in forms:
+            for address in remote.addresses(folder.name):
+                log.info(f"Downloading {address}" + " again" * bool(pause))
+                if (reason := _fetch(address, remote, folder)) is None:
+                    return None
+                reasons.append(reason)
+    return reasons[0]
+
+
+def _fetch(address: str, remote: Remote, folder: Path) -> str | None:
     import pooch
     import requests
 
-    if any((folder / remote.name).is_file() for remote in forms):
-        return None
     pooch.get_logger().setLevel(logging.WARNING)
-    reasons = []
-    for remote in forms:
-        for address in remote.addresses(folder.name):
-            log.info(f"Downloading {address}")
-            try:
-                # pooch tests the bar's truth, which tqdm takes from its total.
-                with bar(remote.name, 1, "B") as progress:
-                    progress.unit_scale = True
-                    get = pooch.HTTPDownloader(
-                        progressbar=progress, chunk_size=2**16, timeout=TIMEOUT_SECONDS
-                    )
-                    pooch.retrieve(address, remote.checksum, remote.name, folder, downloader=get)
-            except requests.HTTPError as error:
-                reasons.append(str(error).partition(" for url")[0])
-            except requests.RequestException as error:
-                reasons.append(f"the connection failed ({type(error).__name__})")
-            except ValueError:
-                reasons.append(f"what arrived does not match the checksum {remote.checksum}")
-            else:
-                return None
-    return reasons[0]
+    try:
+        # pooch tests the bar's truth, which tqdm takes from its total.
+        with bar(remote.name, 1, "B") as progress:
+            progress.unit_scale = True
+            get = pooch.HTTPDownloader(
+                progressbar=progress, chunk_size=2**16, timeout=TIMEOUT_SECONDS
+            )
+            pooch.retrieve(address, remote.checksum, remote.name, folder, downloader=get)
+    except requests.HTTPError as error:
+        return str(error).partition(" for url")[0]
+    except requests.RequestException as error:
+        return f"the connection failed ({type(error).__name__})"
+    except ValueError:
+        return f"what arrived does not match the checksum {remote.checksum}"
+    return None

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
+from omniflex_edge.datasets import download
 from omniflex_edge.models import paper
 
 
@@ -19,6 +20,7 @@ def offline(monkeypatch):
         closed.bind(("127.0.0.1", 0))
         mirror = f"http://127.0.0.1:{closed.getsockname()[1]}"
         monkeypatch.setenv("OMNIFLEX_EDGE_MIRROR", mirror)
+        monkeypatch.setattr(download, "PAUSE_SECONDS", 0)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield mirror
 
