@@ -11,6 +11,7 @@ from omniflex_edge.datasets.base import Dataset, Preprocessing, Split
 from omniflex_edge.datasets.checks import check_classes, check_shape
 from omniflex_edge.datasets.layouts import Listing
 from omniflex_edge.datasets.parts import Part
+from omniflex_edge.datasets.review import warn_of_two_labels
 from omniflex_edge.datasets.tree import File, Folder
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
@@ -31,6 +32,7 @@ def load(path: Path, size: tuple[int, int] | None, gray: bool, crop: bool) -> Da
         log.info("All the pictures are gray, so the model gets one channel")
         shape = (*shape[:2], 1)
         parts = {p: dataclasses.replace(s, raw=s.raw[..., :1].copy()) for p, s in parts.items()}
+    warn_of_two_labels(parts, names)
     parts = splits.separated(parts, names)
     if (absent := np.setdiff1d(range(len(names)), parts["train"].labels)).size:
         raise splits.too_few(names[absent[0]])

@@ -6,6 +6,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 from omniflex_edge.datasets import parts, tree
@@ -21,8 +22,9 @@ _LABEL_HEADINGS = (
     *("classname", "labelname", "categoryname", "label", "labels", "class", "classes"),
     *("category", "choice", "target", "classid", "labelid", "categoryid", "tag", "tags"),
 )
-_PART_HEADINGS = ("split", "set", "subset", "dataset", "partition", "usage", "part", "category")
+_PART_HEADINGS = ("split", "set", "subset", "dataset", "partition", "usage", "part")
 _NO_LABEL = ("", "unlabeled", "unlabelled")
+_ONE_OR_ZERO = re.compile(r"(?:(?P<one>1|true)|0|false|)(?:[.,]0*)?(?:e[+-]?0+)?", re.IGNORECASE)
 _CAMERA_PREFIXES = re.compile(
     "(img|image|dsc[a-z]?|dcim|pxl|p|pic|picture|photo|frame|capture|screenshot|scan|sample)s?",
     re.IGNORECASE,
@@ -38,6 +40,15 @@ class _Row(NamedTuple):
     file: str
     labels: list[str]
     part: Part | None
+
+
+class _Column(NamedTuple):
+    heading: str
+    cells: list[str]
+
+    @property
+    def key(self) -> str:
+        return re.sub(r"[\W_]", "", self.heading.lower())
 
 
 class _Finder:
@@ -62,12 +73,15 @@ class _Finder:
         return tree.plain(path).lower().replace("\\", "/").split("/")
 
 
+def is_table(file: File) -> bool:
+    return tree.suffix(file) in (".csv", ".tsv", ".labels")
+
+
 def from_tables(folder: Folder) -> dict[File, Labelled]:
     """What the label files in `folder` say of the pictures under it."""
-    tables = [file for file in folder.files if tree.suffix(file) in (".csv", ".tsv", ".labels")]
     finders: dict[Folder, _Finder] = {}
     labelled: dict[File, Labelled] = {}
-    for table in tables:
+    for table in filter(is_table, folder.files):
         if "submission" in table.name.lower():  # Kaggle's example answers, which are made up
             continue
         part = parts.named(table.name.rpartition(".")[0])
@@ -101,11 +115,11 @@ def _enter(
 ) -> None:
     absent = []
     for row in rows:
-        labels = [tree.plain(label) for label in row.labels if label.lower() not in _NO_LABEL]
-        if not labels:
-            continue
         if not (files := find(row.file)):
             absent.append(row.file)
+            continue
+        tidy = (re.sub(r"[\s\0-\x1f]+", " ", tree.plain(label)).strip() for label in row.labels)
+        if not (labels := [label for label in tidy if label.lower() not in _NO_LABEL]):
             continue
         if len(files) > 1:
             raise InputError(
@@ -135,65 +149,87 @@ def _rows(table: File, find: _Finder) -> list[_Row]:
 
 
 def _edge_impulse_rows(text: str) -> Iterator[_Row]:
-    document = json.loads(text)
     # bounding_boxes.labels, beside it in a detection project, has no such list.
-    for entry in document.get("files", ()):
-        label = str(entry.get("label", {}).get("label", "")).strip()
-        yield _Row(entry["path"], [label], parts.named(entry.get("category", "")))
+    for entry in json.loads(text).get("files", ()):
+        label = (entry.get("label") or {}).get("label") or ""
+        yield _Row(str(entry["path"]), [str(label)], parts.named(entry.get("category") or ""))
 
 
 def _csv_rows(text: str, find: _Finder) -> list[_Row]:
     """No rows if the table names no picture, as it is then about something else."""
-    text = re.sub(r"\A\s*(sep=.\s*\n)?(#.*\n\s*)*", "", text)
-    delimiter = max(",;\t|", key=text.partition("\n")[0].count)
+    lines = _lines(text)
+    columns = list(zip(*lines, strict=True))
+    # With files called 0.jpg and 1.jpg, a column of labels 0 and 1 also names two.
+    named = [{cell for cell in set(column) if cell and find(cell)} for column in columns]
+    if not any(named):
+        return []
+    key = max(range(len(named)), key=lambda i: (any("." in c for c in named[i]), len(named[i])))
+    first = next(number for number, line in enumerate(lines) if line[key] in named[key])
+    # Above the first picture there may be a title, the headings, and pictures that are gone.
+    above = [line for line in lines[:first] if not re.search(r"\.\w{3,4}$", line[key])]
+    headings = max(above, key=lambda line: sum(map(bool, line)), default=[""] * len(columns))
+    body = lines[lines.index(headings) + 1 :] if above else lines
+    present = [line for line in body if line[key] in named[key]]
+    others = [
+        _Column(heading, cells)
+        for index, (heading, *cells) in enumerate(zip(headings, *present, strict=True))
+        if index != key and any(cells)
+    ]
+    row_parts = _take_parts(others) or [None] * len(present)
+    if not others:
+        return []
+    rows = map(_Row, (line[key] for line in present), _labels(others), row_parts)
+    absent = (line[key] for line in body if line[key] and line[key] not in named[key])
+    return [*rows, *(_Row(file, [], None) for file in absent)]
+
+
+def _lines(text: str) -> list[list[str]]:
+    """The cells of the lines that have any, padded to one length."""
+    sample = text[: 2**16].splitlines()
+    delimiter = max("\t;|,", key=lambda mark: sum(mark in line for line in sample))
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    lines = [cells for line in reader if any(cells := [cell.strip() for cell in line])]
+    stripped = ([cell.strip() for cell in line] for line in reader)
+    lines = [line for line in stripped if any(line)]
     width = max(map(len, lines), default=0)
     if width * len(lines) > 4 * len(text):
         raise ValueError("its lines have very different numbers of columns")
-    columns = list(zip(*(line + [""] * (width - len(line)) for line in lines), strict=True))
-    columns = [column for column in columns if any(column)]
-    # With files called 0.jpg and 1.jpg, a column of labels 0 and 1 also names two.
-    named = [len({cell for cell in set(column) if cell and find(cell)}) for column in columns]
-    if not any(named):
-        return []
-    suffixed = [any("." in cell and find(cell) for cell in column[:100]) for column in columns]
-    files = columns.pop(max(range(len(columns)), key=lambda i: (suffixed[i], named[i])))
-    headed = not find(files[0]) and not re.search(r"\.\w{3,4}$", files[0])
-    if headed:
-        files, headings = files[1:], [column[0] for column in columns]
-        columns = [column[1:] for column in columns]
-    else:
-        headings = [""] * len(columns)
-    row_parts: Sequence[Part | None] = [None] * len(files)
-    for index, (heading, column) in enumerate(zip(headings, columns, strict=True)):
-        if _bare(heading) in ("", *_PART_HEADINGS) and all(map(parts.named, set(column))):
-            row_parts = [parts.named(cell) for cell in columns.pop(index)]
-            del headings[index]
-            break
-    if not columns:
-        return []
-    return list(map(_Row, files, _labels(headings, columns), row_parts))
+    return [line + [""] * (width - len(line)) for line in lines]
 
 
-def _labels(headings: list[str], columns: list[tuple[str, ...]]) -> list[list[str]]:
+def _take_parts(columns: list[_Column]) -> list[Part | None] | None:
+    """Remove the column that says which pictures are for training, and return what it says."""
+    for column in columns:
+        found = {cell: parts.named(cell) for cell in set(column.cells) - {""}}
+        strange = sorted(cell for cell, part in found.items() if not part)
+        if not strange and column.key not in ("label", "class"):
+            columns.remove(column)
+            return [found.get(cell) for cell in column.cells]
+        if column.key in _PART_HEADINGS and any(found.values()):
+            raise ValueError(f"its {column.heading} {strange[0]!r} is not train, val or test")
+    return None
+
+
+def _labels(columns: list[_Column]) -> list[list[str]]:
     """Each row's labels, from the one column that holds them or from a column for each class."""
-    if len(columns) > 1 and all(headings):
-        cells = {cell.lower() for column in columns for cell in set(column)}
-        ones, zeros = {"1", "1.0", "1,0", "true"}, {"0", "0.0", "0,0", "false", ""}
-        if cells <= ones | zeros and not {"label", "class"} & set(map(_bare, headings)):
-            return [
-                [name for name, cell in zip(headings, row, strict=True) if cell.lower() in ones]
-                for row in zip(*columns, strict=True)
-            ]
-    bare = [_bare(heading) for heading in headings]
-    chosen = [bare.index(heading) for heading in _LABEL_HEADINGS if heading in bare]
+    flags = {c.heading: marks for c in columns if c.heading and (marks := _marks(c.cells))}
+    by_key = {column.key: column for column in columns}
+    if len(flags) > 1 and not by_key.keys() & {"label", "class"}:
+        rows = [list(compress(flags, row)) for row in zip(*flags.values(), strict=True)]
+        if len(flags) == len(columns) or all(len(row) == 1 for row in rows):
+            return rows
     # pandas writes the rows' numbers under an empty heading.
-    rest = [index for index, heading in enumerate(bare) if heading or not any(headings)]
-    if not chosen and len(rest) != 1:
-        raise ValueError("it does not say which column holds the labels. Head that one 'label'")
-    return [[cell] for cell in columns[(chosen or rest)[0]]]
+    headed = [column for column in columns if column.heading] or columns
+    chosen = [by_key[key] for key in _LABEL_HEADINGS if key in by_key]
+    if not chosen and len(headed) > 1:
+        raise ValueError(
+            "it does not say which column holds the labels. Head that one 'label', or give each "
+            "class a column with nothing but 0 and 1"
+        )
+    return [[cell] for cell in (chosen or headed)[0].cells]
 
 
-def _bare(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading.lower())
+def _marks(cells: list[str]) -> list[bool] | None:
+    """None unless each cell is a 1 or a 0, as a spreadsheet may write them."""
+    found = {cell: _ONE_OR_ZERO.fullmatch(cell) for cell in set(cells)}
+    ones = {cell for cell, match in found.items() if match and match["one"]}
+    return [cell in ones for cell in cells] if all(found.values()) else None

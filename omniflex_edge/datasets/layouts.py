@@ -6,7 +6,7 @@ from functools import cache
 
 from omniflex_edge.datasets import labels, parts, tree
 from omniflex_edge.datasets.labels import Labelled
-from omniflex_edge.datasets.parts import PARTS, Part
+from omniflex_edge.datasets.parts import PARTS, Part, PartName
 from omniflex_edge.datasets.tree import File, Folder
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
@@ -49,8 +49,8 @@ class _Layout:
         chain = [folder]
         while len(folder.with_pictures) == 1 and len(chain) < tree.MAX_DEPTH:
             inner = folder.with_pictures[0]
-            is_class = self._is_known(inner) and not any(map(self._is_known, inner.with_pictures))
-            if is_class or (any(map(tree.is_picture, folder.files)) and not inner.with_pictures):
+            beside = any(map(tree.is_picture, folder.files)) and not inner.with_pictures
+            if beside or self._is_known_class(folder) or self._is_known_class(inner):
                 break
             chain.append(folder := inner)
         return chain
@@ -58,10 +58,16 @@ class _Layout:
     def _is_known(self, folder: Folder) -> bool:
         return folder.name.casefold() in map(str.casefold, self._known)
 
+    def _is_known_class(self, folder: Folder) -> bool:
+        """Not so a `cat` that holds `cat` and `dog`, or `train` and `test`."""
+        inner = folder.with_pictures
+        holds_classes = any(self._is_known(each) or parts.named(each.name) for each in inner)
+        return self._is_known(folder) and not holds_classes
+
     def _add(self, part: Part, chain: list[Folder]) -> bool:
         """List the pictures of the chain's last folder, unless nothing gives their labels."""
         folder = chain[-1]
-        inner = folder.with_pictures
+        inner = [] if self._is_known_class(folder) else folder.with_pictures
         by_folder = len(inner) > 1 or any(map(self._is_known, inner))
         if not by_folder or all(_BATCH_FOLDER.fullmatch(each.name) for each in inner):
             files = list(filter(tree.is_picture, folder.walk()))
@@ -118,31 +124,40 @@ class _Layout:
 def _part_folders(root: Folder) -> list[tuple[Part, Folder]]:
     """The folder of each part, training first. Without any, `root` is all training data."""
     names = {folder: name for folder in root.with_pictures if (name := parts.parse(folder.name))}
-    # seg_train is a part beside seg_test, but train_station is a class beside test_tube.
-    found = {
-        folder: name.part
-        for folder, name in names.items()
-        if not name.rest
-        or any(
-            other.rest in (name.rest, ()) and other.part != name.part for other in names.values()
-        )
-    }
+
+    def is_part(folder: Folder, name: PartName) -> bool:
+        """seg_train is a part beside seg_test, but train_station is a class beside test_tube."""
+        rests = {other.rest for other in names.values() if other.part != name.part}
+        return not name.rest or name.rest in rests or bool(rests and folder.with_pictures)
+
+    found = {folder: name.part for folder, name in names.items() if is_part(folder, name)}
     if list(found.values()).count("test") > 1 and "val" not in found.values():
         found |= {folder: "val" for folder in found if "eval" in folder.name.lower()}
     others = [folder for folder in root.with_pictures if folder not in found]
-    nested = [folder for folder in found if folder.with_pictures and found[folder] == "train"]
-    # Beside "bus" and "car", a "train" without folders of its own is a class.
-    paired = {"train"} < set(found.values()) and len(others) < len(found)
-    if not found or (others and not nested and not paired):
+    training = [folder for folder in found if found[folder] == "train"]
+    # Beside "bus" and "car", a "train" without folders or labels of its own is a class.
+    if not found or (others and not any(_has_labels(folder, root) for folder in training)):
         return [("train", root)]
     for other in others:
-        if len(found) == 1 or len(other.with_pictures) > 1 or _shares_a_folder(other, nested):
+        if (
+            (len(found) == 1 and training[0].with_pictures)
+            or len(other.with_pictures) > 1
+            or _shares_a_folder(other, training)
+        ):
             raise InputError(
-                f"{root} has {next(iter(nested or found)).name}/, and also pictures in "
+                f"{root} has {training[0].name}/, and also pictures in "
                 f"{other.name}/. Use either a folder per class, or only train, val and test"
             )
         log.warning(f"Skipped {other}: it is not named as training, validation or test data")
     return [(part, folder) for part in PARTS for folder in found if found[folder] == part]
+
+
+def _has_labels(folder: Folder, root: Folder) -> bool:
+    files = list(filter(tree.is_picture, folder.files))
+    tables = any(map(labels.is_table, folder.files)) or any(
+        labels.is_table(file) and parts.named(file.name) for file in root.files
+    )
+    return bool(folder.with_pictures or tables or labels.from_names(files, ()))
 
 
 def _shares_a_folder(folder: Folder, others: list[Folder]) -> bool:
@@ -167,7 +182,11 @@ def _report(skipped: list[File], folder: Folder, reason: str) -> None:
 def _unlabelled(folder: Folder) -> str:
     zips = [file for file in folder.files if tree.suffix(file) == ".zip"]
     if zips and not any(map(tree.is_picture, folder.files)):
-        return f"{folder} holds no pictures, but a zip file: name {zips[0].name}, or unpack it"
+        return f"{folder} holds no pictures: name {tree.text(zips[0].name)}, or unpack it"
+    if table := next(filter(labels.is_table, folder.files), None):
+        return (
+            f"{folder} has no class folders, and {tree.text(table.name)} labels none of its files"
+        )
     return (
         f"{folder} has no class folders with pictures: it needs a folder for each class, such as "
         f"{folder}/cat/1.jpg, or names such as cat.1.jpg, or a CSV file of names and labels"

@@ -12,6 +12,7 @@ from omniflex_edge.datasets import tree
 from omniflex_edge.datasets.base import Dataset, Labels, Pixels, Preprocessing, Split
 from omniflex_edge.datasets.checks import MAX_DATASET_BYTES, check_classes, parsing
 from omniflex_edge.datasets.parts import PARTS, Part
+from omniflex_edge.datasets.review import warn_of_two_labels
 from omniflex_edge.datasets.splits import separated
 from omniflex_edge.models.spec import MAX_INPUT_CHANNELS
 from omniflex_edge.support.errors import InputError
@@ -91,6 +92,7 @@ def _dataset(name: str, arrays: dict[str, Array]) -> Dataset:
     class_names, indices = _classes(labels, arrays.get("class_names"))
     pixels = _as_pixels(images)
     splits = {part: Split(pixels[part], indices[part]) for part in parts}
+    warn_of_two_labels(splits, class_names)
     if "test" not in splits:
         splits = separated(splits, class_names)
     return Dataset(

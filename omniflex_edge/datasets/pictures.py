@@ -1,6 +1,7 @@
 """From a picture file to a model's input. Training and `predict` both come through here."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -209,7 +210,7 @@ def _read(path: File, preprocessing: Preprocessing, rows_first: bool = True) -> 
         # A JPEG's pixels depend on the decoder and on the scale asked of it. Its compressed data
         # does not, and Pillow has just read past the metadata that comes before.
         compressed = stream.read() if image.format in ("JPEG", "MPO") else None
-        deep = image.mode.startswith("I") or ";16B" in str(getattr(image, "tile", ""))
+        deep = image.mode.startswith("I") or re.search(";16[BLN]", str(getattr(image, "tile", "")))
         side = _JPEG_OVERSAMPLING * max(preprocessing.height, preprocessing.width)
         image.draft(None, (side, side))
         upright = _upright(image)

@@ -4,6 +4,7 @@ import numpy as np
 
 from omniflex_edge.datasets import fingerprints, similar
 from omniflex_edge.datasets.base import Dataset, Split
+from omniflex_edge.datasets.parts import Part
 from omniflex_edge.support.progress import log
 
 _MOST_LISTED = 20
@@ -14,7 +15,6 @@ def review(dataset: Dataset) -> None:
     parts = {"train": dataset.train, "validation": dataset.validation, "test": dataset.test}
     present = {part: split for part, split in parts.items() if split}
     log.info(_counts(dataset, present))
-    _warn_of_two_labels(present, dataset.class_names)
     if (lacking := np.setdiff1d(range(len(dataset.class_names)), dataset.test.labels)).size:
         names = ", ".join(repr(dataset.class_names[label]) for label in lacking[:_MOST_LISTED])
         log.warning(
@@ -28,8 +28,9 @@ def review(dataset: Dataset) -> None:
         log.warning(
             f"Warning: {len(copies):,} of the {len(dataset.test):,} test pictures have near-copies "
             f"in training, such as {_name('test', dataset.test, copies[0])} and "
-            f"{_name('train', dataset.train, twins[copies[0]])}. The accuracy will look too good: "
-            "keep each burst or video on one side, with a train and a test part of your own"
+            f"{_name('train', dataset.train, twins[copies[0]])}. If they come from one burst "
+            "or video, the accuracy will look too good: keep each on one side, in train and test "
+            "folders of your own"
         )
 
 
@@ -53,8 +54,9 @@ def _counts(dataset: Dataset, parts: dict[str, Split]) -> str:
     return "\n".join(lines)
 
 
-def _warn_of_two_labels(parts: dict[str, Split], names: tuple[str, ...]) -> None:
-    first: dict[int, tuple[int, str, int]] = {}
+def warn_of_two_labels(parts: dict[Part, Split], names: tuple[str, ...]) -> None:
+    """For the parts as they were given, before any copy is left out."""
+    first: dict[int, tuple[int, Part, int]] = {}
     clashes: dict[int, str] = {}
     for part, split in parts.items():
         keys = zip(fingerprints.prepared(split).tolist(), split.labels.tolist(), strict=True)

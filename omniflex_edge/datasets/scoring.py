@@ -7,6 +7,7 @@ import numpy as np
 
 from omniflex_edge.datasets import folder, layouts, splits, tree
 from omniflex_edge.datasets.base import Dataset, Preprocessing, Split
+from omniflex_edge.datasets.review import warn_of_two_labels
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
 
@@ -17,6 +18,7 @@ def load_folder(path: Path, preprocessing: Preprocessing, class_names: tuple[str
     names = folder.in_order({name for part in listing.values() for name in part if part[name]})
     index, class_names = _matched(root, names, class_names)
     parts = folder.read(root, listing, index, preprocessing)
+    warn_of_two_labels(parts, class_names)
     if "train" in parts and len(parts) > 1:
         parts = splits.separated(parts, class_names)
     else:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import unicodedata
 import zipfile
 from abc import ABC, abstractmethod
@@ -50,7 +51,8 @@ File = Path | Zipped
 
 def text(name: object) -> str:
     """A file's name or path as valid text: old archives leave bytes that are not UTF-8."""
-    return os.fsencode(str(name)).decode(errors="backslashreplace")
+    escaped = re.sub("[\ud800-\udc7f\udd00-\udfff]", "\ufffd", str(name))
+    return escaped.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def plain(name: str) -> str:

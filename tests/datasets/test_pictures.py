@@ -144,3 +144,26 @@ def test_a_mistyped_exif_tag_does_not_matter(read):
     exif = b"Exif\0\0II*\0\x08\0\0\0\2\0" + orientation + resolution_as_text + bytes(4)
     pixels = read(CLEAN.transpose(TURNS[6]), "a.jpg", exif=exif, quality=100, subsampling=0)
     np.testing.assert_allclose(pixels, RGB.astype(int), atol=4)
+
+
+def test_avif(read):
+    smooth = scene(48, 64)
+    pixels = read(smooth, "a.avif", (48, 64, 3), quality=100, subsampling="4:4:4")
+    np.testing.assert_allclose(pixels, np.array(smooth, int), atol=4)
+
+
+def test_heic_gets_advice_whatever_it_is_called(tmp_path):
+    (tmp_path / "a.jpg").write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
+    with pytest.raises(InputError, match=r"it is HEIC\. Convert it to JPEG, with"):
+        pictures.read(tmp_path / "a.jpg", Preprocessing.for_shape((4, 4, 1)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "middle"),
+    [((12, 12, 3), RGB[:, 2:14]), ((5, 16, 3), RGB[3:8]), ((6, 6, 3), RGB[:, 2:14])],
+)
+def test_a_crop_takes_the_middle(read, tmp_path, shape, middle):
+    expected = read(Image.fromarray(middle), shape=shape)
+    CLEAN.save(tmp_path / "whole.png")
+    found = pictures.read(tmp_path / "whole.png", Preprocessing.for_shape(shape, crop=True))
+    np.testing.assert_array_equal(found, expected)
