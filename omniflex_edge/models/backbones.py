@@ -7,12 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from omniflex_edge.graph import Floats, Graph, Shape
+from omniflex_edge.models import importing
 from omniflex_edge.models.importers import keras_file
+from omniflex_edge.models.importers.features import Features
+from omniflex_edge.models.importers.layers import KerasModel
 from omniflex_edge.models.importers.mobilenets import MobileNet
 from omniflex_edge.models.spec import Backbone
 from omniflex_edge.support import files
 from omniflex_edge.support.errors import InputError, UnavailableError
 from omniflex_edge.support.progress import log
+from omniflex_edge.tflite import foreign
 
 _MOBILENETS = {
     str(network): network
@@ -141,6 +145,22 @@ class _PublishedMobileNet(_StoredMobileNet):
         )
 
 
+@dataclass(frozen=True)
+class _OwnNetwork(Pretrained):
+    model: KerasModel
+
+    def _layers(self, input_shape: Shape) -> tuple[Graph, dict[int, str]]:
+        with importing.refusing(self.path):
+            features = Features(self.model, input_shape)
+        return features.network.graph, features.ends
+
+    def _arrays(self, graph: Graph) -> dict[str, Floats]:
+        with importing.refusing(self.path):
+            features = Features(self.model, graph.input_shape)
+            importing.check_difference(features.difference(graph.output))
+        return features.network.arrays
+
+
 def find(text: str | Path) -> Pretrained:
     """A name or a file, with `:BLOCK` after it to choose the cut."""
     source, block = str(text), None
@@ -163,10 +183,9 @@ def cached(name: str) -> bool:
 
 def _from_file(path: Path, block: int | None) -> Pretrained:
     file = keras_file.read(path)
-    origin = f"the file {path.name} (SHA-256 {files.sha256(path)})"
+    described = foreign.printable(path.name), foreign.origin(path), None, path.resolve(), block
     for network in _MOBILENETS.values():
         if file.config is None and network.suits(file):
-            return _StoredMobileNet(path.name, origin, None, path.resolve(), block, network)
-    raise InputError(
-        f"{path} holds weights without their layers: save the whole model with model.save()"
-    )
+            return _StoredMobileNet(*described, network)
+    with importing.refusing(path):
+        return _OwnNetwork(*described, importing.parse(file))

@@ -1,4 +1,4 @@
-"""Importing a Keras file: a classifier whole, or the layers of one that can serve as a backbone."""
+"""Importing the classifier in a Keras file."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import numpy as np
 from omniflex_edge.graph import Floats, Shape, softmax
 from omniflex_edge.models.architecture import recognize
 from omniflex_edge.models.importers import keras_file, layers, pixels
-from omniflex_edge.models.importers.layers import KerasModel, LayerCall
+from omniflex_edge.models.importers.layers import KerasModel
 from omniflex_edge.models.importers.pixels import PixelRange
 from omniflex_edge.models.importers.translate import Translation
 from omniflex_edge.models.spec import MAX_INPUT_CHANNELS, MAX_SIDE, ModelSpec
@@ -21,9 +21,6 @@ from omniflex_edge.tflite import foreign
 
 TOLERANCE = 1e-3
 
-_PREPROCESSING = {"InputLayer", "Identity", "Dropout", "Resizing", "Reshape", "Rescaling"}
-_PREPROCESSING |= {"Normalization", "Add", "Subtract", "Multiply", "TrueDivide"}
-
 
 def import_weights(path: Path, pixel_range: PixelRange | None = None) -> Weights:
     """The classifier in a `.keras` or `.h5` file, once it has given the same outputs as Keras."""
@@ -31,7 +28,7 @@ def import_weights(path: Path, pixel_range: PixelRange | None = None) -> Weights
     with refusing(path):
         model = parse(file)
         shape, view = _input(model)
-        chosen = pixel_range or own_pixel_range(model) or (0, 1)
+        chosen = pixel_range or pixels.default_range(model)
         translation = Translation(shape, view, chosen)
         translation.run(model.calls)
         if len(view) == 1 and view[0] == shape[1]:
@@ -51,8 +48,7 @@ def import_weights(path: Path, pixel_range: PixelRange | None = None) -> Weights
         else:
             theirs = oracle.replay(model.calls, inputs)
         difference = _difference(weights.folded.logits(images), theirs, output.pending)
-        if not difference <= TOLERANCE:
-            raise InputError(f"as it was read, its outputs differ from Keras's by {difference:.2g}")
+        check_difference(difference)
     name = "a classifier" if weights.spec.model == "imported" else weights.spec.model
     log.info(f"Imported {name} from {path}; its outputs match Keras's to {difference:.0e}.")
     if weights.spec.model == "imported" and not pixel_range:
@@ -80,36 +76,20 @@ def refusing(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is not a model as Keras saves one ({cause})") from error
 
 
+def check_difference(difference: float) -> None:
+    if not difference <= TOLERANCE:
+        raise InputError(f"as it was read, its outputs differ from Keras's by {difference:.2g}")
+
+
 def parse(file: keras_file.KerasFile) -> KerasModel:
     if file.config is None:
         raise InputError("it holds weights without their layers: save the model with model.save()")
     return layers.parse(file)
 
 
-def own_pixel_range(model: KerasModel) -> PixelRange | None:
-    """0 to 255, if the model begins by dividing its input by 16 or more."""
-    gain = 1.0
-    for call in _preprocessing(model):
-        kind, settings, weights = call.layer.kind, call.layer.settings, call.layer.weights
-        constants = [a for a in call.arguments if not isinstance(a, LayerCall)]
-        if kind == "Rescaling":
-            gain *= np.abs(settings["scale"]).max()
-        elif kind == "Normalization":
-            gain /= np.sqrt(np.mean(weights[1] if weights else settings["variance"]))
-        elif kind in ("Multiply", "TrueDivide") and constants:
-            gain *= np.abs(constants[0]).max() ** (1 if kind == "Multiply" else -1)
-    return (0, 255) if gain <= 1 / 16 else None
-
-
-def _preprocessing(model: KerasModel) -> list[LayerCall]:
-    """The input, and the calls after it that only resize or rescale it."""
-    kinds = [call.layer.kind in _PREPROCESSING for call in model.calls]
-    return model.calls[: [*kinds, False].index(False)]
-
-
 def _input(model: KerasModel) -> tuple[Shape, tuple[int, ...]]:
     """The image's shape, and the shape in which the model takes it."""
-    view, leading = model.input_shape, [call.layer for call in _preprocessing(model)]
+    view, leading = model.input_shape, [call.layer for call in model.preprocessing]
     for layer in leading:
         if layer.kind == "Resizing" and len(view) == 3:
             view = layer.settings["height"], layer.settings["width"], view[2]

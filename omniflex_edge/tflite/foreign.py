@@ -13,21 +13,22 @@ from omniflex_edge.support.errors import InputError
 
 MAX_LAYERS = 512
 MAX_CHANNELS = 2048
-MAX_OPERATIONS = 2 * 10**9
-"""MACs and pooling steps for one image."""
+MAX_OPERATIONS = 10**10
+"""MACs and pooling steps for one image. Attention has limits of its own."""
 MAX_ELEMENTS = 2**26
 """Of all the maps of one image together, and of the windows that one convolution reads."""
 
 
 def check_size(graph: Graph) -> None:
     """Refuse a graph that would take too long or too much memory to run, before it runs."""
-    operations, windows = sum(graph.macs.values()), 0
+    macs, windows = graph.macs, 0
+    operations = sum(macs[n.name] for n in graph.nodes if not isinstance(n.op, ops.SelfAttention))
     for node in graph.nodes:
         rows, columns, channels = graph.shapes[node.name]
         if isinstance(node.op, ops.MaxPool | ops.AveragePool):
             operations += rows * columns * channels * node.op.window.taps
         if isinstance(node.op, ops.Conv):
-            windows = max(windows, graph.macs[node.name] // channels)
+            windows = max(windows, macs[node.name] // channels)
     within(len(graph.nodes), MAX_LAYERS, "layers")
     within(max(shape[2] for shape in graph.shapes.values()), MAX_CHANNELS, "channels in one layer")
     within(operations, MAX_OPERATIONS, "operations for each image")

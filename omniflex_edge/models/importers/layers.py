@@ -1,5 +1,6 @@
 """A Keras file's layers, with their weights, in an order in which they can run."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from omniflex_edge.models.importers.keras_file import KerasFile
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.tflite import foreign
 
+_PREPROCESSING = {"InputLayer", "Identity", "Dropout", "Resizing", "Reshape", "Rescaling"}
+_PREPROCESSING |= {"Normalization", *vocabulary.ARITHMETIC}
 _ATTENTION_PARTS = ("query_dense", "key_dense", "value_dense", "output_dense")
 
 
@@ -54,6 +57,11 @@ class KerasModel:
     input_shape: tuple[int | None, ...]
     calls: list[LayerCall]
     """With nested models unfolded. The first is the input, and the last gives the output."""
+
+    @property
+    def preprocessing(self) -> list[LayerCall]:
+        """The input, and the calls after it that only resize or rescale it."""
+        return list(itertools.takewhile(lambda c: c.layer.kind in _PREPROCESSING, self.calls))
 
 
 def parse(file: KerasFile) -> KerasModel:

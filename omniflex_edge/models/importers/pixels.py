@@ -3,6 +3,7 @@
 import numpy as np
 
 from omniflex_edge.graph import Floats, Graph, Shape, ops
+from omniflex_edge.models.importers.layers import KerasModel, LayerCall
 
 PixelRange = tuple[float, float]
 """What a model takes for black and for white."""
@@ -26,6 +27,26 @@ def range_of(graph: Graph) -> PixelRange:
     if first.name != NODE or not isinstance(first.op, ops.Scale):
         return 0, 1
     return first.op.offset[0], first.op.offset[0] + first.op.gain[0]
+
+
+def default_range(model: KerasModel) -> PixelRange:
+    """0 to 255 if the model begins by dividing its input by 16 or more, and otherwise 0 to 1."""
+    return (0, 255) if gain(model) <= 1 / 16 else (0, 1)
+
+
+def gain(model: KerasModel) -> float:
+    """About what a model multiplies its input by, before anything else."""
+    found = 1.0
+    for call in model.preprocessing:
+        kind, settings, weights = call.layer.kind, call.layer.settings, call.layer.weights
+        constants = [a for a in call.arguments if not isinstance(a, LayerCall)]
+        if kind == "Rescaling":
+            found *= np.abs(settings["scale"]).max()
+        elif kind == "Normalization":
+            found /= np.sqrt(np.mean(weights[1] if weights else settings["variance"]))
+        elif kind in ("Multiply", "TrueDivide") and constants:
+            found *= np.abs(constants[0]).max() ** (1 if kind == "Multiply" else -1)
+    return found
 
 
 def probes(shape: Shape) -> Floats:

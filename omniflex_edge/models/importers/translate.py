@@ -11,6 +11,7 @@ from omniflex_edge.graph import IMAGE, Floats, Graph, Network, Shape, ops
 from omniflex_edge.graph.builder import Builder
 from omniflex_edge.models.importers import pixels, vocabulary
 from omniflex_edge.models.importers.layers import KerasLayer, LayerCall
+from omniflex_edge.models.spec import MAX_ATTENTION_TOKENS, MAX_HEADS, MAX_WIDTH
 from omniflex_edge.tflite import foreign
 
 _KERAS_EPSILON = 1e-7
@@ -148,6 +149,9 @@ class Translation:
                     raise ValueError(_UNFINISHED["attended"])
                 if s["key_dim"] != x.view[-1]:
                     raise ValueError("MultiHeadAttention whose keys are not as wide as its tokens")
+                foreign.within(math.prod(x.view[:-1]), MAX_ATTENTION_TOKENS, "tokens in attention")
+                foreign.within(s["key_dim"], MAX_WIDTH, "channels in attention")
+                foreign.within(w[0].shape[1], MAX_HEADS, "heads in attention")
                 return replace(x, pending="attended", held=tuple(w))
             case "LayerNormalization":
                 if x.pending != "residual" or np.ravel(s["axis"]).tolist() not in (

@@ -1,0 +1,120 @@
+"""The layers of a user's Keras model that come before its head, as a backbone."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+
+from omniflex_edge.graph import IMAGE, Floats, Graph, Network, Node, Shape, ops
+from omniflex_edge.models.importers import pixels
+from omniflex_edge.models.importers.layers import KerasModel, LayerCall
+from omniflex_edge.models.importers.translate import Translation
+from omniflex_edge.support.errors import InputError
+
+_HEAD = {"Flatten", "Reshape", "Dense", "PositionBias", "MultiHeadAttention"}
+_HEAD |= {"GlobalAveragePooling2D", "GlobalMaxPooling2D"}
+_FIRST_LAYERS_OF_MOBILENETS = {"conv1_relu", "Conv1_relu"}
+
+
+class Features:
+    """For pictures of one shape, whatever shape the model was saved with."""
+
+    def __init__(self, model: KerasModel, input_shape: Shape) -> None:
+        rows, columns, channels = input_shape
+        if len(model.input_shape) != 3:
+            raise InputError(f"its input has the shape {model.input_shape}, which has no channels")
+        self._gray = (channels, model.input_shape[2]) == (1, 3)
+        if channels != model.input_shape[2] and not self._gray:
+            cure = ": use --gray" if model.input_shape[2] == 1 else ""
+            raise InputError(
+                f"it takes {model.input_shape[2]} channels, and the pictures have {channels}{cure}"
+            )
+        self._calls, self._range = _before_head(model), _pixel_range(model)
+        shape = rows, columns, 3 if self._gray else channels
+        self._translation = Translation(shape, shape, self._range)
+        self._translation.run(self._calls)
+        self._network = self._translation.network(self._translation.values[self._calls[-1]].node)
+        self.network = _for_gray(self._network) if self._gray else self._network
+        self.ends = dict(enumerate(_block_ends(self._network.graph), 1))
+        """The node that ends each block."""
+        if not self.ends:
+            raise InputError("it has no convolution before its head")
+
+    def difference(self, end: str) -> float:
+        """Between the map at a block's end and Keras's, as a share of the largest value."""
+        from omniflex_edge.models.importers import oracle
+
+        values = self._translation.values
+        last = max(place for place, call in enumerate(self._calls) if values[call].node == end)
+        images = pixels.probes(self.network.graph.input_shape)
+        inputs = pixels.in_range(images.repeat(3, -1) if self._gray else images, self._range)
+        theirs = oracle.replay(self._calls[: last + 1], inputs)
+        ours = np.concatenate([found[end] for found in self.network.traces(images)])
+        return float(np.abs(ours - theirs).max() / (1 + np.abs(theirs).max()))
+
+
+def _before_head(model: KerasModel) -> list[LayerCall]:
+    def is_body(call: LayerCall) -> bool:
+        activation = call.layer.settings.get("activation")
+        return call.layer.kind not in _HEAD and activation not in ("softmax", "sigmoid")
+
+    body = list(itertools.takewhile(is_body, model.calls))
+    # A last average is sized for the pictures that the model was saved with.
+    while body[-1].layer.kind in ("AveragePooling2D", "Dropout"):
+        body.pop()
+    copies: dict[LayerCall, LayerCall] = {}
+    for call in body:
+        layer = call.layer
+        if layer.kind == "Resizing":
+            layer = replace(layer, kind="Identity", settings={})
+        arguments = [copies[a] if isinstance(a, LayerCall) else a for a in call.arguments]
+        copies[call] = LayerCall(layer, arguments)
+    return list(copies.values())
+
+
+def _pixel_range(model: KerasModel) -> pixels.PixelRange:
+    """A MobileNet from `keras.applications` takes -1 to 1, unless a layer sees to that."""
+    gain = pixels.gain(model)
+    is_mobilenet = any(call.layer.name in _FIRST_LAYERS_OF_MOBILENETS for call in model.calls)
+    return (-1, 1) if is_mobilenet and gain == 1 else pixels.default_range(model)
+
+
+def _block_ends(graph: Graph) -> list[str]:
+    """A block ends where no connection passes it by, and the next convolution begins."""
+    ends, unread, ended = [], len(graph.readers[IMAGE]), False
+    for node, following in itertools.zip_longest(graph.nodes, graph.nodes[1:]):
+        unread -= len(node.inputs)
+        if isinstance(node.op, ops.Convolution | ops.Pad):
+            ended = isinstance(node.op, ops.Conv)
+        begins = following is None or isinstance(following.op, ops.Convolution | ops.Pad)
+        if ended and begins and not unread:
+            ends.append(node.name)
+        unread += len(graph.readers[node.name])
+    return ends
+
+
+def _for_gray(network: Network) -> Network:
+    """A gray picture is a colour one whose channels are equal."""
+    graph, arrays = network.graph, dict(network.arrays)
+    shape, nodes = (*graph.input_shape[:2], 1), list(graph.nodes)
+    first = next(iter(itertools.filterfalse(_treats_channels_alike, nodes)), nodes[-1])
+    before = [IMAGE, *(node.name for node in nodes[: nodes.index(first)])]
+    if isinstance(first.op, ops.Conv) and all(len(graph.readers[name]) == 1 for name in before):
+        arrays[first.key("kernel")] = arrays[first.key("kernel")].sum(2, keepdims=True)
+        return Network(Graph(input_shape=shape, nodes=nodes), arrays)
+    colour = Node(name="colour", op=ops.DepthwiseConv(multiplier=3, bias=False), inputs=(IMAGE,))
+    nodes = [
+        node.model_copy(
+            update={"inputs": tuple(colour.name if n == IMAGE else n for n in node.inputs)}
+        )
+        for node in nodes
+    ]
+    copies: Floats = np.ones((1, 1, 1, 3), np.float32)
+    graph = Graph(input_shape=shape, nodes=[colour, *nodes])
+    return Network(graph, arrays | {colour.key("kernel"): copies})
+
+
+def _treats_channels_alike(node: Node) -> bool:
+    if isinstance(node.op, ops.Scale):
+        return len(node.op.gain) == len(node.op.offset) == 1
+    return isinstance(node.op, ops.Pad)
