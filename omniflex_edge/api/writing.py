@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+from omniflex_edge.cortexm.board.results import BoardRun
 from omniflex_edge.cortexm.gates import GatedReport
 from omniflex_edge.profiling.timings import ProfileReport
-from omniflex_edge.reports import budget, profile, verdict
+from omniflex_edge.reports import board, budget, profile, verdict
 from omniflex_edge.reports.html import budget as budget_html
 from omniflex_edge.reports.html import profile as profile_html
+from omniflex_edge.reports.html.page import render
 from omniflex_edge.reports.tables import to_csv, to_markdown
 from omniflex_edge.support.files import write_text
 from omniflex_edge.support.progress import log
@@ -37,6 +39,16 @@ def write_budget(report: GatedReport, out: Path, baseline: Path | None) -> None:
     # A baseline that followed each run would let a model grow without limit.
     if baseline and baseline.resolve() == (out / "budget.json").resolve():
         del files["budget.json"]
+    _write(files, out)
+
+
+def write_board(report: ProfileReport, run: BoardRun, out: Path) -> None:
+    tables = board.tables(run)
+    files = {
+        "board.html": render("board.html.j2", source=run.source, tables=tables),
+        "board.json": report.to_json(),
+        "board.md": to_markdown("On the board", tables),
+    }
     _write(files, out)
 
 

@@ -128,9 +128,25 @@ def save(target: Target, path: Path) -> None:
         for key, value in fields.items()
         if key != "measured"
     ]
-    if target.measured:
-        lines += ["", "[measured]", *(f"{k} = {json.dumps(v)}" for k, v in target.measured)]
-    write_text(path, "\n".join([*lines, ""]).replace("\x7f", "\\u007f"))
+    text = "\n".join([*lines, ""]).replace("\x7f", "\\u007f")
+    write_text(path, text + (_table(target.measured) if target.measured else ""))
+
+
+def add_measurement(path: Path, measured: MeasuredFactor) -> None:
+    """Replace the `[measured]` table of a target file. The rest stays as its author wrote it."""
+    text = path.read_text(encoding="utf-8-sig")
+    text = re.split(r"(?m)^\s*\[\s*measured\s*\]", text)[0].rstrip() + "\n" + _table(measured)
+    try:
+        tomllib.loads(text)
+    except ValueError:
+        raise InputError(
+            f"{path} has a `measured` key that cannot be replaced: remove it"
+        ) from None
+    write_text(path, text)
+
+
+def _table(measured: MeasuredFactor) -> str:
+    return "\n[measured]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in measured)
 
 
 def _plain(name: str) -> str:

@@ -1,5 +1,6 @@
 # Export a model, gate it on a budget, and build firmware that classifies a picture.
-# `make run` starts it under QEMU. firmware_notes/build-systems.md describes the variables.
+# `make run` starts it under QEMU, and `make runner` starts firmware for `profile --port`.
+# firmware_notes/build-systems.md describes the variables.
 
 WEIGHTS :=
 DATASET :=
@@ -29,7 +30,7 @@ BUDGET := budget $(BUNDLE) --engine c --cc $(CC) --out $(BUILD)/budget --must-fi
     $(call option,--target,$(TARGET)) $(call option,--max-ram,$(MAX_RAM)) \
     $(call option,--max-flash,$(MAX_FLASH)) $(call option,--max-latency,$(MAX_LATENCY))
 
-.PHONY: all bundle run clean FORCE
+.PHONY: all bundle run runner clean FORCE
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/firmware.elf
@@ -39,9 +40,12 @@ run: $(BUILD)/firmware.elf
 	qemu-system-arm -M mps2-an386 -nodefaults -display none -chardev stdio,id=console \
 	    -semihosting-config enable=on,chardev=console -kernel $<
 
+runner: $(BUILD)/runner.elf
+	qemu-system-arm -M mps2-an386 -nodefaults -display none -icount shift=4 -serial pty -kernel $<
+
 clean:
 	rm -rf $(BUNDLE) $(BUILD)/budget $(OBJECTS) \
-	    $(addprefix $(BUILD)/,firmware.elf picture.inc budget.passed *.inputs)
+	    $(addprefix $(BUILD)/,firmware.elf runner.elf picture.inc budget.passed *.inputs)
 
 # Each step depends on a file that holds its arguments ($1) and the checksums of those of its
 # inputs that are files ($2). It is replaced only when they differ, so file dates do not matter.
@@ -82,3 +86,7 @@ $(OBJECTS): | $(BUILD)/budget.passed
 
 $(BUILD)/firmware.elf: $(OBJECTS) $(COMMON)/firmware.ld
 	$(CC) $(CFLAGS) -nostdlib -Wl,--gc-sections -T $(COMMON)/firmware.ld $(OBJECTS) -lgcc -o $@
+
+$(BUILD)/runner.elf: $(COMMON)/runner.c $(BUILD)/startup.o $(BUNDLE)/manifest.json
+	$(CC) $(CFLAGS) -I$(BUNDLE)/c -nostdlib -Wl,--gc-sections -T $(COMMON)/firmware.ld \
+	    $< $(BUILD)/startup.o $(BUNDLE)/c/runner/*.c -lgcc -o $@

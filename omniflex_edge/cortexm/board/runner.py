@@ -1,0 +1,23 @@
+"""`c/runner/`: the board's end of the serial link."""
+
+from pathlib import Path
+
+from omniflex_edge.ccode.library import WEIGHTS_ID_DIGITS
+from omniflex_edge.ccode.text import templates
+from omniflex_edge.support.files import write_text
+
+PROTOCOL = 1
+_TEMPLATES = templates(__package__)
+
+
+def write(folder: Path, name: str, weights_digest: str) -> None:
+    """Add the runner to a library. The digest serves for one whose header has no id."""
+    values = {
+        "name": name,
+        "NAME": name.upper(),
+        "protocol": PROTOCOL,
+        "weights_id": weights_digest[:WEIGHTS_ID_DIGITS],
+    }
+    for file in ("runner.c", "runner.h", "staged.c"):
+        text = _TEMPLATES.get_template(f"{file}.j2").render(values)
+        write_text(folder / f"runner/{name}_{file}", text)
