@@ -104,7 +104,7 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, index: slice | NDArray[np.integer]) -> "Split":
+    def __getitem__(self, index: slice | NDArray[np.integer] | NDArray[np.bool_]) -> "Split":
         files = self.files
         if files is not None and isinstance(index, slice):
             files = files[index]

@@ -47,8 +47,8 @@ def _pairs(images: Pixels, others: Pixels) -> tuple[Indices, Indices]:
     background = np.zeros(others.shape[1:], np.float32)
     if len(others) >= _FEWEST_FOR_BACKGROUND:
         background = others.mean(0, dtype=np.float32)
-    coarse = (_thumbnails(each, background, _COARSE_SIDE, 1) for each in (images, others))
-    ours, theirs = _suggested(*map(_unit, coarse), same=images is others)
+    coarse = [_unit(_thumbnails(each, background, _COARSE_SIDE, 1)) for each in (images, others)]
+    ours, theirs = _suggested(coarse[0], coarse[1], same=images is others)
     tiny = min(images.shape[1:3]) < _FINE_SIDE
     reach, blur, least = (0, 1, _TINY_CORRELATION) if tiny else (2, 2, _FINE_CORRELATION)
     alike = np.empty(len(ours), bool)

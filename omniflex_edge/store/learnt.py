@@ -1,6 +1,6 @@
 """`learnt.npz`: which pictures a model has learnt from, so that no score counts them unawares."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -78,6 +78,20 @@ class Learnt:
                 "among these, the score is too good."
             )
         return kept, " ".join(notes) or None
+
+    def resplit(self, dataset: Dataset) -> Dataset:
+        """If the model learnt from test images, the dataset split by what it has and has not seen.
+
+        A version 1 model learnt from most of today's test split, and few would be left to score.
+        """
+        if not self.complete or not self.seen(dataset.test).any():
+            return dataset
+        pool = Split.joined(dataset.train, dataset.test)
+        if dataset.validation:
+            pool = Split.joined(pool, dataset.validation)
+        if (seen := self.seen(pool)).all():
+            return dataset
+        return replace(dataset, train=pool[seen], test=pool[~seen], validation=None)
 
     def save(self, folder: Path) -> None:
         with replacing(folder / FILE) as temporary:

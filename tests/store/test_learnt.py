@@ -77,6 +77,7 @@ def test_a_version_1_split_is_recovered(tmp_path, digest, growth):
         unseen, _ = memory.unseen(whole(folder).test)
         assert memory.complete and len(unseen) == 4 + len(added)
         assert numbers(unseen) >= RELEASED_TEST
+        assert numbers(memory.resplit(data).test) == numbers(unseen)
 
 
 def test_a_version_1_split_of_tall_pictures_is_recovered(tmp_path):
