@@ -1,27 +1,30 @@
 """What a `.keras` or `.h5` file holds, read without Keras."""
 
+import importlib.util
 import io
 import json
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import h5py
 import numpy as np
 
 from omniflex_edge.graph import Floats
-from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.errors import InputError, UnavailableError
 from omniflex_edge.support.files import check_file
 from omniflex_edge.support.units import format_size
 from omniflex_edge.tflite import foreign
+
+if TYPE_CHECKING:
+    import h5py
 
 MAX_FILE_BYTES = 512 * 2**20
 MAX_CONFIG_BYTES = 16 * 2**20
 MAX_ENTRIES = 20_000
 
 _HDF5_SIGNATURE, _ZIP_SIGNATURE = b"\x89HDF", b"PK\x03\x04"
-_OWN_FILTERS = {h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32}
+_OWN_FILTERS = {1, 2, 3}  # deflate, shuffle and Fletcher's checksum
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ def read(path: Path) -> KerasFile:
         signature = stream.read(4)
     if signature not in (_HDF5_SIGNATURE, _ZIP_SIGNATURE):
         raise InputError(f"{path} is not a .keras, .h5 or .tflite file")
+    if not importlib.util.find_spec("h5py"):
+        raise UnavailableError(f"reading {path} needs TensorFlow: pip install tensorflow")
     try:
         return _archive(path) if signature == _ZIP_SIGNATURE else _legacy(path.read_bytes())
     except InputError as error:
@@ -69,7 +74,7 @@ def _archive(path: Path) -> KerasFile:
         config = json.loads(member("config.json", MAX_CONFIG_BYTES))
         version = json.loads(member("metadata.json", MAX_CONFIG_BYTES))["keras_version"]
         hdf5 = member("model.weights.h5", MAX_FILE_BYTES)
-    with h5py.File(io.BytesIO(hdf5)) as file:
+    with _open(hdf5) as file:
         # Keras 2.13 had another name for a model's layers, and on Windows wrote backslashes.
         arrays = {
             name.replace("\\", "/").replace("_layer_checkpoint_dependencies", "layers"): array
@@ -79,7 +84,7 @@ def _archive(path: Path) -> KerasFile:
 
 
 def _legacy(hdf5: bytes) -> KerasFile:
-    with h5py.File(io.BytesIO(hdf5)) as file:
+    with _open(hdf5) as file:
         arrays, layers = _arrays(file), file.get("model_weights", file)
         listed = {}
         for name in map(_text, layers.attrs.get("layer_names", ())):
@@ -91,8 +96,16 @@ def _legacy(hdf5: bytes) -> KerasFile:
     return KerasFile(json.loads(text), _major(version), arrays, listed, hdf5)
 
 
-def _arrays(file: h5py.File) -> dict[str, Floats]:
+def _open(hdf5: bytes) -> "h5py.File":
+    import h5py
+
+    return h5py.File(io.BytesIO(hdf5))
+
+
+def _arrays(file: "h5py.File") -> dict[str, Floats]:
     """HDF5 can read other files and load plug-ins. Whatever would make it do so is refused."""
+    import h5py
+
     links: list[tuple[str, object]] = []
     file.visititems_links(lambda *link: links.append(link) or len(links) > MAX_ENTRIES or None)
     if len(links) > MAX_ENTRIES:
