@@ -90,8 +90,8 @@ def test_a_lone_file_claims_no_accuracy_fit_or_published_figure(show):
 
 
 def test_an_unknown_cost_is_not_drawn_as_free():
-    (artifact,) = budget.view(tflite(dense(then="L2_POOL_2D"))).artifacts
-    assert (artifact.costs[0].label, artifact.costs[0].text) == ("L2_POOL_2D", "unknown")
+    (artifact,) = budget.view(tflite(dense(then="ZEROS_LIKE"))).artifacts
+    assert (artifact.costs[0].label, artifact.costs[0].text) == ("ZEROS_LIKE", "unknown")
     assert not any("%" in bar.text for bar in artifact.costs)
 
 
