@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Unpack, get_args
 
+from omniflex_edge.api.importing import check_pixel_range
 from omniflex_edge.api.options import (
     PathLike,
     RunOptions,
@@ -84,6 +85,8 @@ def export(
         dataset = source.own_dataset if dataset is None else dataset
         formats = _possible(formats, "all" in names, source, settings, dataset is not None)
         data = source.stand_in() if dataset is None else source.dataset(dataset, options)
+        if not source.stored and pixel_range is None:
+            check_pixel_range(source.weights, data)
     elif model is None:
         raise InputError("name a --model to train, or --weights to export")
     elif pixel_range is not None or class_names is not None:

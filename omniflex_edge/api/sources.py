@@ -75,9 +75,9 @@ class ModelSource:
     def provenance(self, data: Dataset) -> Provenance:
         tflite = None
         if self.weights.quantization:
-            tflite = (
-                self.bundle.artifact_path("tflite") if self.bundle else self.path
-            ).read_bytes()
+            from omniflex_edge.api.importing_tflite import load
+
+            tflite = load(self.bundle.artifact_path("tflite") if self.bundle else self.path)
         if not self.stored:
             return Provenance(learnt=Learnt.unknown(), tflite=tflite)
         known = learnt.recall(self.path, self.stored, data)
