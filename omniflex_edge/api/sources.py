@@ -81,9 +81,7 @@ class ModelSource:
         if not self.stored:
             return Provenance(learnt=Learnt.unknown(), tflite=tflite)
         known = learnt.recall(self.path, self.stored, data)
-        return Provenance(
-            getattr(self.stored, "doubt", None) or Provenance().doubt, known, tflite, self.bundle
-        )  # TEMPORARY
+        return Provenance(self.stored.doubt, known, tflite, self.bundle)
 
     def stand_in(self) -> Dataset:
         """Images for an export that calibrates nothing."""
@@ -102,7 +100,7 @@ class ModelSource:
         spec = self.weights.spec
         is_arrays = isinstance(source, str) and not Path(source).exists()
         is_arrays = is_arrays or Path(source).suffix == ".npz"
-        if self.stored or spec.model == "imported" or not is_arrays:
+        if spec.model == "imported" or not is_arrays:
             size, gray = spec.input_shape[:2], spec.input_shape[2] == 1
             crop = options.get("crop") or self._preprocessing.crop
             options = options | RunOptions(size=options.get("size") or size, gray=gray, crop=crop)

@@ -33,27 +33,34 @@ def export_bundle(
 ) -> bundle.Bundle:
     """If anything fails, the bundle at `out` stays as it was."""
     provenance = provenance or Provenance()
-    known = provenance.learnt or learnt.Learnt.of(dataset)
-    test, note = known.unseen(dataset.test) if is_labelled(dataset.test) else (dataset.test, None)
-    manifest = Manifest(
+    model = Manifest(
         spec=weights.spec,
         parameters=weights.spec.parameters,
         class_names=dataset.class_names,
         preprocessing=dataset.preprocessing,
-        dataset=DatasetInfo.of(dataset) if is_labelled(test) else None,
-        notes=(note,) if note else (),
-        doubt=provenance.doubt,
+        dataset=None,
         weights_digest=weights.digest,
         files={},
         artifacts={},
     )
     with bundle.staging(out) as folder:
-        job = ExportJob.create(weights, dataclasses.replace(dataset, test=test), options, folder)
-        kept = None if options.requantize else _library_to_keep(manifest, out, provenance)
-        if kept and not is_labelled(test):
-            manifest = manifest.model_copy(
-                update={"dataset": kept.manifest.dataset, "notes": kept.manifest.notes}
-            )
+        earlier = bundle.holding(out, model)
+        known = provenance.learnt or learnt.Learnt.of(dataset)
+        if earlier and not known.complete and earlier.has_whole(learnt.FILE):
+            # A bare file of the same weights knows less than the bundle that it joins.
+            known = learnt.Learnt.load(out)
+            provenance = dataclasses.replace(provenance, doubt=earlier.manifest.doubt)
+        # Someone may have validated this model's C library, so it is not quantized again.
+        holders = [] if options.requantize else filter(None, (earlier, provenance.bundle))
+        kept = next((b for b in holders if b.manifest.same_model(model) and b.has_whole("c")), None)
+        facts: dict[str, object] = {"doubt": provenance.doubt}
+        if is_labelled(dataset.test):
+            test, note = known.unseen(dataset.test)
+            facts |= {"dataset": DatasetInfo.of(dataset), "notes": (note,) if note else ()}
+            dataset = dataclasses.replace(dataset, test=test)
+        elif kept:
+            facts |= {"dataset": kept.manifest.dataset, "notes": kept.manifest.notes}
+        job = ExportJob.create(weights, dataset, options, folder)
         job = dataclasses.replace(job, provenance=provenance, kept=kept)
         log.info(f"Exporting {', '.join(formats)} to {out}.")
         artifacts = isolation.call("A converter or runtime", produce, job, formats)
@@ -63,16 +70,8 @@ def export_bundle(
         np.save(folder / bundle.SAMPLES_FILE, dataset.test.shuffled(_SAMPLES).pixels())
         known.save(folder)
         files = bundle.hashes(folder, bundle.WEIGHTS_FILE, bundle.SAMPLES_FILE, learnt.FILE)
-        update = {"files": files, "artifacts": artifacts}
-        return bundle.commit(folder, manifest.model_copy(update=update))
-
-
-def _library_to_keep(model: Manifest, out: Path, provenance: Provenance) -> bundle.Bundle | None:
-    """Someone may have validated this model's C library, so it is not quantized again."""
-    for held in (bundle.whole(out, "c"), provenance.bundle):
-        if held and held.manifest.same_model(model) and "c" in held.manifest.artifacts:
-            return held
-    return None
+        facts |= {"files": files, "artifacts": artifacts}
+        return bundle.commit(folder, model.model_copy(update=facts))
 
 
 def _packaged(library: Artifact, job: ExportJob, out: Path) -> Artifact:

@@ -40,6 +40,10 @@ class Verifier:
             else None
             for each in (found, expected)
         )
+        agrees = found.argmax(1) == expected.argmax(1)
+        if self._job.provenance.tflite:
+            # Where the file's int8 probabilities tie for the best, each of those is its answer.
+            agrees = expected[np.arange(len(found)), found.argmax(1)] == expected.max(1)
         result = Verification(
             runtime=f"{info.name} {info.version} ({info.provider})",
             images=len(labels),
@@ -48,7 +52,7 @@ class Verifier:
             float_accuracy=theirs.accuracy if theirs else None,
             interval=ours.interval if ours else None,
             warnings=ours.warnings if ours else (),
-            agreement=100 * float(np.mean(found.argmax(1) == expected.argmax(1))),
+            agreement=100 * float(agrees.mean()),
             max_difference=float(np.abs(found - expected).max()),
             passed=True,
         )

@@ -122,18 +122,11 @@ def _pool(op: ops.MaxPool | ops.AveragePool, x: Any, shape: Shape) -> Any:
     return pool(op.window.size, op.window.stride, op.window.padding_name(shape))(x)
 
 
-def variables(
-    model: keras.Model, spec: ModelSpec, layer_names: Sequence[str] | None = None
-) -> dict[str, keras.Variable]:
-    """The model's variables under the graph's names for them.
-
-    `layer_names` lists the layers with weights, in the graph's order, for a model not made by
-    `build`.
-    """
-    if layer_names is None:
-        layer_names = []
-        for node in filter(spec.graph.parts, spec.graph.nodes):
-            layer_names += [node.name, *[node.key("norm")] * isinstance(node.op, ops.SelfAttention)]
+def variables(model: keras.Model, spec: ModelSpec) -> dict[str, keras.Variable]:
+    """The variables of a model made by `build`, under the graph's names for them."""
+    layer_names = []
+    for node in filter(spec.graph.parts, spec.graph.nodes):
+        layer_names += [node.name, *[node.key("norm")] * isinstance(node.op, ops.SelfAttention)]
     found = [variable for name in layer_names for variable in model.get_layer(name).weights]
     return dict(zip(spec.graph.weight_shapes, found, strict=True))
 

@@ -21,6 +21,7 @@ def run_table(run: Run) -> Table:
         [
             f"Test accuracy {record.test.accuracy_text}, macro-F1 {record.test.f1:.2f}%. "
             f"Trained in {format_time(1000 * record.train_seconds)} on the {record.device}.",
+            *record.notes,
             *record.test.warnings,
         ],
     )

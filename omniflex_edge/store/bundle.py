@@ -53,6 +53,11 @@ class Bundle:
             raise InputError(f"{self.path} has no {format} export; it holds {held}")
         return self.path / self.manifest.artifacts[format].path
 
+    def has_whole(self, name: str) -> bool:
+        """Whether the manifest lists this file or folder, and all of it is as it was written."""
+        files = {n: d for n, d in self.manifest.all_files().items() if n.split("/")[0] == name}
+        return bool(files) and not _fault(self.path, files)
+
     def weights(self) -> Weights:
         return Weights.load(self.path / WEIGHTS_FILE, self.manifest.spec)
 
@@ -84,15 +89,10 @@ def staging(path: Path) -> Iterator[Path]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def whole(path: Path, format: Format) -> Bundle | None:
-    """The bundle at `path`, if that format of it is undamaged, whatever the rest is."""
+def holding(path: Path, model: Manifest) -> Bundle | None:
+    """The bundle at `path`, if it is of the same model. Its files are not checked."""
     manifest = _previous(path)
-    if manifest and format in manifest.artifacts:
-        own = manifest.artifacts[format]
-        files = {name: own.files[name] for name in own.files if name.split("/")[0] == own.path}
-        if not _fault(path, files):
-            return Bundle(path, manifest)
-    return None
+    return Bundle(path, manifest) if manifest and manifest.same_model(model) else None
 
 
 def commit(folder: Path, manifest: Manifest) -> Bundle:

@@ -63,7 +63,9 @@ def test_a_format_from_the_runs_keras_file_joins_the_bundle(cli, copy, digits_ru
 
 
 def test_a_bundles_own_weights_give_the_same_bytes(digits_bundle, tmp_path):
-    again = omniflex_edge.export(weights=digits_bundle.path, format=["tflite", "c"], out=tmp_path)
+    again = omniflex_edge.export(
+        weights=digits_bundle.path, format=["tflite", "c"], out=tmp_path, requantize=True
+    )
     for format in ("tflite", "c"):
         files = again.manifest.artifacts[format].files
         assert files == digits_bundle.manifest.artifacts[format].files

@@ -2,7 +2,9 @@ import pytest
 
 from omniflex_edge import InputError
 from omniflex_edge.models import paper
-from omniflex_edge.models.spec import Conv, ModelSpec, parse_stem
+from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.models.stem import parse_stem
+from omniflex_edge.models.weights import Weights
 
 # The paper's Table 1: tokens, width, and millions of MACs in the graph and attention branches.
 TABLE_1 = {
@@ -44,8 +46,29 @@ def test_published_figures_belong_only_to_the_papers_architecture():
     assert paper.published("cats", create()) is None
 
 
-def test_stride_4_pads_unevenly():
-    assert Conv(channels=32, kernel=7, stride=4).padding(96) == (1, 2)
+def test_every_kind_of_layer_reads_back_from_its_text():
+    text = "8x1x3s2x1:pad0.0.1.1:bn:relu6,dw3s1:valid,max2s2,avg3s1,4x1s1:linear,add2:linear,dense5"
+    spec = create(stem=text, input_shape=(20, 20, 3))
+    assert spec.stem_text == text
+    assert ModelSpec.model_validate_json(spec.to_json()) == spec
+    assert [spec.trunk.shapes[f"stem{index}"] for index in (0, 1, 2, 5, 6)] == [
+        (10, 20, 8),
+        (8, 18, 8),
+        (4, 9, 8),
+        (4, 9, 4),
+        (1, 1, 5),
+    ]
+
+
+def test_a_stem_may_be_deep_and_wide():
+    spec = create(model="omnivig", stem=",".join(["8x1s1", "dw3s1"] * 32 + ["1280x1s1"]))
+    assert (len(spec.stem), spec.width) == (65, 1280)
+
+
+def test_settings_without_weights_change_the_digest():
+    stems = ("8x3s1,max2s2", "8x3s1,avg2s2", "8x3s1:relu6,max2s2", "8x3s1:valid,max2s2")
+    arrays = Weights.random(create(stem=stems[0])).arrays
+    assert len({Weights(create(stem=stem), arrays).digest for stem in stems}) == len(stems)
 
 
 def test_a_stem_as_people_type_it():
@@ -59,6 +82,12 @@ def test_a_stem_as_people_type_it():
         ({"stem": ""}, "is not <channels>"),
         ({"stem": "32x3s0"}, "the stride of 32x3s0"),
         ({"stem": "4096x3s1"}, "the width of 4096x3s1"),
+        ({"stem": "512x3s1"}, "attention takes at most 256"),
+        ({"stem": "8x3s1,add2"}, "add2 needs 1 to 1"),
+        ({"stem": "8x3s1,8x3s1:valid,add1"}, "adds values of the shapes"),
+        ({"stem": "8x9s1:valid"}, "window is larger than the 8x8 map"),
+        ({"stem": "8x3s1,max2s2:relu6"}, "cannot take :relu6"),
+        ({"stem": "8x3s1:tanh"}, "has the option 'tanh'"),
         ({"classes": 1}, "number of classes"),
         ({"classes": 5000}, "number of classes"),
         ({"heads": 0}, "number of heads"),
