@@ -9,6 +9,7 @@ from omniflex_edge.models import forward
 from omniflex_edge.models.framework import tf
 from omniflex_edge.runtimes.base import Session
 from omniflex_edge.store.manifest import TensorInfo
+from omniflex_edge.support import native
 
 ONNX_OPSET = 17
 
@@ -62,7 +63,8 @@ def _save(model: Network, batch: int | None, path: Path) -> None:
     module = tf.Module()
     module.serve = _function(model, batch)
     try:
-        tf.saved_model.save(module, str(path), signatures=module.serve)
+        with native.utf8_name(path) as name:
+            tf.saved_model.save(module, name, signatures=module.serve)
     except tf.errors.OpError as error:
         raise OSError(error.message) from None
 
