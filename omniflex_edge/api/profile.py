@@ -62,6 +62,9 @@ def profile(
     target: PathLike | Iterable[PathLike] | None = None,
     cc: str | None = None,
     out: PathLike | None = None,
+    port: PathLike | None = None,
+    baud: int = 115200,
+    save_target: PathLike | None = None,
     **options: Unpack[RunOptions],
 ) -> ProfileReport:
     """Time bundles, `.onnx` and `.tflite` files, and budget them for Cortex-M.
@@ -69,7 +72,18 @@ def profile(
     Without `paths` it takes `model`, or all three, and trains and exports what is missing.
     Writes JSON, Markdown, CSV and HTML to `out` if it is given. If any file fails, the others
     are still profiled and written, and then `ProfileFailedError` is raised.
+
+    With `port` it checks and times one bundle's C library on the board at that serial port.
     """
+    if port is not None:
+        from omniflex_edge.api.board import profile_board
+
+        if several(model) or dataset is not None or several(runtime) or several(shape):
+            raise InputError("--port cannot go with --model, --dataset, --runtime or --shape")
+        names = several(target)
+        return profile_board(several(paths), port, baud, images, names, save_target, cc, out)
+    if save_target is not None:
+        raise InputError("--save-target needs --port")
     asked: list[Runtime] = several(runtime)
     for name in asked:
         check_choice("runtime", name, RUNTIMES)

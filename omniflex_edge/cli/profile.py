@@ -36,6 +36,9 @@ from omniflex_edge.cli.common import (
     multiple=True,
     help="The shape of a dynamic input, or the size of a named dimension; repeatable.",
 )
+@click.option("--port", metavar="DEVICE", help="Time a bundle's C on the board at this port.")
+@click.option("--baud", type=int, default=115200, show_default=True, help="The port's speed.")
+@click.option("--save-target", metavar="FILE.toml", help="Keep the board's speed in a target file.")
 @target_option
 @cc_option
 @out_option

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
+from omniflex_edge.cortexm.board.results import BoardRun
 from omniflex_edge.cortexm.budget import BudgetReport
 from omniflex_edge.models.paper import Published
 from omniflex_edge.runtimes.base import RuntimeInfo
@@ -126,6 +127,8 @@ class ProfileReport(Document):
     budget: BudgetReport
     notes: tuple[str, ...] = ()
     failures: tuple[FailedFile, ...] = ()
+    board: BoardRun | None = None
+    """With `--port`, which times nothing on this machine."""
 
     @property
     def empty(self) -> bool:

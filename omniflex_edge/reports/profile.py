@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from omniflex_edge.models.paper import Published
 from omniflex_edge.profiling.timings import NOISE_LIMIT, ProfileReport, ProfileRow
-from omniflex_edge.reports import budget
+from omniflex_edge.reports import board, budget
 from omniflex_edge.reports.budget import known
 from omniflex_edge.reports.tables import Table
 from omniflex_edge.support.units import format_count
@@ -13,6 +13,8 @@ from omniflex_edge.support.units import format_count
 
 def tables(report: ProfileReport, full: bool = False) -> list[Table]:
     """`full` gives every target's budget, and accuracy, in place of the overview."""
+    if report.board:
+        return board.tables(report.board)
     found = [latency_table(report), *failure_tables(report), *published_tables(report)]
     if full:
         return [*found, formats_table(report), *budget.tables(report.budget)]
