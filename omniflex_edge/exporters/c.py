@@ -7,6 +7,7 @@ from pathlib import Path
 from omniflex_edge.ccode.generate import write_library
 from omniflex_edge.ccode.library import Library
 from omniflex_edge.ccode.quantize import quantize
+from omniflex_edge.cortexm.board import runner
 from omniflex_edge.cortexm.emulation import firmware
 from omniflex_edge.cortexm.toolchain import find_compiler
 from omniflex_edge.exporters.job import ExportJob, Written
@@ -37,6 +38,7 @@ def write(job: ExportJob) -> Written:
     )
     if job.kept:
         _restore(job.kept, job)
+    runner.write(folder, job.options.name, job.weights.digest)
     return Written(
         paths=(folder.name,),
         precision="int8",
