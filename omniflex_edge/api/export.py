@@ -22,8 +22,7 @@ from omniflex_edge.exporters.job import ExportOptions, Precision
 from omniflex_edge.exporters.pipeline import export_bundle
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.store.bundle import Bundle
-from omniflex_edge.store.formats import FORMATS, Format
-from omniflex_edge.store.manifest import PACKAGES, Package
+from omniflex_edge.store.formats import FORMATS, PACKAGES, Format, Package
 from omniflex_edge.store.runs import Run
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log

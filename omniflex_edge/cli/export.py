@@ -12,7 +12,7 @@ from omniflex_edge.cli.common import (
     run_options,
     show,
 )
-from omniflex_edge.store.formats import FORMATS
+from omniflex_edge.store.formats import FORMATS, PACKAGES
 
 
 @command
@@ -27,7 +27,7 @@ from omniflex_edge.store.formats import FORMATS
 )
 @click.option(
     "--package",
-    type=click.Choice(["arduino", "platformio", "zephyr"], case_sensitive=False),
+    type=click.Choice(PACKAGES, case_sensitive=False),
     multiple=True,
     help="Also wrap the C library for this ecosystem. May be repeated.",
 )

@@ -16,8 +16,9 @@ from omniflex_edge.models.weights import Weights
 from omniflex_edge.runtimes.base import Session
 from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
 from omniflex_edge.store.bundle import Bundle
+from omniflex_edge.store.formats import Package
 from omniflex_edge.store.learnt import Learnt
-from omniflex_edge.store.manifest import LayerError, Package, TensorInfo, TflitePlan
+from omniflex_edge.store.manifest import LayerError, TensorInfo, TflitePlan
 from omniflex_edge.support.errors import InputError
 
 Precision = Literal["auto", "int8", "int16", "float32"]

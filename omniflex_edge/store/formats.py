@@ -1,8 +1,10 @@
-"""The formats of a bundle, listed once. The command line imports this, so it imports nothing."""
+"""A bundle's formats and packages, listed once. The command line imports this, so it is light."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 Format = Literal["c", "tflite", "tflite-float32", "onnx", "savedmodel", "keras"]
+Package = Literal["arduino", "platformio", "zephyr", "cmsis-pack"]
+PACKAGES: tuple[Package, ...] = get_args(Package)
 
 
 class FormatInfo(NamedTuple):

@@ -1,7 +1,7 @@
 """`manifest.json`: what a bundle holds, how to feed it, and how it was checked."""
 
 from pathlib import PurePosixPath
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -9,12 +9,9 @@ from omniflex_edge.datasets import Preprocessing
 from omniflex_edge.doubt.calibration import Doubt
 from omniflex_edge.doubt.frames import EmptyFrames
 from omniflex_edge.models.spec import ModelSpec
-from omniflex_edge.store.formats import FORMATS, Format  # noqa: F401 TEMPORARY
+from omniflex_edge.store.formats import FORMATS, Format, Package  # noqa: F401 TEMPORARY
 from omniflex_edge.store.runs import DatasetInfo
 from omniflex_edge.support.documents import Document, Record
-
-Package = Literal["arduino", "platformio", "zephyr"]
-PACKAGES: tuple[Package, ...] = get_args(Package)
 
 
 def _inside(name: str) -> str:
