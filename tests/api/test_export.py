@@ -45,7 +45,10 @@ def test_onnx_is_the_folded_graph_with_a_free_batch(digits_bundle, digits):
     assert {node.domain for node in graph.node} == {""}
     assert not {node.op_type for node in graph.node} & {"Shape", "Gather"}
     assert [end.name for end in (*graph.input, *graph.output)] == ["image", "probabilities"]
-    assert work.of_onnx(path).macs == digits_bundle.manifest.spec.folded_macs.total
+    assert (
+        work.of_onnx(path, {"image": (1, 8, 8, 1)}, 1).macs
+        == digits_bundle.manifest.spec.folded_macs.total
+    )
     session, model = OnnxSession(path), digits_bundle.weights().folded
     for count in (1, 13):
         images = digits.test[:count].floats()
