@@ -55,8 +55,9 @@ def export_bundle(
         kept = next((b for b in holders if b.manifest.same_model(model) and b.has_whole("c")), None)
         facts: dict[str, object] = {"doubt": provenance.doubt}
         if is_labelled(dataset.test):
+            facts["dataset"], dataset = DatasetInfo.of(dataset), known.resplit(dataset)
             test, note = known.unseen(dataset.test)
-            facts |= {"dataset": DatasetInfo.of(dataset), "notes": (note,) if note else ()}
+            facts["notes"] = (note,) if note else ()
             dataset = dataclasses.replace(dataset, test=test)
         elif kept:
             facts |= {"dataset": kept.manifest.dataset, "notes": kept.manifest.notes}
