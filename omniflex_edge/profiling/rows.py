@@ -19,6 +19,7 @@ from omniflex_edge.store.formats import Format
 from omniflex_edge.store.manifest import Artifact
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.files import check_file
+from omniflex_edge.tflite import c_array
 
 MAX_FILE_BYTES = 2 * 2**30
 TIMED_FORMATS: tuple[Format, ...] = ("onnx", "tflite", "tflite-float32", "c")
@@ -64,9 +65,10 @@ def entries(path: Path) -> list[ProfiledFile]:
     if path.is_dir():
         return bundle_entries(Bundle.open(path))
     check_file(path, MAX_FILE_BYTES)
-    if path.suffix.lower() not in (".onnx", ".tflite"):
+    suffix = path.suffix.lower()
+    if suffix not in (".onnx", ".tflite", *c_array.SUFFIXES):
         raise InputError(f"{path} is not a bundle's folder, an .onnx file or a .tflite file")
-    return [ProfiledFile(path, path.suffix.lower()[1:])]
+    return [ProfiledFile(path, "onnx" if suffix == ".onnx" else "tflite")]
 
 
 def bundle_entries(bundle: Bundle) -> list[ProfiledFile]:

@@ -11,6 +11,8 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from omniflex_edge.support.files import escaped
+
 
 @dataclass(frozen=True)
 class Table:
@@ -77,11 +79,10 @@ def to_csv(rows: Sequence[Mapping[str, object]]) -> str:
 
 
 def _printable(text: str) -> str:
-    """Without control characters, and with the bytes of a name that is not UTF-8 escaped."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).encode(errors="backslashreplace").decode()
+    return escaped(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text))
 
 
 def _markdown(text: str) -> str:
-    escaped = re.sub(r"([\\`*_|<>\[\]&~$])", r"\\\1", _printable(text))
+    plain = re.sub(r"([\\`*_|<>\[\]&~$])", r"\\\1", _printable(text))
     # These would open a list or a heading.
-    return re.sub(r"^(\d+(?=[.)] )|(?=[-+] |#+ ))", r"\1\\", escaped)
+    return re.sub(r"^(\d+(?=[.)] )|(?=[-+] |#+ ))", r"\1\\", plain)

@@ -8,11 +8,13 @@ from typing import Any
 from omniflex_edge.graph import Floats
 from omniflex_edge.models.framework import tf
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
+from omniflex_edge.support import native
 
 
 class SavedModelSession(Session):
     def __init__(self, path: Path) -> None:
-        self._loaded = tf.saved_model.load(str(path))
+        with native.utf8_name(path) as name:
+            self._loaded = tf.saved_model.load(name)
         self._serve = self._loaded.signatures["serving_default"]
         self.input_shape = tuple(self._serve.inputs[0].shape[1:])
         self.info = RuntimeInfo(

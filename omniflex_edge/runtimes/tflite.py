@@ -14,6 +14,7 @@ from omniflex_edge.runtimes.base import RuntimeInfo, Session
 from omniflex_edge.runtimes.shapes import Shape, Shapes, check_fits, check_size
 from omniflex_edge.support import native
 from omniflex_edge.support.errors import InputError, UnavailableError, one_line
+from omniflex_edge.tflite import c_array
 
 
 def package_name() -> str:
@@ -44,7 +45,7 @@ class TfliteSession(Session):
         kernels = module.OpResolverType.BUILTIN_REF if reference else module.OpResolverType.AUTO
         try:
             self._interpreter = module.Interpreter(
-                model_content=model.read_bytes() if isinstance(model, Path) else model,
+                model_content=_content(model) if isinstance(model, Path) else model,
                 num_threads=threads,
                 experimental_op_resolver_type=kernels,
                 experimental_preserve_all_tensors=keep_activations,
@@ -144,6 +145,12 @@ class TfliteSession(Session):
                     taken.add(op["index"])
                     wanted += list(op["inputs"])
         return f"XNNPACK for {len(taken)} of {len(operators) - len(partitions)} operators"
+
+
+def _content(path: Path) -> bytes:
+    content = path.read_bytes()
+    is_source = path.suffix.lower() in c_array.SUFFIXES
+    return c_array.model_bytes(content, str(path)) if is_source else content
 
 
 def _first_fault(error: Exception) -> str:

@@ -55,8 +55,12 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    """UTF-8. Of a file name that is not, the odd bytes are escaped as JSON would escape them."""
-    write_bytes(path, text.encode(errors="backslashreplace"))
+    write_bytes(path, escaped(text).encode())
+
+
+def escaped(text: str) -> str:
+    """`text` made fit for UTF-8: the odd bytes of a file name that is not become JSON's escapes."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 @contextmanager

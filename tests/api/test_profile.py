@@ -42,8 +42,10 @@ def test_a_bundles_profile(cli, digits_bundle, tmp_path):
     assert "Published: the paper" in (tmp_path / "profiles/profile.md").read_text()
 
 
-def test_lone_files_have_no_published_figures(digits_bundle):
-    paths = [digits_bundle.artifact_path(format) for format in ("onnx", "tflite")]
+def test_lone_files_have_no_published_figures(digits_bundle, tmp_path):
+    numbers = ",".join(map(hex, digits_bundle.artifact_path("tflite").read_bytes()))
+    (tmp_path / "model.cc").write_text(f"const unsigned char model[] = {{{numbers}}};")
+    paths = [digits_bundle.artifact_path("onnx"), tmp_path / "model.cc"]
     report = omniflex_edge.profile(paths, device="cpu", images=8, target="rp2040")
     macs = digits_bundle.manifest.spec.folded_macs.total
     assert [(row.executed_macs, row.paper_macs, row.published) for row in report.rows] == [

@@ -14,6 +14,7 @@ from PIL import Image
 
 from omniflex_edge.studies.findings import NoiseSummary, SaliencyMap, Summary
 from omniflex_edge.studies.summary import groups
+from omniflex_edge.support.files import escaped
 
 _COLOURS = {"omnivig": "#1f66c1", "flexivit": "#c95a0c", "hybrid": "#108573"}
 _MARKERS = {"omnivig": "o", "flexivit": "s", "hybrid": "D"}
@@ -112,7 +113,7 @@ def _noise_axes(figure: Figure, axes: Axes, title: str) -> bytes:
 
 
 def _short(text: str, most: int = 32) -> str:
-    return text if len(text) <= most else f"{text[: most - 1]}…"
+    return escaped(text if len(text) <= most else f"{text[: most - 1]}…")
 
 
 def _tidy(axes: Axes) -> None:

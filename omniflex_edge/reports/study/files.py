@@ -9,6 +9,7 @@ from omniflex_edge.reports.study import sheets, tables
 from omniflex_edge.reports.tables import to_csv
 from omniflex_edge.studies.findings import PAPER_SEEDS, SaliencyReport, StudyReport
 from omniflex_edge.studies.summary import groups
+from omniflex_edge.support.files import escaped
 
 STATE_FILE, PAGE_FILE = "study.json", "study.html"
 
@@ -22,7 +23,7 @@ def data(report: StudyReport) -> dict[str, bytes]:
         "wilcoxon.csv": to_csv(sheets.wilcoxon(report)),
         "noise.csv": _csv(sheets.noise(report), "dataset,model,format,sigma,accuracy"),
     }
-    return {name: text.encode() for name, text in files.items()}
+    return {name: escaped(text).encode() for name, text in files.items()}
 
 
 def page(report: StudyReport) -> dict[str, bytes]:
@@ -37,7 +38,7 @@ def page(report: StudyReport) -> dict[str, bytes]:
         seeds=PAPER_SEEDS,
         pictures={name: base64.b64encode(png).decode() for name, png in pictures.items()},
     )
-    return pictures | {PAGE_FILE: html.encode()}
+    return pictures | {PAGE_FILE: escaped(html).encode()}
 
 
 def outdated(report: StudyReport) -> set[str]:
