@@ -2,22 +2,24 @@
 
     python benchmarks/fit_cost_model.py MEASUREMENTS
 
-MEASUREMENTS is a folder of whole models (models/*.tflite) with their emulated counts (nodes.csv,
-totals.csv) and published board times (boards.csv). They are fitted together with the single
-operators in kernel_counts.csv. firmware_notes/budgets.md says how all of these were measured.
+MEASUREMENTS is a folder of whole models (models/*.tflite) with their emulated instructions
+(nodes.csv, totals.csv) and cycles (cycles.csv). Instructions are fitted to those and to the single
+operators in kernel_counts.csv, and cycles to the single operators alone.
+firmware_notes/tflm-estimates.md says how all of these were measured.
 """
 
 import argparse
 import csv
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import cast
 
 import numpy as np
 from scipy.optimize import nnls
 
-from omniflex_edge.cortexm.cores import COUNTED_CORES, ISA, Core, Isa, latency_ms
+from omniflex_edge.cortexm.cores import COUNTED_CORES, CYCLE_CORES, ISA, Core
 from omniflex_edge.cortexm.tflm import arena, cost, loops
 from omniflex_edge.tflite import read
 from omniflex_edge.tflite.read import Operator, OperatorOptions, Tensor
@@ -30,7 +32,8 @@ class Sample:
     model: str | None
     """None for an operator that was measured alone."""
     trips: loops.Loops
-    instructions: int
+    cost: int
+    """Instructions or cycles."""
 
 
 def table(path: Path) -> list[dict[str, str]]:
@@ -61,19 +64,29 @@ def operator(row: dict[str, str]) -> Operator:
     return Operator(row["op"], tensors(row["inputs"]), tensors(row["outputs"]), options)
 
 
-def samples(folder: Path, graphs: dict[str, read.Subgraph], core: Core) -> list[Sample]:
-    measured: list[tuple[str | None, Operator, str]] = [
-        (None, operator(row), row[core]) for row in table(HERE / "kernel_counts.csv")
+@cache
+def single_operators() -> list[tuple[Operator, dict[str, str]]]:
+    return [(operator(row), row) for row in table(HERE / "kernel_counts.csv")]
+
+
+def single_samples(core: Core, column: str) -> list[Sample]:
+    return [
+        Sample(None, trips, int(row[column]))
+        for op, row in single_operators()
+        if (trips := loops.count(op, ISA[core]))
     ]
-    measured += [
-        (row["model"], graphs[row["model"]].operators[int(row["node"])], row["instructions"])
+
+
+def cycle_samples(core: Core) -> list[Sample]:
+    return single_samples(core, f"{core} cycles")
+
+
+def instruction_samples(folder: Path, graphs: dict[str, read.Subgraph], core: Core) -> list[Sample]:
+    return single_samples(core, core) + [
+        Sample(row["model"], trips, int(row["instructions"]))
         for row in table(folder / "nodes.csv")
         if row["core"] == core
-    ]
-    return [
-        Sample(model, trips, int(count))
-        for model, op, count in measured
-        if (trips := loops.count(op, ISA[core]))
+        and (trips := loops.count(graphs[row["model"]].operators[int(row["node"])], ISA[core]))
     ]
 
 
@@ -83,9 +96,7 @@ def fit(group: list[Sample]) -> dict[str, float]:
     # quarters of its work. The model costs the full path, so those rows are tested but not fitted.
     group = [s for s in group if s.trips.kernel != "SOFTMAX int8" or s.trips.counts["row"] > 1]
     names = sorted({name for sample in group for name in sample.trips.counts})
-    matrix = np.array(
-        [[s.trips.counts.get(name, 0) / s.instructions for name in names] for s in group]
-    )
+    matrix = np.array([[s.trips.counts.get(name, 0) / s.cost for name in names] for s in group])
     norms = np.linalg.norm(matrix, axis=0)
     lengths = nnls(matrix / norms, np.ones(len(group)), maxiter=10_000)[0] / norms
     return {name: round(float(length), 3) for name, length in zip(names, lengths, strict=True)}
@@ -106,14 +117,18 @@ def left_out_errors(found: list[Sample]) -> dict[str, float]:
         for model in {sample.model for sample in group if sample.model}:
             lengths = fit([sample for sample in group if sample.model != model])
             for sample in (sample for sample in group if sample.model == model):
-                predicted[model] += sample.trips.instructions(lengths) or 0
-                actual[model] += sample.instructions
+                predicted[model] += sample.trips.cost(lengths) or 0
+                actual[model] += sample.cost
     return {model: predicted[model] / actual[model] - 1 for model in actual}
 
 
-def code_sizes(core: Core) -> dict[str, int]:
+def code_sizes() -> dict[str, dict[Core, int]]:
     rows = table(HERE / "kernel_code.csv")
-    return {row["needed_by"]: int(row[core]) for row in rows if int(row[core])}
+    return {row["needed_by"]: {core: int(row[core]) for core in cost.BUILT_CORES} for row in rows}
+
+
+def fit_all(found: list[Sample]) -> cost.Lengths:
+    return {kernel: fit(group) for kernel, group in by_kernel(found).items()}
 
 
 def print_errors(
@@ -136,13 +151,10 @@ def print_errors(
             f"| {max(errors, key=abs):+.1%} | {min(over)} to {max(over)} "
             f"| {max(flash, key=abs):+.1%} |"
         )
-    boards, held = table(folder / "boards.csv"), 0
-    for row in boards:
-        core = cast(Core, row["core"])
-        count = cast(int, cost.instructions(graphs[row["model"]], core))
-        low, high = latency_ms(core, count, float(row["mhz"]))
-        held += low <= float(row["latency_ms"]) <= high
-    print(f"\nThe latency range holds {held} of {len(boards)} board times.")
+    print("\n| Model | Core | Error in cycles |\n|---|---|---|")
+    for row in table(folder / "cycles.csv"):
+        cycles = cast(int, cost.cycles(graphs[row["model"]], cast(Core, row["core"])))
+        print(f"| {row['model']} | {row['core']} | {cycles / int(row['cycles']) - 1:+.1%} |")
 
 
 def main() -> None:
@@ -152,13 +164,12 @@ def main() -> None:
     parser.add_argument("measurements", type=Path)
     folder = parser.parse_args().measurements
     graphs = {path.stem: read.load(path) for path in (folder / "models").glob("*.tflite")}
-    found = {core: samples(folder, graphs, core) for core in COUNTED_CORES}
-    lengths: dict[Isa, dict[str, dict[str, float]]] = {
-        ISA[core]: {kernel: fit(group) for kernel, group in by_kernel(found[core]).items()}
-        for core in COUNTED_CORES
-    }
-    code = {ISA[core]: code_sizes(core) for core in COUNTED_CORES}
-    cost.Coefficients(loops=lengths, code=code).save(cost.COEFFICIENTS)
+    found = {core: instruction_samples(folder, graphs, core) for core in cost.BUILT_CORES}
+    cost.Coefficients(
+        instructions={core: fit_all(samples) for core, samples in found.items()},
+        cycles={core: fit_all(cycle_samples(core)) for core in CYCLE_CORES},
+        code=code_sizes(),
+    ).save(cost.COEFFICIENTS)
     print_errors(folder, graphs, found)
 
 

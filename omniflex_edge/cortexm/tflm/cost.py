@@ -1,9 +1,11 @@
-"""Instructions for one inference, and flash for the model with its kernels."""
+"""Instructions and cycles for one inference, and flash for the model with its kernels."""
 
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
-from omniflex_edge.cortexm.cores import ISA, Core, Isa
+from omniflex_edge.cortexm.cores import COUNTED_CORES, ISA, Core, Isa
 from omniflex_edge.cortexm.tflm import loops
 from omniflex_edge.support.documents import Document
 from omniflex_edge.tflite.read import Operator, Subgraph
@@ -12,15 +14,24 @@ COEFFICIENTS = Path(__file__).with_name("coefficients.json")
 RUNTIME = "runtime"
 """Stands for the interpreter among the kernels that need some code."""
 
+BUILT_CORES: tuple[Core, ...] = (*COUNTED_CORES, "cortex-m3")
+"""Those that the kernels were compiled for. Another core runs the build for its instruction set."""
+
+Lengths = dict[str, dict[str, float]]
+"""The cost of one trip, by kernel and loop."""
+
+# A budget asks for the same trips once for each core and figure.
+_trips: WeakKeyDictionary[Operator, dict[Isa, loops.Loops | None]] = WeakKeyDictionary()
+
 
 class Coefficients(Document):
     """The fitted cost model, which benchmarks/fit_cost_model.py writes."""
 
     KIND = "cost model"
 
-    loops: dict[Isa, dict[str, dict[str, float]]]
-    """Instructions per trip, by kernel and loop."""
-    code: dict[Isa, dict[str, int]]
+    instructions: dict[Core, Lengths]
+    cycles: dict[Core, Lengths]
+    code: dict[str, dict[Core, int]]
     """Bytes of code, by the space-separated registrations that each pull that code in."""
 
 
@@ -29,17 +40,35 @@ def fitted() -> Coefficients:
     return Coefficients.load(COEFFICIENTS)
 
 
+def build_for(core: Core) -> Core:
+    return core if core in BUILT_CORES else next(c for c in BUILT_CORES if ISA[c] == ISA[core])
+
+
 def operator_instructions(op: Operator, core: Core) -> int | None:
     """None if the operator, or a loop that it would run, was never measured."""
-    isa = ISA[core]
-    trips = loops.count(op, isa)
-    return trips.instructions(fitted().loops[isa].get(trips.kernel, {})) if trips else None
+    return _total([op], core, fitted().instructions[build_for(core)])
 
 
 def instructions(graph: Subgraph, core: Core) -> int | None:
-    """Instructions for one Invoke(), or None if any operator has no cost."""
-    costs = [operator_instructions(op, core) for op in graph.operators]
-    return None if None in costs else sum(filter(None, costs))
+    """For one Invoke(), or None if any operator has no cost."""
+    return _total(graph.operators, core, fitted().instructions[build_for(core)])
+
+
+def cycles(graph: Subgraph, core: Core) -> int | None:
+    """For one Invoke() at zero wait states. None also for a core outside `CYCLE_CORES`."""
+    return _total(graph.operators, core, fitted().cycles.get(core, {}))
+
+
+def _total(operators: Iterable[Operator], core: Core, lengths: Lengths) -> int | None:
+    total, isa = 0, ISA[core]
+    for op in operators:
+        if isa not in _trips.setdefault(op, {}):
+            _trips[op][isa] = loops.count(op, isa)
+        trips = _trips[op][isa]
+        if not trips or (cost := trips.cost(lengths.get(trips.kernel, {}))) is None:
+            return None
+        total += cost
+    return total
 
 
 def registrations(graph: Subgraph) -> dict[str, str]:
@@ -58,7 +87,7 @@ def registrations(graph: Subgraph) -> dict[str, str]:
 
 @cache
 def _linked() -> frozenset[str]:
-    return frozenset(name for users in fitted().code["dsp"] for name in users.split())
+    return frozenset(name for users in fitted().code for name in users.split())
 
 
 def flash_bytes(graph: Subgraph, core: Core) -> int | None:
@@ -66,7 +95,7 @@ def flash_bytes(graph: Subgraph, core: Core) -> int | None:
     needed = {RUNTIME, *registrations(graph).values()}
     if not needed <= _linked():
         return None
-    pieces = fitted().code[ISA[core]]
+    build = build_for(core)
     return graph.file_bytes + sum(
-        size for users, size in pieces.items() if needed & set(users.split())
+        sizes[build] for users, sizes in fitted().code.items() if needed & set(users.split())
     )

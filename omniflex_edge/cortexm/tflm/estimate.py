@@ -28,17 +28,9 @@ def budget(
 ) -> BudgetReport:
     """A row for each target, and the model's detail. `artifact` names the file in the report."""
     model = detail(graph, artifact)
-    # Cores with the same instruction set run the same kernels.
-    counted = {ISA[core]: core for core in COUNTED_CORES}
-    costs = {isa: _cost(graph, model, counted[isa]) for isa in {ISA[t.core] for t in targets}}
-    rows = []
-    for target in targets:
-        found = costs[ISA[target.core]]
-        if target.core == "cortex-m3":
-            note = "instructions are those of cortex-m0plus, which needs more than cortex-m3"
-            found = found.model_copy(update={"notes": (*found.notes, note)})
-        rows.append(make_row(found, target, options))
-    return BudgetReport(rows=tuple(rows), models=(model,))
+    costs = {core: _cost(graph, model, core) for core in {target.core for target in targets}}
+    rows = tuple(make_row(costs[target.core], target, options) for target in targets)
+    return BudgetReport(rows=rows, models=(model,))
 
 
 def detail(graph: Subgraph, artifact: str) -> ModelDetail:
@@ -112,8 +104,8 @@ def _gaps(
 
 def _cost(graph: Subgraph, model: ModelDetail, core: Core) -> Cost:
     runs = _runs(model.problems)
-    sized = runs and support.has_fixed_shapes(graph)
-    sized &= all(problem.kind != "no-memory" for problem in model.problems)
+    valid = runs and support.has_fixed_shapes(graph)
+    sized = valid and all(problem.kind != "no-memory" for problem in model.problems)
     arena_bytes = arena.arena_bytes(graph, core) if sized else None
     return Cost(
         artifact=model.artifact,
@@ -121,16 +113,17 @@ def _cost(graph: Subgraph, model: ModelDetail, core: Core) -> Cost:
         ram_bytes=None if arena_bytes is None else arena_bytes + ram_outside_arena(graph),
         arena_bytes=arena_bytes,
         flash_bytes=cost.flash_bytes(graph, core) if runs else None,
-        instructions=model.instructions[core],
+        instructions=cost.instructions(graph, core) if valid else None,
+        cycles=cost.cycles(graph, core) if valid else None,
         source="estimated",
         runs=runs,
-        notes=tuple(problem.message for problem in model.problems) + _compiler_notes(model, core),
+        notes=tuple(problem.message for problem in model.problems)
+        + _compiler_notes(model, cost.build_for(core)),
     )
 
 
 def _compiler_notes(model: ModelDetail, core: Core) -> tuple[str, ...]:
-    total = model.instructions[core]
-    if ISA[core] != "helium" or not total:
+    if ISA[core] != "helium" or not (total := model.instructions[core]):
         return ()
     softmax = sum(
         op.instructions[core] or 0

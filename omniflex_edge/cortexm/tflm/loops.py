@@ -25,8 +25,8 @@ class Loops:
     """The name under which the coefficients are kept."""
     counts: Counts
 
-    def instructions(self, lengths: dict[str, float]) -> int | None:
-        """Given the instructions in one trip of each loop. None if a loop has no length."""
+    def cost(self, lengths: dict[str, float]) -> int | None:
+        """Given the instructions, or cycles, in one trip of each loop. None if one is missing."""
         if not self.counts.keys() <= lengths.keys():
             return None
         return round(sum(lengths[loop] * times for loop, times in self.counts.items()))

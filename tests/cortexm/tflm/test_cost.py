@@ -3,10 +3,11 @@ import csv
 import pytest
 
 from benchmarks import fit_cost_model
-from omniflex_edge.cortexm.cores import COUNTED_CORES, ISA
+from omniflex_edge.cortexm.cores import COUNTED_CORES, CYCLE_CORES
 from omniflex_edge.cortexm.tflm import cost
+from omniflex_edge.cortexm.tflm.signatures import SIGNATURES
 from omniflex_edge.tflite import read
-from tests.tflite.sketch import Sketch, random_attention, random_cnn
+from tests.tflite.sketch import Sketch, random_attention, random_audio, random_backbone, random_cnn
 
 
 @pytest.fixture(scope="module")
@@ -30,21 +31,37 @@ def test_instructions_and_flash_match_the_emulator(shared, graphs):
             ), row
 
 
-@pytest.mark.parametrize("core", COUNTED_CORES)
-def test_the_coefficients_are_what_the_script_fits(shared, graphs, core):
-    found = fit_cost_model.samples(shared / "tflm", graphs, core)
-    groups, stored = fit_cost_model.by_kernel(found), cost.fitted().loops[ISA[core]]
+def test_cycles_match_counts_that_they_were_not_fitted_to(shared, graphs):
+    for row in table(shared, "cycles"):
+        assert cost.cycles(graphs[row["model"]], row["core"]) == pytest.approx(
+            int(row["cycles"]), rel=0.04
+        ), row
+
+
+def check_fit(found, stored):
+    groups = fit_cost_model.by_kernel(found)
     assert groups.keys() == stored.keys()
     for kernel, group in groups.items():
         lengths = fit_cost_model.fit(group)
         for sample in group:
-            assert sample.trips.instructions(stored[kernel]) == pytest.approx(
-                sample.trips.instructions(lengths), rel=0.01
+            assert sample.trips.cost(stored[kernel]) == pytest.approx(
+                sample.trips.cost(lengths), rel=0.01
             )
-    assert max(map(abs, fit_cost_model.left_out_errors(found).values())) < 0.06
 
 
-# Counted under QEMU as firmware_notes/budgets.md describes, and not used in the fit.
+@pytest.mark.parametrize("core", cost.BUILT_CORES)
+def test_the_instructions_are_what_the_script_fits(shared, graphs, core):
+    found = fit_cost_model.instruction_samples(shared / "tflm", graphs, core)
+    check_fit(found, cost.fitted().instructions[core])
+    assert all(abs(error) < 0.06 for error in fit_cost_model.left_out_errors(found).values())
+
+
+@pytest.mark.parametrize("core", CYCLE_CORES)
+def test_the_cycles_are_what_the_script_fits(core):
+    check_fit(fit_cost_model.cycle_samples(core), cost.fitted().cycles[core])
+
+
+# Counted under QEMU as firmware_notes/tflm-estimates.md describes, and not used in the fit.
 @pytest.mark.parametrize(
     ("make", "seed", "dtype", "counts"),
     [
@@ -62,6 +79,27 @@ def test_unseen_models(make, seed, dtype, counts):
     assert [cost.instructions(model, core) for core in COUNTED_CORES] == pytest.approx(
         counts, rel=0.08
     )
+
+
+@pytest.mark.parametrize(
+    ("make", "seed", "cycles", "helium_instructions"),
+    [
+        (random_backbone, 0, [28_615_677, 10_339_862, 7_330_923, 6_587_647], 2_121_227),
+        (random_backbone, 1, [90_320_670, 33_031_252, 21_728_918, 19_583_649], 4_734_043),
+        (random_backbone, 2, [20_868_502, 9_997_997, 6_246_638, 5_518_564], 1_297_108),
+        (random_audio, 0, [425_732, 216_491, 167_194, 149_636], 69_365),
+        (random_audio, 4, [597_236, 371_941, 263_017, 230_053], 91_401),
+        (random_audio, 5, [428_332, 219_494, 115_751, 99_131], 26_802),
+    ],
+)
+def test_unseen_backbones_and_models_with_state(make, seed, cycles, helium_instructions):
+    model = read.read(make(seed).content())
+    assert [cost.cycles(model, core) for core in CYCLE_CORES] == pytest.approx(cycles, rel=0.06)
+    assert cost.instructions(model, "cortex-m55") == pytest.approx(helium_instructions, rel=0.06)
+
+
+def test_every_operator_has_a_flash_size():
+    assert SIGNATURES.keys() <= {name for users in cost.fitted().code for name in users.split()}
 
 
 def test_an_operator_in_two_types_needs_the_general_registration():

@@ -6,9 +6,10 @@ import pytest
 
 from omniflex_edge.cortexm import targets
 from omniflex_edge.cortexm.budget import BudgetReport
+from omniflex_edge.cortexm.cores import CYCLE_CORES
 from omniflex_edge.cortexm.tflm import estimate
 from omniflex_edge.tflite import read
-from tests.tflite.sketch import Sketch, random_attention, random_cnn, random_rare
+from tests.tflite.sketch import Sketch, random_attention, random_audio, random_cnn, random_rare
 
 
 def budget(sketch):
@@ -24,7 +25,10 @@ def followed_by(name):
 
 @pytest.mark.parametrize(
     ("make", "dtype"),
-    [*product([random_cnn, random_attention], ["int8", "int16"]), (random_rare, "int8")],
+    [
+        *product([random_cnn, random_attention, random_audio], ["int8", "int16"]),
+        (random_rare, "int8"),
+    ],
 )
 def test_ordinary_models_get_full_budgets(make, dtype, tmp_path):
     parts = targets.builtin()
@@ -35,6 +39,7 @@ def test_ordinary_models_get_full_budgets(make, dtype, tmp_path):
         for row in report.rows:
             assert row.ram_bytes > row.arena_bytes > model.peak_live_bytes
             assert row.flash_bytes > model.file_bytes
+            assert (row.cycles is not None) == (row.core in CYCLE_CORES)
             assert 0 < row.latency_ms[0] < row.latency_ms[1]
     report.save(tmp_path / "budget.json")
     assert BudgetReport.load(tmp_path / "budget.json") == report
@@ -49,8 +54,8 @@ def test_an_operator_that_tflite_micro_lacks_is_named(name):
 
 
 def test_an_operator_without_a_cost_is_not_free():
-    row, problems = budget(followed_by("BROADCAST_TO"))
-    assert "int8 BROADCAST_TO" in problems["no-cost"].message
+    row, problems = budget(followed_by("ZEROS_LIKE"))
+    assert "int8 ZEROS_LIKE" in problems["no-cost"].message
     assert (row.fits, row.instructions, row.latency_ms) == (True, None, None)
 
 
@@ -58,6 +63,37 @@ def test_a_custom_operator_leaves_the_fit_unknown():
     row, problems = budget(followed_by("CUSTOM:Mine"))
     assert "Mine" in problems["custom"].message
     assert (row.fits, row.ram_bytes, row.flash_bytes) == (None, None, None)
+
+
+def test_a_loop_has_a_size_but_no_time_or_macs():
+    sketch = Sketch()
+    sketch.branch("WHILE", sketch.input(1, 8), lambda inner, x: inner.dense(x, 8))
+    report = estimate.budget(read.read(sketch.content()), "m.tflite", [targets.load("nrf52840")])
+    assert (report.rows[0].fits, report.rows[0].cycles, report.models[0].macs) == (True, None, None)
+
+
+@pytest.mark.parametrize("called", [0, 1])
+def test_a_subgraph_that_is_not_called_once_leaves_the_fit_unknown(called):
+    sketch = Sketch()
+    sketch.branch("IF", sketch.input(1, 8), lambda inner, x: inner.dense(x, 8))
+    sketch.operators[0].builtinOptions.elseSubgraphIndex = called
+    row, problems = budget(sketch)
+    assert "subgraph" in problems["no-memory"].message
+    assert row.fits is None
+
+
+def test_a_custom_operator_in_a_subgraph_leaves_the_fit_unknown():
+    sketch = Sketch()
+    sketch.branch("IF", sketch.input(1, 8), lambda inner, x: inner.unary("CUSTOM:Mine", x))
+    row, _ = budget(sketch)
+    assert (row.fits, row.ram_bytes, row.flash_bytes) == (None, None, None)
+
+
+@pytest.mark.parametrize(("steps", "warned"), [(1, True), (2, False)])
+def test_a_streaming_lstm_is_warned_of(steps, warned):
+    sketch = Sketch()
+    sketch.lstm(sketch.input(1, steps, 8), 4)
+    assert ("wrong-output" in budget(sketch)[1]) == warned
 
 
 def test_a_float_model_is_named_and_has_no_latency():
