@@ -59,6 +59,8 @@ def _lift(subgraph: Subgraph) -> Lifted:
     operators = _leading_to(logits, subgraph)
     _check_integers(list(operators.values()))
     shape = _as_image(image, operators)
+    if any(image.dynamic_axes) or (len(shape) == 4 and shape[0] != 1):
+        raise InputError("it does not take one image of a fixed size: convert it again so")
     lifter, refusals = _Lifter(image, _shape(shape)), foreign.Refusals()
     for place, op in operators.items():
         try:
@@ -67,8 +69,8 @@ def _lift(subgraph: Subgraph) -> Lifted:
             refusals.add(f"{op.name} {foreign.reason(error)}".strip(), f"operator {place}")
             lifter.skip(op)
     refusals.check()
-    if len(shape) != 4 or shape[0] != 1 or any(image.dynamic_axes):
-        raise InputError(f"its input has the shape {image.shape}, which is not that of one image")
+    if len(shape) != 4:
+        raise InputError(f"its input has the shape {image.shape}, which is not that of an image")
     return lifter.finish(logits)
 
 
@@ -168,7 +170,8 @@ class _Lifter:
             case _:
                 raise ValueError("")
         self._values[op.output] = value
-        if math.prod(self._shape(op.output)) != op.output.size:
+        # A length that the file leaves open is stored as 1, whatever it turns out to be.
+        if math.prod(self._shape(op.output)) != op.output.size and not op.output.dynamic_axes:
             raise ValueError("whose output has another shape than its inputs give")
         if value.node != IMAGE and not any(value.padding):
             self._tensors.setdefault(value.node, op.output.index)
@@ -183,7 +186,7 @@ class _Lifter:
 
     def finish(self, logits: Tensor) -> Lifted:
         node = self._node(logits)
-        if logits.size == 1:
+        if self._builder.shapes[node] == (1, 1, 1):
             # The sigmoid of z is the second probability of the softmax of (0, z).
             op, kernel = ops.Dense(channels=2), np.array([[0.0, 1.0]])
             self._weighted(op, logits, logits, kernel, np.full(2, 1 / 127), np.zeros(2))

@@ -98,6 +98,25 @@ def test_the_default_cut_keeps_a_map_for_the_head():
     assert [source.cut((side, side, 3)).cut for side in (4, 32, 96, 224)] == ["1", "5", "11", "13"]
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("scale", [1 / 255, [1 / 250, 1 / 255, 1 / 260]])
+def test_a_user_s_model_is_cut_before_its_head_at_any_size(tmp_path, channels, scale):
+    def body(image):
+        x = layers.Conv2D(4, 3, 2, "same", activation="relu")(layers.Rescaling(scale, -0.5)(image))
+        x = layers.Add()([x, layers.Conv2D(4, 1)(layers.Conv2D(6, 3, padding="same")(x))])
+        return layers.MaxPooling2D()(layers.SeparableConv2D(5, 3, activation="relu")(x))
+
+    layers, image = keras.layers, keras.Input((None, None, 3))
+    trunk = keras.Model(image, body(image))
+    head = [layers.AveragePooling2D(9), layers.Flatten(), layers.Dense(3, "tanh")]
+    keras.Sequential([keras.Input((40, 40, 3)), trunk, *head]).save(tmp_path / "own.keras")
+    source, images = backbones.find(f"{tmp_path}/own.keras:3"), pictures(17, 12, channels)
+    last = [cut.nodes[-1].op.kind for cut in source.cuts(images.shape[1:]).values()]
+    assert last == ["activate", "add", "max_pool"] and source.licence is None
+    expected = trunk(images.repeat(3 // channels, -1) * 255)
+    np.testing.assert_allclose(features(source, images), expected, atol=1e-4)
+
+
 def test_weights_are_downloaded_once_with_one_notice(shared, mirror, cache, caplog):
     shutil.copy(shared / "backbones" / FILE, mirror)
     caplog.set_level("INFO", "omniflex_edge")

@@ -1,0 +1,204 @@
+"""`import_tflite` holds each lifted layer to LiteRT's, so a file that imports was lifted rightly."""
+
+import random
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+from omniflex_edge import InputError
+from omniflex_edge.api.importing_tflite import import_tflite, load
+from omniflex_edge.graph import ops
+from omniflex_edge.models.framework import keras, tf
+from omniflex_edge.models.importers.pixels import probes
+from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
+from omniflex_edge.tflite import lift, read
+from tests.tflite.sketch import Sketch
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(preserve_all_tensors|Statistics for quantized)")
+
+
+@pytest.fixture
+def imported(tmp_path):
+    def run(content, pixel_range=None):
+        (tmp_path / "m.tflite").write_bytes(content)
+        return import_tflite(tmp_path / "m.tflite", pixel_range)
+
+    return run
+
+
+def kinds(weights):
+    return [node.op.kind for node in weights.spec.graph.nodes]
+
+
+def pad(sketch, x, widths):
+    shape = np.add(sketch.shape(x), np.sum(widths, 1))
+    return sketch.add("PAD", [x, sketch.integers(widths)], [sketch.tensor(shape)], "Pad")
+
+
+def constant(sketch, *shape):
+    return sketch.tensor(shape, data=sketch.rng.integers(-50, 50, shape))
+
+
+def residual():
+    sketch = Sketch()
+    x = sketch.conv(sketch.input(1, 9, 8, 3), 4, (3, 2), stride=2)
+    x = sketch.binary("ADD", x, sketch.depthwise(x))
+    x = sketch.depthwise(pad(sketch, x, [[0, 0], [0, 1], [2, 1], [0, 0]]), 2, same=False)
+    x = sketch.binary("SUB", constant(sketch, 8), sketch.binary("MUL", x, constant(sketch, 8)))
+    x = sketch.pool("AVERAGE_POOL_2D", sketch.unary("RELU6", x))
+    pooled = [sketch.reduce(name, x, [1, 2]) for name in ("MEAN", "REDUCE_MAX")]
+    sketch.softmax(sketch.dense(sketch.concatenate(pooled, 1), 5, per_channel=True))
+    return sketch
+
+
+def test_padding_joins_its_reader_and_other_steps_keep_their_rounding(imported):
+    weights = imported(residual().content())
+    assert kinds(weights) == [
+        *("conv", "depthwise", "add", "depthwise", "depthwise", "depthwise", "depthwise"),
+        *("average_pool", "mean", "max_pool", "concat", "dense"),
+    ]
+    assert weights.spec.graph.nodes[0].op.fill == (125 / 255,) * 3
+
+
+def test_weights_are_whole_steps_of_their_scales(imported):
+    network = imported(residual().content()).network
+    grids, scales = network.quantization.grids, network.quantization.kernel_scales
+    for node in filter(network.graph.parts, network.graph.nodes):
+        found, scale = network.weights_of(node), scales[node.name]
+        kernel = found["kernel"].reshape(-1, len(scale)) / scale
+        for steps in (kernel, found["bias"] / scale / grids[node.inputs[0]].scale):
+            np.testing.assert_allclose(steps, np.round(steps), atol=1e-6)
+        assert np.abs(kernel).max() < 127.1
+
+
+def test_an_image_without_channels_may_go_straight_to_a_pool(imported):
+    sketch = Sketch()
+    x = sketch.reshape(sketch.input(1, 24), 1, 6, 4, 1)
+    x = sketch.pool("MAX_POOL_2D", pad(sketch, x, [[0, 0], [1, 1], [1, 1], [0, 0]]))
+    sketch.dense(sketch.reshape(x, 1, 12), 3)
+    weights = imported(sketch.content())
+    assert (weights.spec.input_shape, kinds(weights)) == (
+        (6, 4, 1),
+        ["depthwise", "max_pool", "dense"],
+    )
+
+
+def test_a_file_from_the_stock_converter_gives_litert_s_answers(imported):
+    layers, images = keras.layers, probes((9, 8, 3))
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential(
+        [
+            keras.Input(images.shape[1:]),
+            layers.Rescaling(1 / 255),
+            layers.Conv2D(4, 3, padding="same", activation="relu"),
+            layers.BatchNormalization(beta_initializer="normal", gamma_initializer="normal"),
+            layers.MaxPooling2D(),
+            layers.Reshape((-1, 4)),
+            layers.Dense(3, "relu", kernel_initializer=keras.initializers.RandomNormal(0, 9)),
+            layers.Flatten(),
+            layers.Dense(1, "sigmoid"),
+        ]
+    )
+    converter = tf.lite.TFLiteConverter.from_keras_model(model)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([np.round(i[None] * 255)] for i in images)
+    converter.inference_input_type = tf.uint8
+    content = converter.convert()
+    weights = imported(content, (0, 255))
+    assert isinstance(weights.spec.graph.nodes[0].op, ops.Conv)
+    expected = TfliteClassifier(content).predict(images)
+    np.testing.assert_allclose(weights.network.probabilities(images), expected, atol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("file", "shape", "classes"),
+    [
+        ("tflm/models/mlperf-resnet", (32, 32, 3), 10),
+        ("tflm/models/mlperf-kws", (49, 10, 1), 12),
+        ("tflm/models/mlperf-vww", (96, 96, 3), 2),
+        ("cases/person_detect", (96, 96, 1), 2),
+    ],
+)
+def test_public_files(shared, file, shape, classes):
+    path = shared / f"{file}.tflite"
+    spec = import_tflite(path).spec
+    assert (spec.input_shape, spec.classes) == (shape, classes)
+    assert spec.macs.total == read.load(path).macs
+    assert (load(path) == path.read_bytes()) == ("mlperf" in file)
+
+
+def test_float_ends_are_left_to_the_caller(imported):
+    sketch = Sketch()
+    x = sketch.unary("QUANTIZE", sketch.input(1, 4, 4, 1, dtype="float32"), scale=2 / 255, zero=-1)
+    sketch.unary("DEQUANTIZE", sketch.reduce("MEAN", sketch.conv(x, 3), [1, 2]), dtype="float32")
+    assert kinds(imported(sketch.content(), (-1, 1))) == ["conv", "mean"]
+
+
+def test_a_wrong_layer_is_not_kept(imported, monkeypatch):
+    monkeypatch.setitem(lift._ACTIVATIONS, "RELU6", "linear")
+    with pytest.raises(InputError, match=r"differs from LiteRT's by \d+ steps"):
+        imported(residual().content())
+
+
+def test_a_pixel_range_is_checked_against_the_file_s_own(imported, caplog):
+    with pytest.raises(InputError, match=r"not for 0\.\.1.*round\(x / 0.03125\) \+ 125"):
+        imported(residual().content(), (0, 1))
+    imported(residual().content())
+    assert "takes the input bytes 0 and 255 for -3.906 and 4.062" in caplog.text
+
+
+def test_everything_unsupported_is_named_at_once(imported):
+    sketch = Sketch()
+    x = sketch.conv(sketch.input(1, 8, 8, 3), 4, dilation=2)
+    x = sketch.conv(sketch.unary("HARD_SWISH", x), 4, groups=2)
+    x = sketch.unary("HARD_SWISH", sketch.binary("MUL", x, sketch.conv(x, 4)))
+    sketch.operators[-3].builtinOptions.fusedActivationFunction = schema.ActivationFunctionType.TANH
+    sketch.dense(sketch.reshape(sketch.binary("ADD", x, constant(sketch, 8, 8, 4)), 1, 256), 3)
+    with pytest.raises(InputError) as error:
+        imported(sketch.content())
+    assert [line.strip() for line in str(error.value).splitlines()[1:]] == [
+        "CONV_2D with dilation (operator 0)",
+        "HARD_SWISH (operator 1, operator 5)",
+        "CONV_2D with groups (operator 2)",
+        "CONV_2D with the activation TANH (operator 3)",
+        "MUL of two computed values (operator 4)",
+        "ADD by a constant that differs from position to position (operator 6)",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "depth", "cause"),
+    [
+        ("float32", (1, 4, 4, 1), 1, "computes in float32, not in int8"),
+        ("int8", (2, 4, 4, 1), 1, "does not take one image"),
+        ("int8", (1, 4, 4, 1), 600, "601 operators; the limit is 512"),
+        ("int8", (1, 600, 1, 1), 1, "height must be between 1 and 512"),
+    ],
+)
+def test_what_is_no_classifier_of_ours_is_refused(imported, dtype, shape, depth, cause):
+    sketch = Sketch(dtype)
+    x = sketch.input(*shape)
+    for _ in range(depth):
+        x = sketch.conv(x, 2)
+    sketch.reduce("MEAN", x, [1, 2])
+    with pytest.raises(InputError, match=cause):
+        imported(sketch.content())
+
+
+def fuzz(content, rounds, seed=0):
+    """The share of damaged files that were refused. Nothing else may go wrong."""
+    rng, refused = random.Random(seed), 0
+    for _ in range(rounds):
+        damaged = bytearray(content)
+        for _ in range(rng.randint(1, 6)):
+            damaged[rng.randrange(len(content) // 4) * 4] = rng.choice([0, 1, 2, 3, 9, 255])
+        try:
+            lift.lift(read.read(bytes(damaged)))
+        except InputError:
+            refused += 1
+    return refused / rounds
+
+
+def test_damaged_files_are_lifted_or_refused():
+    assert 0.3 < fuzz(residual().content(), 150) < 1
