@@ -2,6 +2,7 @@
 
 import csv
 import math
+import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -65,7 +66,7 @@ def parse_pixel_range(given: str | PixelRange) -> PixelRange:
 
 def read_class_names(given: PathLike | Sequence[str], count: int) -> tuple[str, ...]:
     """From a list, from `cat,dog`, or from a file with a name on each line."""
-    if not isinstance(given, str | Path):
+    if not isinstance(given, str | os.PathLike):
         names, source = [str(name) for name in given], "--class-names"
     elif isinstance(given, str) and "," in given and (len(given) > 255 or not Path(given).exists()):
         names, source = [given], "--class-names"

@@ -7,7 +7,6 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from omniflex_edge.graph import IMAGE, PIXELS, Floats, Grid, Network, Quantization, Shape, ops
 from omniflex_edge.graph.builder import Builder
@@ -60,7 +59,7 @@ def _lift(subgraph: Subgraph) -> Lifted:
     _check_integers(list(operators.values()))
     shape = _as_image(image, operators)
     if any(image.dynamic_axes) or (len(shape) == 4 and shape[0] != 1):
-        raise InputError("it does not take one image of a fixed size: convert it again so")
+        raise InputError("it does not take one image of a fixed size")
     lifter, refusals = _Lifter(image, _shape(shape)), foreign.Refusals()
     for place, op in operators.items():
         try:
@@ -289,8 +288,8 @@ class _Lifter:
         self,
         data: Tensor,
         output: Tensor,
-        gain: ArrayLike = 1,
-        offset: ArrayLike = 0,
+        gain: Floats | float = 1,
+        offset: Floats | float = 0,
         activation: ops.Activation = "linear",
     ) -> _Value:
         """`data * gain + offset`. It needs no layer where it leaves every integer as it is."""
@@ -308,8 +307,8 @@ class _Lifter:
         self,
         data: Tensor,
         output: Tensor,
-        gain: ArrayLike = 1,
-        offset: ArrayLike = 0,
+        gain: Floats | float = 1,
+        offset: Floats | float = 0,
         activation: ops.Activation = "linear",
     ) -> _Value:
         ones = np.ones(self._shape(data)[2])

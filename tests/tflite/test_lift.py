@@ -1,4 +1,4 @@
-"""`import_tflite` holds each lifted layer to LiteRT's, so a file that imports was lifted rightly."""
+"""`import_tflite` holds each lifted layer to LiteRT's, so importing a file tests the lift."""
 
 import random
 

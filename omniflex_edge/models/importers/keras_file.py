@@ -106,13 +106,17 @@ def _arrays(file: "h5py.File") -> dict[str, Floats]:
     """HDF5 can read other files and load plug-ins. Whatever would make it do so is refused."""
     import h5py
 
-    links: list[tuple[str, object]] = []
-    file.visititems_links(lambda *link: links.append(link) or len(links) > MAX_ENTRIES or None)
-    if len(links) > MAX_ENTRIES:
+    links: dict[str, object] = {}
+
+    def too_many(name: str, link: object) -> bool | None:
+        links[name] = link
+        return len(links) > MAX_ENTRIES or None
+
+    if file.visititems_links(too_many):
         raise InputError(f"it has more than {MAX_ENTRIES:,} HDF5 entries")
-    if not all(isinstance(link, h5py.HardLink) for _, link in links):
+    if not all(isinstance(link, h5py.HardLink) for link in links.values()):
         raise InputError("it holds HDF5 links, which could lead to other files")
-    datasets = {name: item for name, _ in links if isinstance(item := file[name], h5py.Dataset)}
+    datasets = {name: item for name in links if isinstance(item := file[name], h5py.Dataset)}
     for dataset in datasets.values():
         if dataset.external or dataset.is_virtual:
             raise InputError("it keeps weights in other files")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from omniflex_edge.graph import IMAGE, Floats, Graph, Network, Shape, ops
+from omniflex_edge.graph import IMAGE, Floats, Graph, Network, Node, Shape, ops
 from omniflex_edge.graph.builder import Builder
 from omniflex_edge.models.importers import pixels, vocabulary
 from omniflex_edge.models.importers.layers import KerasLayer, LayerCall
@@ -87,7 +87,8 @@ class Translation:
 
     def network(self, last: str) -> Network:
         """The layers that lead to the node `last`."""
-        wanted, nodes = {last}, []
+        wanted = {last}
+        nodes: list[Node] = []
         for node in reversed(self._builder.nodes):
             if node.name in wanted:
                 wanted.update(node.inputs)
