@@ -13,6 +13,7 @@ from PIL import Image
 
 import omniflex_edge
 from omniflex_edge import Bundle, Run
+from omniflex_edge.training.options import TrainOptions, choose_recipe, choose_spec, run_key
 
 
 @pytest.fixture
@@ -42,6 +43,12 @@ def test_a_run_is_found_again_and_exported(stored):
     assert set(bundle.manifest.artifacts) == {"savedmodel", "onnx", "tflite", "c"}
     check = bundle.manifest.artifacts["c"].verification
     assert check.float_accuracy == pytest.approx(run.record.test.accuracy)
+
+
+def test_a_papers_run_has_the_key_that_version_1_gave_it(digits):
+    options = TrainOptions(epochs=25)
+    spec, recipe = choose_spec("hybrid", digits, options), choose_recipe(digits, options)
+    assert run_key(spec, recipe, digits).startswith("7bb8ba64d3")
 
 
 def test_a_bundle_predicts_and_is_profiled(stored, digits):

@@ -30,10 +30,11 @@ _OPTIONS = {
 class StemLayer(Record):
     """By default a convolution with `same` padding and ReLU. A pair is (rows, columns)."""
 
-    channels: int = 0
+    # These three have no defaults, since the keys of stored runs leave out what equals its default.
+    channels: int
     """0 for the kinds that keep their input's."""
-    kernel: int | Pair = 1
-    stride: int | Pair = 1
+    kernel: int | Pair
+    stride: int | Pair
     kind: Literal["conv", "dw", "max", "avg", "dense", "add"] = "conv"
     activation: ops.Activation = "relu"
     """Pooling has none, whatever this says."""
@@ -117,7 +118,9 @@ def _shortcut(
     rows, columns = 1, 1
     for down, across in (pair(layer.stride) for layer in spanned):
         rows, columns = rows * down, columns * across
-    projection = StemLayer(channels=builder.shape[2], stride=(rows, columns), activation="linear")
+    projection = StemLayer(
+        channels=builder.shape[2], kernel=1, stride=(rows, columns), activation="linear"
+    )
     return _add_weighted(builder, f"{name}_shortcut", projection, source, normalized)
 
 
@@ -139,7 +142,7 @@ def _parse_layer(text: str) -> StemLayer:
                 if kind not in _OPTIONS[field] or field in fields:
                     raise InputError(f"{text!r} in the stem cannot take :{option}")
                 fields[field] = value
-            return StemLayer(kind=kind, **fields)
+            return StemLayer(kind=kind, **{"channels": 0, "kernel": 1, "stride": 1} | fields)
     raise InputError(
         f"{text!r} in the stem is not <channels>x<kernel>s<stride>, such as 32x3s1, nor a layer "
         "such as dw3s1, max2s2, avg2s2, dense64 or add2"

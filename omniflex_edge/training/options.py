@@ -47,7 +47,7 @@ def choose_spec(
         if stem and stem[-1].kind in ("conv", "dense"):
             stem[-1] = stem[-1].model_copy(update={"channels": options.width})
         else:
-            stem.append(StemLayer(channels=options.width))
+            stem.append(StemLayer(channels=options.width, kernel=1, stride=1))
     return ModelSpec.create(
         model=model,
         input_shape=dataset.input_shape,
