@@ -28,9 +28,15 @@ def budget(
 ) -> BudgetReport:
     """A row for each target, and the model's detail. `artifact` names the file in the report."""
     model = detail(graph, artifact)
-    costs = {core: _cost(graph, model, core) for core in {target.core for target in targets}}
-    rows = tuple(make_row(costs[target.core], target, options) for target in targets)
-    return BudgetReport(rows=rows, models=(model,))
+    builds = {cost.build_for(target.core) for target in targets}
+    costs = {build: _cost(graph, model, build) for build in builds}
+    rows = []
+    for target in targets:
+        found = costs[cost.build_for(target.core)]
+        # Cores that run the same code can take different numbers of cycles over it.
+        cycles = None if found.instructions is None else cost.cycles(graph, target.core)
+        rows.append(make_row(found.model_copy(update={"cycles": cycles}), target, options))
+    return BudgetReport(rows=tuple(rows), models=(model,))
 
 
 def detail(graph: Subgraph, artifact: str) -> ModelDetail:
@@ -114,11 +120,9 @@ def _cost(graph: Subgraph, model: ModelDetail, core: Core) -> Cost:
         arena_bytes=arena_bytes,
         flash_bytes=cost.flash_bytes(graph, core) if runs else None,
         instructions=cost.instructions(graph, core) if valid else None,
-        cycles=cost.cycles(graph, core) if valid else None,
         source="estimated",
         runs=runs,
-        notes=tuple(problem.message for problem in model.problems)
-        + _compiler_notes(model, cost.build_for(core)),
+        notes=tuple(problem.message for problem in model.problems) + _compiler_notes(model, core),
     )
 
 

@@ -49,7 +49,9 @@ def problems(graph: Subgraph) -> list[Problem]:
     found: dict[tuple[Kind, str], list[int]] = {}
     for place, operator in enumerate(graph.all_operators):
         for fault in _faults(operator):
-            found.setdefault(fault, []).extend([place] * (place < len(graph.operators)))
+            places = found.setdefault(fault, [])
+            if place < len(graph.operators):
+                places.append(place)
     for form in filter(None, map(_unreadable, graph.all_tensors)):
         found["unsupported", f"TFLite Micro cannot read {form}"] = []
     if not has_fixed_shapes(graph):
@@ -146,11 +148,27 @@ def _form_refusal(op: Operator) -> str | None:
         return "with an ellipsis or a new axis"
     if options.shuffled:
         return "with shuffled weights"
-    if name in ("RESHAPE", "SQUEEZE") and op.data.size != op.output.size:
-        return "between stored shapes of different sizes"
-    if name == "CONV_2D" and op.data.shape[0] != op.output.shape[0]:
-        return "between stored shapes of different batch sizes"
+    if name == "DEPTHWISE_CONV_2D" and op.omitted:
+        return "with an empty place for its bias"
+    if name == "TRANSPOSE_CONV" and op.data.dtype == "int16" and len(op.inputs) < 4:
+        return "in int16 without a bias"
+    if not _shapes_agree(op):
+        return "between the stored shapes: convert the model with a fixed batch size"
     return None
+
+
+def _shapes_agree(op: Operator) -> bool:
+    """A converter stores a dynamic length as 1, even where it is a multiple of the batch size."""
+    match op.name:
+        case "RESHAPE" | "SQUEEZE":
+            return op.data.size == op.output.size
+        case "CONV_2D":
+            return op.data.shape[0] == op.output.shape[0]
+        case "SPACE_TO_BATCH_ND":
+            return op.data.size <= op.output.size
+        case "BATCH_TO_SPACE_ND":
+            return op.data.size >= op.output.size
+    return True
 
 
 def _most_axes(op: Operator) -> int:
@@ -175,9 +193,8 @@ def _quantization_refusal(op: Operator) -> str | None:
     if fixed := FIXED_OUTPUTS.get((name, dtype, output.dtype)):
         scale, zero = fixed
         if output.zero_point != zero or (scale and not abs(_scale(output) / scale - 1) < 1e-3):
-            return f"unless its output has zero point {zero}" + (
-                f" and scale 1/{1 / scale:.0f}" if scale else ""
-            )
+            step = f" and scale 1/{1 / scale:.0f}" if scale else ""
+            return f"unless its output has zero point {zero}{step}"
     tensors, tolerance = _on_one_grid(op)
     scales = [_scale(tensor) for tensor in tensors] or [0]
     if len({t.zero_point for t in tensors}) > 1 or max(scales) - min(scales) > tolerance:
@@ -189,9 +206,7 @@ def _dense_refusal(op: Operator) -> str | None:
     data, weights, *biases = op.inputs
     if len(weights.scales) > 1:
         refused = (data.dtype, weights.dtype) != ("int8", "int8")
-        return (
-            f"on {data.dtype} with {weights.dtype} weights scaled per channel" if refused else None
-        )
+        return f"on {data.dtype} and {weights.dtype} with a scale per channel" if refused else None
     product = _scale(data) * _scale(weights)
     if any(abs(_scale(bias) - product) > 0.02 * _scale(op.output) for bias in biases):
         return "unless its bias's scale is the input's times the weights'"

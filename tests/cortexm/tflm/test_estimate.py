@@ -9,7 +9,14 @@ from omniflex_edge.cortexm.budget import BudgetReport
 from omniflex_edge.cortexm.cores import CYCLE_CORES
 from omniflex_edge.cortexm.tflm import estimate
 from omniflex_edge.tflite import read
-from tests.tflite.sketch import Sketch, random_attention, random_audio, random_cnn, random_rare
+from tests.tflite.sketch import (
+    Sketch,
+    random_attention,
+    random_audio,
+    random_cnn,
+    random_rare,
+    rare_step,
+)
 
 
 def budget(sketch):
@@ -131,6 +138,24 @@ def test_what_cmsis_nn_cannot_do_in_int16():
         sketch = Sketch("int16")
         sketch.dense(sketch.input(1, 8), 4, **options)
         assert list(budget(sketch)[1]) == [kind]
+
+
+@pytest.mark.parametrize("layer", [Sketch.depthwise, lambda sketch, x: sketch.upsample(x, 4)])
+def test_kernels_that_need_their_bias(layer):
+    sketch = Sketch("int16")
+    layer(sketch, sketch.input(1, 4, 4, 2))
+    assert budget(sketch)[0].fits
+    sketch.operators[0].inputs[-1] = -1
+    assert "bias" in budget(sketch)[1]["unsupported"].message
+
+
+def test_a_dilated_layer_with_a_dynamic_batch_does_not_run():
+    sketch = Sketch()
+    rare_step(sketch, "SPACE_TO_BATCH_ND", sketch.input(1, 4, 4, 2))
+    assert budget(sketch)[0].fits
+    blocks = sketch.tensors[sketch.operators[0].outputs[0]]
+    blocks.shape, blocks.shapeSignature = [1, 2, 2, 2], [-1, 2, 2, 2]
+    assert "fixed batch size" in budget(sketch)[1]["unsupported"].message
 
 
 def test_an_int8_only_kernel_is_named():
