@@ -44,6 +44,7 @@ int main(void)
 {
     UART_DIVIDER = 25000000 / 115200;
     UART_CONTROL = SEND_AND_RECEIVE;
+    (void)UART_DATA; /* QEMU holds back bytes that came early until this is read */
     model_runner(&board, image, workspace);
     return 0;
 }

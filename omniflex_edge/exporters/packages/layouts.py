@@ -8,7 +8,7 @@ from pathlib import Path
 
 from omniflex_edge import __version__
 from omniflex_edge.ccode.text import templates
-from omniflex_edge.store.manifest import Package
+from omniflex_edge.store.formats import Package
 from omniflex_edge.support.files import write_bytes, write_text
 
 _TEMPLATES = templates("omniflex_edge.exporters.packages")
