@@ -15,7 +15,7 @@ SLOWDOWN: dict[Core, Range] = {
     "cortex-m0plus": (1.0, 1.55),
     "cortex-m3": (1.0, 1.55),
     "cortex-m4": (1.0, 1.55),
-    "cortex-m7": (1.0, 1.6),
+    "cortex-m7": (1.0, 1.55),
     "cortex-m33": (1.0, 1.6),
     "cortex-m55": (1.05, 1.5),
     "cortex-m85": (1.0, 1.9),
@@ -77,7 +77,6 @@ def latency_ms(
     target: Target, engine: Engine, instructions: int | None, cycles: int | None, mhz: float
 ) -> Range | None:
     """The fastest and slowest time to expect at a clock of `mhz`, if the count is known."""
-    cycles = cycles or (instructions and round(instructions * 1.3))  # TEMPORARY
     count = cycles if target.core in CYCLE_CORES else instructions
     if count is None:
         return None
