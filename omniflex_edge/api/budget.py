@@ -73,7 +73,7 @@ def budget(
         tolerance_percent=tolerance,
     )
     if not (names := several(paths)):
-        raise InputError("name a bundle or a .tflite file")
+        raise InputError("name a bundle, its c/ folder or a .tflite file")
     artifacts = [found for name in names for found in _artifacts(Path(name), engine)]
     report = gates.apply(cost_artifacts(artifacts, chosen, options, cc), limits)
     report = report.model_copy(update={"camera": _cameras(report, chosen, options, cc)})

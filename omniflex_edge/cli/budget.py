@@ -42,7 +42,10 @@ from omniflex_edge.cli.common import (
 @click.option("--operators", is_flag=True, help="Also print each operator's or stage's cost.")
 @out_option
 def budget(as_json: bool, operators: bool, **arguments: Any) -> None:
-    """RAM, flash and latency on Cortex-M parts, for a bundle, its c/ folder or any .tflite."""
+    """RAM, flash and latency on Cortex-M parts, for bundles and any int8 .tflite.
+
+    PATH is a bundle, its c/ folder alone, a .tflite file, or a C array that holds one.
+    """
     from omniflex_edge.reports.budget import tables
 
     try:

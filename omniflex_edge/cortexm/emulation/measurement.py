@@ -188,9 +188,11 @@ def emulate(
 ) -> Execution:
     """Run one image in the emulator for the firmware's core. `staged` is as for QEMU's `run`."""
     # Far above what any shape needs, even one that is nearly all padding.
-    outputs = sum(height * width for height, width, _ in spec.shapes)
-    work = spec.folded_macs.total + spec.has_attention * spec.heads * spec.tokens**2 * 4
-    limit = 100 * work + 10**4 * outputs * spec.heads + 10**7
+    graph = spec.folded_graph
+    values = sum(
+        height * width * (channels + 16) for height, width, channels in graph.shapes.values()
+    )
+    limit = 200 * sum(graph.macs.values()) + 1000 * values + 10**7
     if ISA[firmware.core] != "helium":
         return with_unicorn.run(firmware, image, limit, progress)
     run = with_qemu.run(firmware, staged, image, limit)
