@@ -50,10 +50,10 @@ def test_the_overview_names_the_shorter_list_of_parts_and_any_fault():
         gated(*(library(str(ram), ram) for ram in rams), tflite(dense(then="GELU")))
     )
     assert [row[-1] for row in table.rows] == [
-        "1 of 12 (only apollo510)",
-        "10 of 12 (not stm32f411, stm32f446)",
+        "2 of 16 (only apollo510, stm32n657)",
+        "14 of 16 (not stm32f411, stm32f446)",
         "unknown",
-        "0 of 12",
+        "0 of 16",
     ]
     assert "GELU" in table.notes[0]
 
@@ -64,5 +64,5 @@ def test_a_profile_is_written_in_every_form(tmp_path):
         assert "0.123" in (tmp_path / f"profile.{suffix}").read_text("utf-8")
     with (tmp_path / "profile-budget.csv").open() as stream:
         rows = list(csv.DictReader(stream))
-    assert len(rows) == 12
+    assert len(rows) == 16
     assert {(r["ram_source"], r["latency_source"]) for r in rows} == {("emulated", "estimated")}
