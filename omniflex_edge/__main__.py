@@ -12,6 +12,16 @@ def run() -> None:
         interrupted = True
         raise KeyboardInterrupt
 
+    def ignored(error: "sys.UnraisableHookArgs") -> None:
+        """Python drops an interrupt that lands in a finalizer, so that one is sent again."""
+        import threading
+
+        if error.exc_type is KeyboardInterrupt:
+            threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+        else:
+            sys.__unraisablehook__(error)
+
+    sys.unraisablehook = ignored
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, interrupt)
     try:

@@ -189,3 +189,13 @@ def test_names_that_the_terminal_or_utf_8_cannot_hold(digits_bundle, tmp_path):
     assert r"\u6a21\u578b.tflite" in output
     rows = json.loads((folder / "profile.json").read_bytes())["rows"]
     assert [row["artifact"] for row in rows] == [str(tflite), str(onnx)]
+
+
+def test_ctrl_c_in_a_finalizer_is_not_lost(tmp_path):
+    (tmp_path / "click.py").write_text(
+        "import signal, time, weakref\n"
+        "weakref.finalize(set(), signal.raise_signal, signal.SIGINT)\n"
+        "for _ in range(6000): time.sleep(0.01)\n"
+    )
+    path = f"PYTHONPATH={tmp_path}:{Path(omniflex_edge.__file__).parents[1]}"
+    assert ended(start("profile", prefix=["env", path])) == (130, "Error: interrupted\n")

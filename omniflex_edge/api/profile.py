@@ -14,7 +14,6 @@ from omniflex_edge.api.options import (
     several,
     train_options,
 )
-from omniflex_edge.api.train import ensure_run
 from omniflex_edge.api.writing import write_profile
 from omniflex_edge.cortexm import targets
 from omniflex_edge.cortexm.budget import BudgetOptions, BudgetReport
@@ -96,6 +95,8 @@ def profile(
     runtimes = asked or [name for name in RUNTIMES if name != "keras"]
 
     if not several(paths):
+        from omniflex_edge.api.train import ensure_run  # The smallest install cannot import it.
+
         data = load_dataset("digits" if dataset is None else dataset, options)
         formats = [format for format in rows.TIMED_FORMATS if RUNTIME_OF[format] in runtimes]
         runs = [ensure_run(name, data, options) for name in several(model) or MODELS]

@@ -71,7 +71,7 @@ def notes_of(report: ProfileReport) -> list[str]:
 
 
 def csv_rows(report: ProfileReport) -> list[dict[str, object]]:
-    rows = []
+    rows: list[dict[str, object]] = []
     for row in report.rows:
         timing, single, paper = row.timing, row.timing.batch1, row.published
         rows.append(
@@ -86,7 +86,8 @@ def csv_rows(report: ProfileReport) -> list[dict[str, object]]:
             | {"published_t4_unwarmed_ms": paper and paper.t4_unwarmed_ms}
             | {"error": None}
         )
-    return [*rows, *({"artifact": f.artifact, "error": f.cause} for f in report.failures)]
+    rows += [{"artifact": failure.artifact, "error": failure.cause} for failure in report.failures]
+    return rows
 
 
 def latency_table(report: ProfileReport) -> Table:

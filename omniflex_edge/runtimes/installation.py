@@ -123,7 +123,7 @@ def _tools() -> Iterator[Finding]:
     yield _try("ziglang", "--format c", "pip install ziglang", partial(_compiler, None))
     for name, package in (("arm-none-eabi-gcc", "gcc-arm-none-eabi"), ("clang", "clang")):
         yield _try(name, "--cc", remedies.program(name, package), partial(_compiler, name))
-    yield _try("Unicorn", "C budgets", "pip install unicorn pyelftools", _unicorn)
+    yield _try("Unicorn", "C budgets", "pip install unicorn pyelftools capstone", _unicorn)
     remedy = remedies.program("qemu-system-arm", "qemu-system-arm")
     yield _try("QEMU", "C latency on M55 and M85", remedy, _qemu)
     yield _try(

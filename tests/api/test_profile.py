@@ -7,7 +7,9 @@ import pytest
 import omniflex_edge
 from omniflex_edge.api.profile import probe_cuda
 from omniflex_edge.profiling.timings import ProfileReport
+from omniflex_edge.reports.profile import labels
 from tests.runtimes.onnx_files import flattening
+from tests.tflite.sketch import Sketch
 
 CUDA_PROBLEM = probe_cuda()[1]
 needs_gpu = pytest.mark.skipif(CUDA_PROBLEM is not None, reason=f"GPU: {CUDA_PROBLEM}")
@@ -106,6 +108,29 @@ def test_shape_sets_the_sizes_that_are_timed_and_counted(tmp_path):
     assert (row.timing.inputs, row.executed_macs) == ({"x": (2, 1, 12, 8)}, 10 * 6 * 4 * 9)
     with pytest.raises(omniflex_edge.InputError, match=r"'hieght'.* there are 'batch', 'height'"):
         omniflex_edge.profile(path, device="cpu", shape=["height=9", "hieght=9"], images=4)
+
+
+def test_shape_resizes_a_tflite_whose_macs_are_then_unknown(tmp_path):
+    sketch = Sketch("float32")
+    image = sketch.input(1, 8, 8, 1)
+    sketch.tensors[image].name, sketch.tensors[image].shapeSignature = "x", [-1, -1, -1, 1]
+    sketch.conv(image, 4)
+    (path := tmp_path / "model.tflite").write_bytes(sketch.content())
+    options = {"device": "cpu", "images": 2, "target": "rp2040"}
+    for shape, macs in (("2x8x8x1", 8 * 8 * 4 * 9), ("1x16x8x1", None)):
+        report = omniflex_edge.profile(path, shape=f"x={shape}", **options)
+        assert report.rows[0].executed_macs == macs
+    assert "was timed with x at 1 x 16 x 8 x 1" in report.notes[0]
+
+
+def test_an_import_has_no_dataset_and_no_paper_figures(shared, tmp_path):
+    theirs = shared / "tflm/models/cnn00.tflite"
+    bundle = omniflex_edge.export(weights=theirs, format="tflite", verify_images=2, out=tmp_path)
+    report = omniflex_edge.profile(bundle.path, device="cpu", target="rp2040", images=2)
+    (row,) = report.rows
+    assert (row.model, row.dataset, row.paper_macs, row.published) == ("imported", None, None, None)
+    assert row.executed_macs == bundle.manifest.spec.macs.total
+    assert labels(report) == [str(tmp_path)]
 
 
 def test_a_streaming_model_is_timed_with_shape(shared):

@@ -150,7 +150,7 @@ def exports(report: StudyReport, dataset: str) -> Table:
     parts = dict.fromkeys(f"{e.cost.target} ({e.cost.core}, {e.cost.mhz:g} MHz)" for _, e in made)
     notes = [
         f"Costs are on {' and '.join(parts)}. RAM, flash and instructions are emulated for C and "
-        "estimated for TFLite Micro; latencies are estimated from the instructions."
+        "estimated for TFLite Micro; latencies are estimates, as in `budget`."
     ]
     if any(export.images < run.dataset.test_images for run, export in made):
         notes.append("Where fewer images than the test set were scored, so was the float model.")
