@@ -1,6 +1,8 @@
 """Someone else's model file as weights, and the options that describe such a file."""
 
+import contextlib
 import csv
+import faulthandler
 import math
 import os
 import re
@@ -14,38 +16,52 @@ from omniflex_edge.api.options import PathLike
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.exporters.images import is_labelled
 from omniflex_edge.jobs import isolation
-from omniflex_edge.models.importers import pixels
+from omniflex_edge.models import backbones
+from omniflex_edge.models.importers import keras_file, pixels
 from omniflex_edge.models.importers.pixels import PixelRange
+from omniflex_edge.models.importing import import_weights
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.support import files
-from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.errors import InputError, UnavailableError
 from omniflex_edge.support.progress import log
-from omniflex_edge.tflite import read
 
+_READING_SECONDS = 20
 _MAX_NAMES_BYTES = 2**20
 _NUMBER = r"[-+]?\d{1,9}(?:\.\d+)?"
 _CLEARLY_BETTER = 0.2
 
 
 def import_model(path: Path, pixel_range: PixelRange | None = None) -> Weights:
-    """A `.keras`, `.h5` or int8 `.tflite` classifier, proved against the file's own runtime.
-
-    The work is done in a child process, since a damaged file can crash HDF5 or LiteRT.
-    """
-    return isolation.call(f"Reading {path}", _import, path, pixel_range)
-
-
-def _import(path: Path, pixel_range: PixelRange | None) -> Weights:
-    files.check_file(path, 2 * read.MAX_FILE_BYTES)
+    """A `.keras`, `.h5` or int8 `.tflite` classifier, proved against the file's own runtime."""
+    files.check_file(path, keras_file.MAX_FILE_BYTES)
     with path.open("rb") as stream:
         is_tflite = stream.read(8)[4:] == b"TFL3" or path.suffix.lower() == ".tflite"
     if is_tflite:
         from omniflex_edge.api.importing_tflite import import_tflite
 
-        return import_tflite(path, pixel_range)
-    from omniflex_edge.models.importing import import_weights
+        return isolation.call(f"Reading {path}", import_tflite, path, pixel_range)
+    _check_hdf5(path)
+    return isolation.call(f"Reading {path}", import_weights, path, pixel_range)
 
-    return import_weights(path, pixel_range)
+
+def check_backbone(choice: str | None) -> None:
+    """Refuse a backbone's file if reading it would crash or hang this process."""
+    if choice and (path := Path(backbones.split(choice)[0])).is_file():
+        _check_hdf5(path)
+
+
+def _check_hdf5(path: Path) -> None:
+    try:
+        isolation.call(f"Reading {path}", _try_reading, path)
+    except UnavailableError as error:
+        raise InputError(f"{path} is damaged: HDF5 crashed or hung while reading it") from error
+
+
+def _try_reading(path: Path) -> None:
+    # Only ending the process stops a loop within HDF5.
+    faulthandler.dump_traceback_later(_READING_SECONDS, exit=True)
+    with contextlib.suppress(UnavailableError):
+        keras_file.read(path)
 
 
 def parse_pixel_range(given: str | PixelRange) -> PixelRange:

@@ -161,11 +161,16 @@ class _OwnNetwork(Pretrained):
         return features.network.arrays
 
 
-def find(text: str | Path) -> Pretrained:
-    """A name or a file, with `:BLOCK` after it to choose the cut."""
-    source, block = str(text), None
+def split(text: str | os.PathLike[str]) -> tuple[str, int | None]:
+    """A name or a file, and the block that `:BLOCK` after it chooses."""
+    source = os.fspath(text)
     if (match := re.fullmatch(r"(.+):(\d{1,4})", source)) and not Path(source).is_file():
-        source, block = match[1], int(match[2])
+        return match[1], int(match[2])
+    return source, None
+
+
+def find(text: str | os.PathLike[str]) -> Pretrained:
+    source, block = split(text)
     if network := _MOBILENETS.get(source.strip().lower()):
         home = Path(os.environ.get("KERAS_HOME") or "~/.keras").expanduser()
         origin = f"Google's ImageNet weights, as keras.applications has them: {network.url}"

@@ -2,12 +2,19 @@ import numpy as np
 import pytest
 
 from omniflex_edge import InputError
-from omniflex_edge.api.importing import check_pixel_range, parse_pixel_range, read_class_names
+from omniflex_edge.api.importing import (
+    check_backbone,
+    check_pixel_range,
+    import_model,
+    parse_pixel_range,
+    read_class_names,
+)
 from omniflex_edge.graph import ops
 from omniflex_edge.graph.builder import Builder
 from omniflex_edge.models.importers import pixels
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Weights
+from tests.models.foreign_models import KERAS2
 
 NAMES = ("cat", "big dog", "émeu")
 
@@ -67,3 +74,13 @@ def test_a_wrong_pixel_range_is_pointed_out(digits, caplog, taken):
     arrays = {"dense_kernel": means, "dense_bias": -(means**2).sum(0) / 2}
     check_pixel_range(Weights(ModelSpec.imported(builder.graph(), "means", ""), arrays), digits)
     assert ("--pixel-range=0..255" in caplog.text) == (taken != (0, 255))
+
+
+def test_a_file_that_crashes_hdf5_is_called_damaged(tmp_path):
+    content = bytearray((KERAS2 / "transfer.h5").read_bytes())
+    content[892] = 113  # An attribute of text gets a type that does not exist.
+    (tmp_path / "m.h5").write_bytes(content)
+    with pytest.raises(InputError, match=r"m\.h5 is damaged"):
+        import_model(tmp_path / "m.h5")
+    with pytest.raises(InputError, match=r"m\.h5 is damaged"):
+        check_backbone(f"{tmp_path}/m.h5:2")
