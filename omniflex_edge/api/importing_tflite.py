@@ -55,7 +55,7 @@ def load(path: Path) -> bytes:
 class _LayerProbe(TfliteSession):
     def __init__(self, content: bytes, subgraph: read.Subgraph) -> None:
         super().__init__(content, keep_activations=True)
-        self._ends, self._tensors = Ends.of(subgraph), subgraph.tensors
+        self._ends, self._tensors = Ends.of(self._interpreter), subgraph.tensors
 
     def show(self, image: Floats) -> None:
         self._interpreter.set_tensor(self._ends.input.index, self._ends.feed(image))

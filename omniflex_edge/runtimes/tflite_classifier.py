@@ -7,13 +7,12 @@ from typing import Any
 from omniflex_edge.graph import Floats
 from omniflex_edge.runtimes.tflite import TfliteSession
 from omniflex_edge.tflite.ends import Ends
-from omniflex_edge.tflite.read import read
 
 
 class TfliteClassifier(TfliteSession):
     def __init__(self, model: Path | bytes, reference: bool = False) -> None:
         super().__init__(model, reference=reference)
-        self.ends = Ends.of(read(model.read_bytes() if isinstance(model, Path) else model))
+        self.ends = Ends.of(self._interpreter)
 
     def prepare(self, images: Floats) -> Callable[[], Any]:
         feed, interpreter = self.ends.feed(images), self._interpreter

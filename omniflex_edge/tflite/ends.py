@@ -1,13 +1,13 @@
 """How a classifier's `.tflite` file takes an image's bytes, and what its output means."""
 
+import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from omniflex_edge.graph import Floats, softmax
-from omniflex_edge.tflite.read import Subgraph, Tensor
 
 Meaning = Literal["probabilities", "sigmoids", "logits"]
 _MEANINGS: dict[str, Meaning] = {"SOFTMAX": "probabilities", "LOGISTIC": "sigmoids"}
@@ -17,29 +17,55 @@ SIGMOID_MARGIN = 1 / 512
 
 
 @dataclass(frozen=True)
+class End:
+    """An input or output tensor. A float one has a scale of 1."""
+
+    index: int
+    dtype: str
+    shape: tuple[int, ...]
+    scale: float
+    zero_point: int
+
+    @classmethod
+    def of(cls, details: dict[str, Any]) -> "End":
+        scale, zero_point = details["quantization"]
+        dtype, shape = np.dtype(details["dtype"]).name, tuple(details["shape"].tolist())
+        return cls(int(details["index"]), dtype, shape, scale or 1.0, zero_point)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
 class Ends:
-    input: Tensor
+    input: End
     gain: float
     offset: float
     """The input holds `byte * gain + offset`. A byte is the first int8 tensor's value plus 128."""
-    output: Tensor
+    output: End
     meaning: Meaning
 
     @classmethod
-    def of(cls, graph: Subgraph) -> "Ends":
-        source, output = graph.inputs[0], graph.outputs[0]
+    def of(cls, interpreter: Any) -> "Ends":
+        """Asks the interpreter, as an install with only tflite-runtime cannot parse the file."""
+        source = End.of(interpreter.get_input_details()[0])
+        output = End.of(interpreter.get_output_details()[0])
+        operators = [op for op in interpreter._get_ops_details() if op["op_name"] != "DELEGATE"]
         gain, offset = 1.0, -128.0 if source.dtype == "int8" else 0.0
         if source.dtype == "float32":
             gain = 1 / 255
-            if first := next((op.output for op in graph.operators if op.name == "QUANTIZE"), None):
-                gain = float(first.scales[0])
-                offset = -(128 + first.zero_point) * gain
-        last = next((op.name for op in graph.operators[::-1] if op.name not in _KEEP_VALUES), "")
+            if quantized := [op["outputs"][0] for op in operators if op["op_name"] == "QUANTIZE"]:
+                tensors = {item["index"]: item for item in interpreter.get_tensor_details()}
+                first = End.of(tensors[quantized[0]])
+                gain, offset = first.scale, -(128 + first.zero_point) * first.scale
+        names = (op["op_name"] for op in operators[::-1])
+        last = next((name for name in names if name not in _KEEP_VALUES), "")
         return cls(source, gain, offset, output, _MEANINGS.get(last, "logits"))
 
     @property
     def output_scale(self) -> float:
-        return float(self.output.scales[0]) if len(self.output.scales) else 1.0
+        return self.output.scale
 
     def feed(self, images: Floats) -> NDArray:
         """The input tensor for one image in [0, 1]."""

@@ -7,7 +7,7 @@ from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
 from omniflex_edge.store.manifest import LayerError, TensorInfo, TflitePlan
 from omniflex_edge.tflite import lower
 from omniflex_edge.tflite.calibration import calibrate
-from omniflex_edge.tflite.read import Tensor
+from omniflex_edge.tflite.ends import End
 
 _DIAGNOSED_IMAGES = 4
 
@@ -50,10 +50,8 @@ def write(job: ExportJob) -> Written:
     )
 
 
-def _describe(name: str, tensor: Tensor) -> TensorInfo:
+def _describe(name: str, tensor: End) -> TensorInfo:
     info = TensorInfo(name=name, shape=tensor.shape, dtype=tensor.dtype)
     if tensor.dtype == "float32":
         return info
-    return info.model_copy(
-        update={"scale": float(tensor.scales[0]), "zero_point": tensor.zero_point}
-    )
+    return info.model_copy(update={"scale": tensor.scale, "zero_point": tensor.zero_point})
