@@ -26,6 +26,7 @@ _UNITS: dict[Unit, str] = {
     "multiply": "mul|ml[as]|[su]m[ulam].*",
     "divide": "[su]div",
     "branch": "b|bl|bx|blx|cbn?z",
+    "other": ".*",
 }
 _REGISTER = re.compile(r"\b(?:r\d+|sb|sl|fp|ip|sp|lr|pc)\b")
 _SHIFTED = re.compile(r", (?:lsl|lsr|asr|ror|rrx)")
@@ -90,7 +91,7 @@ def decode(code: bytes) -> tuple[Instruction, ...]:
 
 @lru_cache(maxsize=2**14)
 def _instruction(name: str, mnemonic: str, operands: str, size: int) -> Instruction:
-    unit = next((unit for unit, names in _UNITS.items() if re.fullmatch(names, name)), "other")
+    unit = next(unit for unit, names in _UNITS.items() if re.fullmatch(names, name))
     address = operands.partition("{")[0] if unit == "multiple" else operands.partition("[")[2]
     return Instruction(
         name=name,

@@ -95,7 +95,10 @@ def _check_greeting(said: Greeting, subject: Subject, classes: int, target: Targ
             f"{subject.folder} are {subject.weights_id!r}. Build and flash the firmware again"
         )
     if target and said.core and said.core != target.core:
-        raise InputError(f"the board has a {said.core}, but {target.name} has a {target.core}")
+        # A core that was made without DSP or Helium is budgeted as the core below it.
+        ours, theirs = (_BEST_KERNELS[ISA[core]] for core in (target.core, said.core))
+        if not _KERNELS[said.kernels] == ours != theirs:
+            raise InputError(f"the board has a {said.core}, but {target.name} has a {target.core}")
     if not said.timer_hz:
         raise UnavailableError("the firmware gives its timer_hz as 0: set it to the timer's rate")
 
