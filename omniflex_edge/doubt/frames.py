@@ -43,6 +43,8 @@ def for_training(count: int, shape: Shape, rng: np.random.Generator) -> Floats:
     grain = np.where(sometimes(0.3), grain[..., :1], grain)
     spread = np.where(sometimes(0.5), uniform(0, 0.05), uniform(0.05, 0.4)) * sometimes(0.7)
     frames = colour + (rows + columns) * sometimes(0.25) + spread * grain
+    # Random bytes, as from a loose cable, excite a model most, so they get a share of their own.
+    frames = np.where(sometimes(0.2), 0.5 + uniform(0.15, 0.7) * grain, frames)
     return np.clip(frames, 0, 1).astype(np.float32)
 
 
