@@ -6,8 +6,9 @@ from pathlib import Path
 from omniflex_edge.ccode.cost import estimate
 from omniflex_edge.cortexm import gates
 from omniflex_edge.cortexm.budget import BudgetOptions, BudgetRow
-from omniflex_edge.cortexm.cores import ISA, latency_ms
+from omniflex_edge.cortexm.cores import ISA
 from omniflex_edge.cortexm.emulation import rows, with_qemu
+from omniflex_edge.cortexm.latency import latency_ms
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.cortexm.toolchain import find_compiler
 from omniflex_edge.datasets.base import Pixels
@@ -51,11 +52,14 @@ class Board:
 
     def estimate(self, spec: ModelSpec) -> Footprint:
         found = estimate(spec, self.target.core)
+        latency = latency_ms(self.target, "c", found.instructions, found.cycles, self.limits.mhz)
+        assert latency
         return Footprint(
             ram_bytes=found.ram_bytes,
             flash_bytes=found.flash_bytes,
             instructions=found.instructions,
-            latency_ms=latency_ms(self.target.core, found.instructions, self.limits.mhz),
+            cycles=found.cycles,
+            latency_ms=latency,
             source="estimated",
         )
 

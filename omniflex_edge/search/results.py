@@ -31,9 +31,11 @@ class Footprint(Record):
     ram_bytes: int
     flash_bytes: int
     instructions: int
+    cycles: int | None = None
+    """At zero wait states, on the cores for which they are counted."""
     latency_ms: tuple[float, float]
     source: Source
-    """Of the first three. Latency is always estimated from the instructions."""
+    """Of all but the latency, which is always estimated from the counts."""
 
 
 class Miss(Record):

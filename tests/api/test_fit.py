@@ -8,9 +8,9 @@ import pytest
 
 from omniflex_edge import Bundle, InputError, budget
 from omniflex_edge.api.fit import NothingFitsError, fit
-from omniflex_edge.datasets import with_validation
 from omniflex_edge.runtimes.c import ReferenceSession
 from omniflex_edge.search.results import FitReport
+from omniflex_edge.store.learnt import Learnt
 
 SMALL = {"target": "nrf52840", "max_latency": "5ms", "candidates": 1, "effort": 0.06, "time": "1h"}
 
@@ -28,11 +28,13 @@ def test_a_killed_search_ends_on_a_cluster_with_a_bundle_that_is_as_reported(dig
 
     local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "processes": False}
     with distributed.LocalCluster(n_workers=1, **local) as cluster:
-        report = fit("digits", out=out, scheduler=cluster.scheduler_address, **SMALL)
+        report = fit(
+            "digits", out=out, scheduler=cluster.scheduler_address, package="arduino", **SMALL
+        )
 
     assert report == FitReport.load(out / "fit.json")
-    assert [trial.round for trial in report.trials] == [3, 1]
-    assert report.trials[1].train_seconds == before["train_seconds"]
+    assert [trial.round for trial in report.trials] == [3, 2, 1]
+    assert report.trials[2].train_seconds == before["train_seconds"]
     assert (out / "notes.txt").read_text() == "mine"
     winner, bundle = report.winner, Bundle.open(out / "best")
     assert bundle.manifest.weights_digest == winner.trial.weights_digest
@@ -44,7 +46,9 @@ def test_a_killed_search_ends_on_a_cluster_with_a_bundle_that_is_as_reported(dig
         return pytest.approx(100 * np.mean(logits.argmax(1) == split.labels))
 
     assert 85 < winner.test.accuracy == accuracy(digits.test)
-    assert winner.trial.validation_accuracy == accuracy(with_validation(digits).validation)
+    assert winner.trial.refit and Learnt.load(out / "best").trained_on(digits.train).all()
+    assert bundle.manifest.doubt == winner.trial.doubt and winner.trial.doubt.temperature
+    assert (out / "best" / bundle.manifest.artifacts["c"].packages["arduino"]).exists()
     assert (out / "fit.png").read_bytes().startswith(b"\x89PNG")
     assert "Whether attention pays at this budget is unknown" in (out / "fit.html").read_text()
 
@@ -77,6 +81,8 @@ def test_the_command_exits_1_with_its_json_if_nothing_fits(cli):
         ({"seed": -1}, "seed"),
         ({"clock": 0}, "clock"),
         ({"format": "coreml"}, "no format"),
+        ({"package": "keil"}, "no package"),
+        ({"backbone": "resnet"}, "neither a file nor"),
         ({"name": "9 lives"}, "9 lives"),
         ({"target": "nrf5284"}, "Did you mean nrf52840"),
     ],

@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 
@@ -6,7 +7,11 @@ import pytest
 from sklearn.metrics import f1_score
 
 import omniflex_edge
+from omniflex_edge import datasets
+from omniflex_edge.datasets import Split
+from omniflex_edge.doubt import frames
 from omniflex_edge.models.framework import keras
+from omniflex_edge.store.learnt import Learnt
 
 
 def test_the_stored_model_gives_the_recorded_scores(digits_run, digits):
@@ -45,3 +50,64 @@ def test_a_run_with_other_weights_does_not_open(digits_run, tmp_path):
 def test_a_mistyped_keyword_is_not_ignored():
     with pytest.raises(TypeError, match="'epoch'"):
         omniflex_edge.train("hybrid", epoch=3)
+
+
+def arrays(path, split, keep, test):
+    """An .npz file of the digits in `keep`."""
+    parts = {"train": split, "test": test}
+    fields = {}
+    for name, part in parts.items():
+        chosen = part[np.flatnonzero(np.isin(part.labels, keep))]
+        fields |= {f"x_{name}": chosen.pixels(), f"y_{name}": chosen.labels}
+    np.savez(path, **fields)
+    return path
+
+
+def test_a_model_goes_on_with_a_new_class_and_is_not_scored_on_what_it_learnt(digits, tmp_path):
+    old = arrays(tmp_path / "old.npz", digits.train[:400], range(3), digits.test)
+    # The new test images include some that the first model learnt from.
+    test = Split.joined(digits.test, digits.train[:100])
+    new = arrays(tmp_path / "new.npz", digits.train[100:700], range(4), test)
+    common = {"runs_dir": tmp_path, "epochs": 12}
+    first = omniflex_edge.train("omnivig", old, recipe="tuned", stem="16x3s1,32x3s2", **common)
+    second = omniflex_edge.train(weights=first, dataset=new, **common)
+    record = second.record
+    assert record.format_version == 2 and record.recipe.start == first.weights.digest
+    assert min(score.recall for score in record.test.per_class) > 80
+    assert record.test.images == np.sum(digits.test.labels < 4) + np.sum(test.labels[360:] == 3)
+    assert "Left out" in record.notes[0]
+    data = datasets.load(old)
+    assert Learnt.load(second.path).seen(data.train).all()
+    probabilities = second.weights.network.probabilities
+    empty = frames.measure(probabilities, (8, 8, 1), record.doubt.threshold)
+    assert sum(row.answered for row in empty) <= 2
+    with pytest.raises(omniflex_edge.InputError, match="--weights decides the model"):
+        omniflex_edge.train(weights=first, dataset=new, stem="8x3s1")
+
+
+def test_a_model_that_learnt_nothing_says_so_even_when_quiet(cli, tmp_path):
+    blank = np.zeros((40, 4, 4), np.uint8) + np.arange(40, dtype=np.uint8)[:, None, None]
+    labels = np.arange(20) % 2
+    np.savez(
+        tmp_path / "x.npz", x_train=blank[:20], y_train=labels, x_test=blank[20:], y_test=labels
+    )
+    result = cli("train", "--model", "omnivig", "--dataset", "x.npz", "--epochs", 1, "--json", "-q")
+    assert "NO BETTER THAN GUESSING" in result.stderr
+    record = json.loads(result.stdout)
+    assert record["test"]["learnt_nothing"] and record["format_version"] == 1
+
+
+def test_a_backbone_learns_gray_photos_in_moments(shared, tmp_path, monkeypatch):
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
+    photos = tmp_path / "photos"
+    for part, name in itertools.product(("train", "test"), "025"):
+        (photos / part / name).mkdir(parents=True)
+        for path in sorted((shared / "photos/signs" / part / name).iterdir())[:30]:
+            shutil.copy(path, photos / part / name)
+    options = {"backbone": "mobilenet-v1-0.25:7", "gray": True, "epochs": 4, "runs_dir": tmp_path}
+    with pytest.raises(omniflex_edge.UnavailableError, match="put it at"):
+        omniflex_edge.train("omnivig", photos, **options)
+    (tmp_path / "models").mkdir(exist_ok=True)
+    shutil.copy(shared / "backbones/mobilenet_2_5_128_tf_no_top.h5", tmp_path / "models")
+    record = omniflex_edge.train("omnivig", photos, **options).record
+    assert record.test.accuracy > 85 and record.spec.backbone.licence == "Apache-2.0"

@@ -1,66 +1,58 @@
 import dataclasses
-import itertools
 
 import numpy as np
 import pytest
 
-from omniflex_edge.models.recipes import Recipe
-from omniflex_edge.models.spec import ModelSpec, parse_stem
-from omniflex_edge.models.weights import Weights
-from omniflex_edge.search.trial import survives_mirroring
-from omniflex_edge.training import loop
+from omniflex_edge import datasets
+from omniflex_edge.datasets import Split
+from omniflex_edge.search import folds, rounds
+from omniflex_edge.search.mirroring import survives_mirroring
+from omniflex_edge.search.trial import judge
 
 LABELS = np.repeat(np.arange(10), 30)
 
 
 def answers(share, seed):
-    return np.random.default_rng(seed).random(len(LABELS)) < share
+    rng = np.random.default_rng(seed)
+    wrong = (LABELS + rng.integers(1, 10, len(LABELS))) % 10
+    return np.where(rng.random(len(LABELS)) < share, LABELS, wrong)
 
 
 def test_mirroring_is_safe_only_with_evidence_for_every_class():
-    right = answers(0.8, 0)
-    assert survives_mirroring(LABELS, right, answers(0.8, 1))
-    assert not survives_mirroring(LABELS, right, answers(0.5, 1))
-    assert not survives_mirroring(LABELS, right, answers(0.8, 1) & (LABELS != 3))
+    plain = answers(0.8, 0)
+    assert survives_mirroring(LABELS, plain, answers(0.8, 1))
+    assert not survives_mirroring(LABELS, plain, answers(0.5, 1))
+    assert not survives_mirroring(LABELS, plain, np.where(LABELS == 3, 4, answers(0.8, 1)))
     assert not survives_mirroring(LABELS, answers(0.1, 0), answers(0.1, 0))
-    assert not survives_mirroring(LABELS[::6], right[::6], right[::6])
+    assert not survives_mirroring(LABELS[::6], plain[::6], plain[::6])
 
 
-class Recorder:
-    """Stands in for a trainer, and notes each step's images and learning rate."""
-
-    def __init__(self):
-        self.spec = ModelSpec.create(
-            model="omnivig", input_shape=(8, 8, 1), classes=10, stem=parse_stem("4x3s1")
-        )
-        self.images, self.rates = 0, []
-
-    def step(self, images, labels, rate, rng):
-        self.images += len(images)
-        self.rates.append(rate)
-        return 1.0, 1
-
-    def classify(self, split):
-        return split.labels
-
-    def weights(self):
-        return Weights.random(self.spec)
-
-    def assign(self, weights):
-        pass
+def test_two_classes_that_the_model_mixes_up_may_be_mirror_images():
+    muddled = np.where(LABELS < 2, np.arange(len(LABELS)) % 2, LABELS)
+    assert not survives_mirroring(LABELS, muddled, muddled)
 
 
-@pytest.mark.parametrize(("deadline", "least", "most"), [(1e9, 400, 400), (100, 80, 100)])
-def test_a_deadline_shortens_a_training_but_not_its_schedule(
-    digits, monkeypatch, deadline, least, most
-):
-    ticks = itertools.count()
-    monkeypatch.setattr(loop, "time", type("Time", (), {"perf_counter": lambda: next(ticks)}))
-    recipe = Recipe(name="tuned", epochs=4, batch_size=8, learning_rate=1, seed=0, epoch_images=800)
-    trainer = Recorder()
-    trained = loop.run_epochs(
-        trainer, recipe, dataclasses.replace(digits, train=digits.train[:300]), deadline=deadline
-    )
-    assert least <= len(trainer.rates) <= most and trainer.images == 8 * len(trainer.rates)
-    assert max(trainer.rates) > 0.98 and trainer.rates[-1] < 0.01
-    assert trained.kept_epoch == 4 and trained.history[-1].validation_accuracy == 100
+def test_uneven_classes_are_judged_by_balanced_accuracy():
+    labels = np.repeat([0, 1], [95, 5])
+    always_dog = judge(np.tile([2.0, 0.0], (100, 1)), labels, True, False)
+    assert always_dog.validation_accuracy == 95 and always_dog.score == pytest.approx(50)
+    assert always_dog.validation_error > 10
+
+
+def test_small_data_is_scored_once_on_every_image_and_never_on_a_learnt_one(digits):
+    data = datasets.with_validation(dataclasses.replace(digits, train=digits.train[:500]))
+    first, _, final = rounds.rounds_for(data)
+    parts = folds.folds_for(data, first)
+    assert sorted(np.concatenate([fold.scored for fold in parts])) == list(range(500))
+    assert all(len({*fold.learnt, *fold.scored}) == 500 == sum(map(len, fold)) for fold in parts)
+    (whole,) = folds.folds_for(data, final)
+    assert (len(whole.learnt), len(whole.scored)) == (500, 0)
+
+
+def test_neighbouring_files_and_copies_share_a_fold():
+    raw = np.arange(18, dtype=np.uint8).reshape(-1, 1, 1, 1)
+    raw[17] = raw[0]
+    order = np.random.default_rng(0).permutation(17).tolist()
+    split = Split(raw, np.zeros(18, int), files=tuple(f"{n:02}.jpg" for n in range(18)))
+    numbers = folds.fold_numbers(split[np.array([*order, 17])])
+    assert numbers.tolist() == [n // 6 for n in order] + [0]

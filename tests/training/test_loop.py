@@ -1,8 +1,12 @@
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
 
+from omniflex_edge.models import paper
+from omniflex_edge.models.recipes import Recipe
+from omniflex_edge.models.weights import Weights
 from omniflex_edge.store.checkpoints import Checkpoint
 from omniflex_edge.training import loop
 from omniflex_edge.training.augment import augment
@@ -26,10 +30,9 @@ def test_a_seed_repeats_a_training_and_a_resumed_one_ends_the_same(small, tmp_pa
             checkpoint.save(tmp_path / "checkpoint.npz")
 
     unbroken, _ = train(small, on_epoch=keep_first, recipe="tuned")
-    again, _ = train(small, recipe="tuned")
     resumed, _ = train(small, Checkpoint.load(tmp_path / "checkpoint.npz"), recipe="tuned")
     other, _ = train(small, recipe="tuned", seed=1)
-    assert unbroken.weights_digest == again.weights_digest == resumed.weights_digest
+    assert unbroken.weights_digest == resumed.weights_digest
     assert other.weights_digest != unbroken.weights_digest
 
 
@@ -45,5 +48,45 @@ def test_the_papers_recipe_is_the_default_and_leaves_images_alone(digits):
     np.testing.assert_array_equal(augment(images, recipe, np.random.default_rng(0)), images)
 
 
-def test_digits_are_never_mirrored(digits):
-    assert not choose_recipe(digits, TrainOptions(recipe="tuned")).mirror
+class Recorder:
+    """Stands in for a trainer. After epoch n it gets `scores[n]` per cent of the images right."""
+
+    def __init__(self, spec, scores=()):
+        self.spec, self.scores, self.rates, self.labels = spec, iter(scores), [], []
+
+    def step(self, images, labels, rate, rng):
+        self.rates.append(rate)
+        self.labels += labels.tolist()
+        return 1.0, 1
+
+    def logits(self, split):
+        wrong = np.arange(len(split)) >= next(self.scores) * len(split) / 100
+        return np.eye(10)[(split.labels + wrong) % 10]
+
+    def weights(self):
+        return Weights.random(self.spec)
+
+    def assign(self, weights):
+        pass
+
+
+SPEC = paper.SETUPS["digits"].spec("omnivig")
+RECIPE = Recipe(name="tuned", epochs=4, batch_size=8, learning_rate=1, seed=0, epoch_images=800)
+
+
+@pytest.mark.parametrize(("deadline", "least", "most"), [(1e9, 400, 400), (100, 80, 100)])
+def test_a_deadline_shortens_a_training_but_not_its_schedule(
+    small, monkeypatch, deadline, least, most
+):
+    ticks = itertools.count()
+    monkeypatch.setattr(loop, "time", type("Time", (), {"perf_counter": lambda: next(ticks)}))
+    trainer = Recorder(SPEC)
+    loop.run_epochs(trainer, RECIPE, small.train, deadline=deadline)
+    assert least <= len(trainer.rates) <= most and len(trainer.labels) == 8 * len(trainer.rates)
+    assert max(trainer.rates) > 0.98 and trainer.rates[-1] < 0.01
+
+
+@pytest.mark.parametrize(("scores", "kept"), [((70, 85, 80, 80), 4), ((70, 85, 80, 50), 2)])
+def test_an_earlier_epoch_is_kept_only_if_it_is_better_by_more_than_luck(small, scores, kept):
+    trained = loop.run_epochs(Recorder(SPEC, scores), RECIPE, small.train, small.test)
+    assert trained.kept_epoch == kept

@@ -113,6 +113,7 @@ def csv_rows(report: FitReport) -> list[dict[str, object]]:
             "latency_low_ms": trial.cost.latency_ms[0],
             "latency_high_ms": trial.cost.latency_ms[1],
             "cost_source": trial.cost.source,
+            "cycles": trial.cost.cycles,
             "backbone": trial.spec.backbone and str(trial.spec.backbone),
             "folds": trial.folds,
             "refit": trial.refit,
