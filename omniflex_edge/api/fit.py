@@ -5,6 +5,7 @@ import hashlib
 import math
 import os
 from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from time import monotonic
 from typing import Unpack
@@ -97,7 +98,10 @@ def fit(
     )
     board = Board(targets.load(Path(target)), BudgetOptions(mhz=clock), limits, cc)
     board.check_tools()
-    with _executor(jobs, scheduler) as executor:
+    with (
+        _executor(jobs, scheduler) as executor,
+        nullcontext(executor) if scheduler or jobs == 1 else _executor(1, None) as solo,
+    ):
         data = datasets.with_validation(load_dataset(dataset, options))
         choose_recipe(data, TrainOptions(seed=seed, recipe="tuned"))
         folder = (
@@ -135,8 +139,9 @@ def fit(
                 journal = Journal(folder / "trials", report.key)
                 timer = Clock(seconds, started, len(data.test))
                 search = Search(data, board, settings, journal, timer, shelf)
-                search.train(found.candidates, executor)
+                search.train(found.candidates, executor, solo)
                 executor.close()
+                solo.close()
                 best = next(search.confirmed(ranking.ranked(journal.progress.trials)), None)
                 report = _conclude(report, search, best)
                 if best:

@@ -16,7 +16,7 @@ from omniflex_edge.api.options import (
     train_options,
 )
 from omniflex_edge.api.sources import ModelSource
-from omniflex_edge.datasets import Dataset, Split, with_validation
+from omniflex_edge.datasets import Dataset, Split, legacy, with_validation
 from omniflex_edge.models import backbones
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import MODELS, ModelSpec
@@ -45,6 +45,14 @@ class _Order:
     """Called only if there is something to train, since it may load TensorFlow."""
     inherited: Learnt | None = None
     notes: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return run_key(self.spec, self.recipe, self.dataset)
+
+    def path(self, options: RunOptions) -> Path:
+        name = store.folder_name(self.spec.model, self.dataset, self.key)
+        return Path(options.get("runs_dir") or "runs") / name
 
 
 def train(
@@ -77,7 +85,8 @@ def ensure_run(model: str, dataset: Dataset, options: RunOptions, force: bool = 
     chosen = train_options(options)
     recipe = choose_recipe(dataset, chosen)
     if chosen.backbone is None:
-        return _ensure(_Order(choose_spec(model, dataset, chosen), recipe, dataset), options, force)
+        order = _Order(choose_spec(model, dataset, chosen), recipe, dataset)
+        return _ensure(order if force else _as_begun(order, options), options, force)
     source = backbones.find(chosen.backbone)
     backbone = source.cut(dataset.input_shape)
     spec = choose_spec(model, dataset, chosen, backbone)
@@ -90,6 +99,14 @@ def ensure_run(model: str, dataset: Dataset, options: RunOptions, force: bool = 
         lambda: Start.from_backbone(spec, source.arrays(backbone, spec.input_shape)),
     )
     return _ensure(order, options, force)
+
+
+def _as_begun(order: _Order, options: RunOptions) -> _Order:
+    """The first release split a folder another way, and its runs of the paper's recipe still count."""
+    if order.recipe.name != "paper" or order.dataset.kind != "folder":
+        return order
+    old = dataclasses.replace(order, dataset=legacy.redrawn(order.dataset))
+    return old if old.path(options).exists() and not order.path(options).exists() else order
 
 
 def _going_on(
@@ -171,9 +188,7 @@ def _with_fresh_validation(dataset: Dataset, inherited: Learnt) -> Dataset:
 
 
 def _ensure(order: _Order, options: RunOptions, force: bool) -> Run:
-    key = run_key(order.spec, order.recipe, order.dataset)
-    name = store.folder_name(order.spec.model, order.dataset, key)
-    path = Path(options.get("runs_dir") or "runs") / name
+    key, path = order.key, order.path(options)
     run = None if force else _finished(path, key)
     if run is None:
         with locked(path):

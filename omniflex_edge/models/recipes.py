@@ -29,6 +29,8 @@ class Recipe(Record):
     """Random crops lose up to this share of each side."""
     light: float = 0.0
     """Contrast changes by up to this share, and brightness by half of it."""
+    cutmix: float = 0.0
+    """The share of batches in which each image gets a patch of another, and of its label."""
     smoothing: float = 0.0
     """The share of each label that is spread over all the classes."""
     empty_frames: int = 0

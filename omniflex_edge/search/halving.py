@@ -59,8 +59,10 @@ class Search:
     clock: Clock
     shelf: Shelf
 
-    def train(self, candidates: Sequence[ModelSpec], executor: Executor) -> None:
-        """Run the rounds that the journal lacks."""
+    def train(
+        self, candidates: Sequence[ModelSpec], executor: Executor, solo: Executor | None = None
+    ) -> None:
+        """Run the rounds that the journal lacks. `solo` is for a final with only one training."""
         first, _, final = schedule = rounds.rounds_for(self.data)
         for round in schedule[self.journal.progress.rounds_done :]:
             earlier = [t for t in self.journal.progress.trials if t.round < round.number]
@@ -70,7 +72,8 @@ class Search:
             elif round is final:
                 # Most of the work is still to come, so it goes only to models that surely fit.
                 if order := list(islice(self.confirmed(order), size)):
-                    self._round(round, {t.spec: t for t in order}, self._mirror(order[0]), executor)
+                    chosen = solo if solo and size == 1 else executor
+                    self._round(round, {t.spec: t for t in order}, self._mirror(order[0]), chosen)
             # The second round has a purpose if it drops a model, or is the last that scores any.
             elif len(order[:size]) > final.size(len(candidates)) or not final.validation_images:
                 self._round(round, {t.spec: t for t in order[:size]}, self._mirror(None), executor)

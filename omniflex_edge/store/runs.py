@@ -54,7 +54,6 @@ class RunRecord(Document):
     KIND = "run record"
 
     format_version: int = 2
-    """1 if the model is one that the first release can read."""
     key: str
     spec: ModelSpec
     recipe: Recipe

@@ -22,6 +22,17 @@ def augment(images: Floats, recipe: Recipe, rng: np.random.Generator) -> Floats:
     return images
 
 
+def cutmix(images: Floats, targets: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Paste a patch of another image into each, and mix the targets by area (arXiv 1905.04899)."""
+    sides = np.array(images.shape[1:3])
+    size = (sides * np.sqrt(rng.random())).astype(int)
+    corner = rng.integers(sides - size + 1)
+    patch = (slice(None), *map(slice, corner, corner + size))
+    mixed, share = images.copy(), np.float32(size.prod() / sides.prod())
+    mixed[patch] = images[::-1][patch]
+    return mixed, (1 - share) * targets + share * targets[::-1]
+
+
 def _shift(images: Floats, reach: int, rng: np.random.Generator) -> Floats:
     """Move half of the images by whole pixels, repeating the edge."""
     count, height, width, _ = images.shape

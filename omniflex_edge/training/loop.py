@@ -9,21 +9,22 @@ import numpy as np
 
 from omniflex_edge import datasets
 from omniflex_edge.datasets import Dataset, Split
+from omniflex_edge.datasets.base import Labels
 from omniflex_edge.doubt import frames
 from omniflex_edge.doubt.calibration import Doubt, calibrate
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
-from omniflex_edge.models.weights import Weights
+from omniflex_edge.models.weights import Floats, Weights
 from omniflex_edge.store.checkpoints import Checkpoint
 from omniflex_edge.store.runs import DatasetInfo, Epoch, RunRecord, versions
 from omniflex_edge.store.scores import Scores, standard_error
 from omniflex_edge.support.errors import CheckFailedError
 from omniflex_edge.support.progress import bar, log
 from omniflex_edge.training import classes
-from omniflex_edge.training.augment import augment
+from omniflex_edge.training.augment import augment, cutmix
 from omniflex_edge.training.options import run_key
 from omniflex_edge.training.start import Start, cooled
-from omniflex_edge.training.trainer import NO_CLASS, Trainer, device_name, learning_rate
+from omniflex_edge.training.trainer import Trainer, device_name, learning_rate
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,6 @@ def train(
     doubt = calibrate(trainer.logits(validation), validation.labels) if validation else Doubt()
     weights = cooled(trained.weights, doubt.temperature)
     record = RunRecord(
-        format_version=spec.format_version,
         key=run_key(spec, recipe, dataset),
         spec=spec,
         recipe=recipe,
@@ -138,11 +138,7 @@ def _epoch(trainer: Trainer, recipe: Recipe, index: int, images: Split, allowed:
         while seen < count and late < 1:
             batch = images[order[seen : seen + recipe.batch_size]]
             rate = learning_rate(recipe, (index + max(seen / count, late)) / recipe.epochs)
-            shown, labels = augment(batch.floats(), recipe, rng), batch.labels
-            if empty := recipe.empty_frames:
-                shown = np.concatenate([shown, frames.for_training(empty, shown.shape[1:], rng)])
-                labels = np.append(labels, [NO_CLASS] * empty)
-            totals += trainer.step(shown, labels, rate, rng)
+            totals += trainer.step(*_shown(batch, trainer.spec.classes, recipe, rng), rate, rng)
             seen += len(batch)
             progress.update(len(batch))
             late = (time.perf_counter() - started) / allowed
@@ -151,6 +147,20 @@ def _epoch(trainer: Trainer, recipe: Recipe, index: int, images: Split, allowed:
     if not math.isfinite(loss):
         raise CheckFailedError(f"training diverged in epoch {index + 1}: try another --seed")
     return Epoch(loss=loss, accuracy=100 * accuracy, validation_accuracy=None, seconds=seconds)
+
+
+def _shown(
+    batch: Split, classes: int, recipe: Recipe, rng: np.random.Generator
+) -> tuple[Floats, Labels | Floats]:
+    """The batch as the recipe shows it to the model."""
+    if recipe.name == "paper":
+        return batch.floats(), batch.labels
+    images = augment(batch.floats(), recipe, rng)
+    targets: Floats = (batch.labels[:, None] == np.arange(classes)).astype(np.float32)
+    if rng.random() < recipe.cutmix:
+        images, targets = cutmix(images, targets, rng)
+    empty = frames.for_training(recipe.empty_frames, images.shape[1:], rng)
+    return np.concatenate([images, empty]), np.pad(targets, ((0, len(empty)), (0, 0)))
 
 
 def _best(history: list[Epoch]) -> int:

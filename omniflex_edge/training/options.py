@@ -16,6 +16,7 @@ from omniflex_edge.training.start import frozen_nodes
 _TINY_SIDE = 16
 _CROPPED_SIDE = 48
 _MANY_IMAGES = 5000
+_IMAGES_TO_THAW = 1500  # from which even a backbone's first layers gain by training
 _LEAST_STEPS = 10  # in an epoch, however few the images
 
 
@@ -93,6 +94,8 @@ def choose_recipe(dataset: Dataset, options: TrainOptions) -> Recipe:
         rate, decay, shift = 3e-3, 0.1, side // 8
     photos = side >= _TINY_SIDE and traits.photographic(dataset.train)
     cropped = photos and side >= _CROPPED_SIDE
+    # Snapshots gain from rougher treatment. Posed pictures, which face one way, lose by it.
+    snapshots = cropped and not traits.handed(dataset.train)
     return Recipe(
         name=name,
         epochs=options.epochs or min(max(6000 * batch_size // images, 8), 60),
@@ -104,7 +107,8 @@ def choose_recipe(dataset: Dataset, options: TrainOptions) -> Recipe:
         weight_decay=decay,
         # Whole batches only, since batch statistics from a few left-over images would be noise.
         epoch_images=max(math.ceil(images / batch_size), _LEAST_STEPS) * batch_size,
-        zoom=0.3 if cropped else 0.0,
+        zoom=0.4 if snapshots else 0.3 * cropped,
+        cutmix=0.5 * snapshots,
         light=0.2 if photos and not traits.told_by_light(dataset.train) else 0.0,
         smoothing=0.1,
         empty_frames=2,
@@ -116,13 +120,15 @@ def fine_tuning(recipe: Recipe, spec: ModelSpec, start: str, epochs: int | None 
     """`recipe` for a model that starts from the trained weights whose digest is `start`."""
     if recipe.name == "paper":
         return recipe.model_copy(update={"start": start})
+    epochs_enough, rate = (40, 3e-3) if recipe.cutmix else (25, 2e-3)
+    few = (recipe.epoch_images or 0) < _IMAGES_TO_THAW
     return recipe.model_copy(
         update={
             "start": start,
-            "epochs": epochs or min(recipe.epochs, 25),
-            "learning_rate": 2e-3 if spec.graph.statistics else 1e-3,
+            "epochs": epochs or min(recipe.epochs, epochs_enough),
+            "learning_rate": rate if spec.graph.statistics else 1e-3,
             "weight_decay": min(recipe.weight_decay, 0.05),
-            "frozen": frozen_nodes(spec),
+            "frozen": frozen_nodes(spec) if few else 0,
         }
     )
 

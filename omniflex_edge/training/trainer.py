@@ -19,7 +19,6 @@ from omniflex_edge.training.start import Start
 _SCORES_AT_ONCE = {"cpu": 2**21, "gpu": 2**27}
 _PIXELS_AT_ONCE = 2**19
 _MOMENTUM = 0.9  # of batch normalization's running statistics
-NO_CLASS = -1
 
 
 def device_name() -> str:
@@ -61,7 +60,9 @@ class Trainer:
         scores = spec.heads * spec.tokens**2 if spec.has_attention else spec.tokens
         self._piece = max(1, _SCORES_AT_ONCE[device_name()[:3]] // scores)
         images = tf.TensorSpec((None, *spec.input_shape))
-        batch = [images, tf.TensorSpec((None,), tf.int64), tf.TensorSpec((None, spec.width))]
+        rows = tf.TensorSpec((None, spec.classes))
+        labels = tf.TensorSpec((None,), tf.int64) if self._smoothing is None else rows
+        batch = [images, labels, tf.TensorSpec((None, spec.width))]
         self.gradients = tf.function(self._gradients, batch)
         self._compiled_step = tf.function(self._step, [*batch, tf.TensorSpec(())])
         self._compiled_logits = tf.function(self._logits, [images])
@@ -72,16 +73,21 @@ class Trainer:
         self._compiled_logits.get_concrete_function()
 
     def step(
-        self, images: Floats, labels: Labels, learning_rate: float, rng: np.random.Generator
-    ) -> tuple[float, int]:
+        self,
+        images: Floats,
+        labels: Labels | Floats,
+        learning_rate: float,
+        rng: np.random.Generator,
+    ) -> tuple[float, float]:
         """One update. Returns the batch's summed loss and how many it got right.
 
-        In the tuned recipe, a label of `NO_CLASS` asks the model to favour none.
+        The tuned recipe takes a row of class weights for each label. What a row lacks of 1 is
+        spread over all the classes.
         """
         keep = 1 - self.spec.dropout
         mask = (rng.random((len(labels), self.spec.width)) < keep) / keep
         loss, right = self._compiled_step(images, labels, np.float32(mask), learning_rate)
-        return float(loss), int(right)
+        return float(loss), float(right)
 
     def logits(self, split: Split) -> Floats:
         step = min(self._piece, max(_PIXELS_AT_ONCE // split.raw[0].size, 1))
@@ -113,14 +119,18 @@ class Trainer:
     def _logits(self, images: tf.Tensor) -> tf.Tensor:
         return forward.logits(self._graph, self._values(), images)
 
-    def _losses(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    def _judge(self, labels: tf.Tensor, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each image's loss, and how right its answer is."""
+        answers = tf.argmax(logits, -1)
         if self._smoothing is None:
-            return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
-        own = tf.one_hot(labels, self.spec.classes) * (1 - self._smoothing)
+            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+            return losses, tf.cast(answers == labels, tf.float32)
+        own = labels * (1 - self._smoothing)
         targets = own + (1 - tf.reduce_sum(own, 1, keepdims=True)) * self._shares
         # Logit adjustment (arXiv 2007.07314): given how common each class is, the model need not
         # learn it, and so answers as if all were equally common.
-        return tf.nn.softmax_cross_entropy_with_logits(targets, logits + np.log(self._shares))
+        losses = tf.nn.softmax_cross_entropy_with_logits(targets, logits + np.log(self._shares))
+        return losses, tf.gather(labels, answers, batch_dims=1)
 
     def _gradients(
         self, images: tf.Tensor, labels: tf.Tensor, mask: tf.Tensor
@@ -148,8 +158,7 @@ class Trainer:
                 if trunk:
                     tape.watch(x)
                 logits = forward.run(graph, rest, w, {source: x}, forward.TrainingPass(mask[piece]))
-                loss = tf.reduce_sum(self._losses(labels[piece], logits))
-            right = tf.reduce_sum(tf.cast(tf.argmax(logits, -1) == labels[piece], tf.float32))
+                loss, right = map(tf.reduce_sum, self._judge(labels[piece], logits))
             *parts, at_x = tape.gradient(loss, [*values, x], unconnected_gradients="zero")
             if trunk:
                 upstream = upstream.write(start // self._piece, at_x)

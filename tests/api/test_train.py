@@ -4,11 +4,13 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 from sklearn.metrics import f1_score
 
 import omniflex_edge
 from omniflex_edge import datasets
-from omniflex_edge.datasets import Split
+from omniflex_edge.api.train import ensure_run
+from omniflex_edge.datasets import Split, legacy
 from omniflex_edge.doubt import frames
 from omniflex_edge.models.framework import keras
 from omniflex_edge.store.learnt import Learnt
@@ -94,7 +96,7 @@ def test_a_model_that_learnt_nothing_says_so_even_when_quiet(cli, tmp_path):
     result = cli("train", "--model", "omnivig", "--dataset", "x.npz", "--epochs", 1, "--json", "-q")
     assert "NO BETTER THAN GUESSING" in result.stderr
     record = json.loads(result.stdout)
-    assert record["test"]["learnt_nothing"] and record["format_version"] == 1
+    assert record["test"]["learnt_nothing"]
 
 
 def test_a_backbone_learns_gray_photos_in_moments(shared, tmp_path, monkeypatch):
@@ -111,3 +113,14 @@ def test_a_backbone_learns_gray_photos_in_moments(shared, tmp_path, monkeypatch)
     shutil.copy(shared / "backbones/mobilenet_2_5_128_tf_no_top.h5", tmp_path / "models")
     record = omniflex_edge.train("omnivig", photos, **options).record
     assert record.test.accuracy > 85 and record.spec.backbone.licence == "Apache-2.0"
+
+
+def test_a_run_on_a_folder_as_the_first_release_split_it_is_still_found(digits, tmp_path):
+    for index, (image, label) in enumerate(
+        zip(digits.test.pixels(), digits.test.labels % 2, strict=True)
+    ):
+        (tmp_path / f"photos/{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image[..., 0]).save(tmp_path / f"photos/{label}/{index}.png")
+    options = {"recipe": "paper", "epochs": 1, "width": 4, "runs_dir": tmp_path}
+    old = ensure_run("omnivig", legacy.redrawn(datasets.load(tmp_path / "photos")), options)
+    assert omniflex_edge.train("omnivig", tmp_path / "photos", **options).path == old.path

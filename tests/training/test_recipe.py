@@ -9,7 +9,7 @@ from omniflex_edge.graph import IMAGE
 from omniflex_edge.models import backbones
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.training import classes, traits
-from omniflex_edge.training.augment import augment
+from omniflex_edge.training.augment import augment, cutmix
 from omniflex_edge.training.options import TrainOptions, choose_recipe, choose_spec
 from omniflex_edge.training.start import Start, frozen_nodes
 
@@ -29,11 +29,14 @@ def noise():
 def test_pictures_are_changed_only_in_ways_that_keep_their_class(noise, digits):
     def changes(data):
         recipe = choose_recipe(data, TUNED)
-        return {name for name in ("shift", "zoom", "light", "mirror") if getattr(recipe, name)}
+        return {
+            name for name in ("shift", "zoom", "light", "cutmix", "mirror") if getattr(recipe, name)
+        }
 
     day_and_night = noise + np.repeat([-50, 50], 30).reshape(-1, 1, 1, 1)
-    assert changes(pictures(noise)) == {"zoom", "light"}
-    assert changes(pictures(day_and_night)) == {"zoom"}
+    assert changes(pictures(noise)) == {"zoom", "light", "cutmix"}
+    assert changes(pictures(noise + np.linspace(-20, 20, 64)[:, None])) == {"zoom", "light"}
+    assert changes(pictures(day_and_night)) == {"zoom", "cutmix"}
     assert changes(pictures(noise[:, :32, :32])) == {"shift", "light"}
     assert changes(pictures(noise * (noise > 140))) == {"shift"}
     assert changes(digits) == set()
@@ -51,6 +54,13 @@ def test_a_crop_shows_only_the_picture(noise):
     cropped = augment(images, recipe, np.random.default_rng(0))
     assert cropped.shape == images.shape and not np.allclose(cropped, images)
     assert cropped.min() >= images.min() - 1e-6
+
+
+def test_cutmix_mixes_labels_as_it_mixes_pixels():
+    images = np.stack([np.zeros((9, 14, 1)), np.ones((9, 14, 1))])
+    mixed, targets = cutmix(images, np.eye(2), np.random.default_rng(0))
+    np.testing.assert_allclose(mixed.mean((1, 2, 3)), targets[:, 1], rtol=1e-6)
+    assert 0 < targets[0, 1] < 1
 
 
 def test_one_class_that_faces_a_way_makes_a_dataset_handed(noise, digits):
