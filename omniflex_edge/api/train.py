@@ -102,7 +102,7 @@ def ensure_run(model: str, dataset: Dataset, options: RunOptions, force: bool = 
 
 
 def _as_begun(order: _Order, options: RunOptions) -> _Order:
-    """The first release split a folder another way, and its runs of the paper's recipe still count."""
+    """A run of the paper's recipe still counts if it split a folder as the first release did."""
     if order.recipe.name != "paper" or order.dataset.kind != "folder":
         return order
     old = dataclasses.replace(order, dataset=legacy.redrawn(order.dataset))

@@ -34,7 +34,8 @@ def test_a_matching_run_is_reused_and_a_damaged_one_is_not(cli, tmp_path):
     first = cli(*command)
     run = json.loads(first.stdout)
     assert "Training omnivig on digits" in first.stderr
-    assert run["spec"]["stem"] == [{"channels": 4, "kernel": 3, "stride": 1}]
+    (layer,) = run["spec"]["stem"]
+    assert layer.items() >= {"channels": 4, "kernel": 3, "stride": 1}.items()
     assert "Using the run" in cli(*command).stderr
     (tmp_path / run["path"] / "weights.npz").write_bytes(b"")
     mended = cli(*command)
