@@ -25,9 +25,9 @@ SLOWDOWN: dict[Core, Range] = {
 _BOARD_BACKED: tuple[Core, ...] = ("cortex-m4", "cortex-m33", "cortex-m55", "cortex-m85")
 
 PIPELINE: dict[tuple[Engine, Core], Range] = {
-    ("c", "cortex-m7"): (0.95, 1.1),
-    ("c", "cortex-m55"): (1.25, 1.35),
-    ("c", "cortex-m85"): (0.94, 1.05),
+    ("c", "cortex-m7"): (0.85, 1.05),
+    ("c", "cortex-m55"): (1.2, 1.35),
+    ("c", "cortex-m85"): (0.75, 1.05),
     ("tflm", "cortex-m7"): (0.7, 0.85),
     ("tflm", "cortex-m55"): (1.08, 1.19),
     ("tflm", "cortex-m85"): (0.8, 0.9),

@@ -153,7 +153,8 @@ def test_a_users_target_file_keeps_all_but_its_last_measurement(profile, library
     slow = build(library, tmp_path, *edits, flags=["-Os", "-DMODEL_KERNELS=1"])
     result = profile(slow, "--save-target", "own.toml")
     assert "portable kernels, and the estimate is for the dsp" in result.stdout
-    assert "compiled for size" in result.stdout and "above the estimate" in result.stdout
+    assert "compiled for size" in result.stdout
+    assert "below the estimate" in result.stdout, "which is by the file's old factor"
     assert "# of 2" in (tmp_path / "own.toml").read_text()
     measured = targets.load(tmp_path / "own.toml").measured
     assert measured.source == "measured" and 1.55 < measured.factor < 8
