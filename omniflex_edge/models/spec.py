@@ -1,7 +1,6 @@
 """A model's architecture as users choose it, and the graph that follows from it."""
 
 import math
-import re
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self, get_args
 
@@ -158,13 +157,6 @@ class ModelSpec(Record):
     @property
     def has_attention(self) -> bool:
         return self.model in ("flexivit", "hybrid")
-
-    @property
-    def format_version(self) -> int:
-        """The oldest version of a run or a manifest whose readers understand this model."""
-        plain = all(re.fullmatch(r"\d+x\d+s\d+", str(layer)) for layer in self.stem)
-        small = len(self.stem) <= 8 and all(layer.channels <= 256 for layer in self.stem)
-        return 1 if plain and small and not (self.normalized or self.backbone) else 2
 
     @property
     def stem_text(self) -> str:

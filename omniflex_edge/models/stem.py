@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from pydantic import Field
+
 from omniflex_edge.graph import ops
 from omniflex_edge.graph.builder import Builder
 from omniflex_edge.graph.ops.window import Padding, Pair
@@ -27,6 +29,11 @@ _OPTIONS = {
 }
 
 
+def _optional(default: object) -> Any:
+    """A field that JSON leaves out at its default, so a plain convolution has just its three."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
 class StemLayer(Record):
     """By default a convolution with `same` padding and ReLU. A pair is (rows, columns)."""
 
@@ -35,12 +42,12 @@ class StemLayer(Record):
     """0 for the kinds that keep their input's."""
     kernel: int | Pair
     stride: int | Pair
-    kind: Literal["conv", "dw", "max", "avg", "dense", "add"] = "conv"
-    activation: ops.Activation = "relu"
+    kind: Literal["conv", "dw", "max", "avg", "dense", "add"] = _optional("conv")
+    activation: ops.Activation = _optional("relu")
     """Pooling has none, whatever this says."""
-    pad: Literal["same", "valid"] | Padding = "same"
-    batch_norm: bool = False
-    span: int = 0
+    pad: Literal["same", "valid"] | Padding = _optional("same")
+    batch_norm: bool = _optional(False)
+    span: int = _optional(0)
     """How many layers an `add` reaches back over."""
 
     def __str__(self) -> str:
