@@ -78,7 +78,7 @@ def test_a_wrong_pixel_range_is_pointed_out(digits, caplog, taken):
 
 def test_a_file_that_crashes_hdf5_is_called_damaged(tmp_path):
     content = bytearray((KERAS2 / "transfer.h5").read_bytes())
-    content[892] = 113  # An attribute of text gets a type that does not exist.
+    content[content.index(b"layer_names") + 17] = 18  # The attribute's type does not exist.
     (tmp_path / "m.h5").write_bytes(content)
     with pytest.raises(InputError, match=r"m\.h5 is damaged"):
         import_model(tmp_path / "m.h5")
