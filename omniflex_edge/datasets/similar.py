@@ -33,22 +33,13 @@ def near_copies(images: Pixels, others: Pixels) -> Indices:
     return found
 
 
-def groups(images: Pixels) -> Indices:
-    """A number for each image, shared by those that a chain of near-copies links."""
-    from scipy.sparse import coo_array, csgraph
-
-    ours, theirs = _pairs(images, images)
-    links = coo_array((np.ones(len(ours), bool), (ours, theirs)), shape=(len(images),) * 2)
-    return csgraph.connected_components(links, directed=False)[1]
-
-
 def _pairs(images: Pixels, others: Pixels) -> tuple[Indices, Indices]:
     # What all the pictures share, such as a fixed camera's background, is no likeness.
     background = np.zeros(others.shape[1:], np.float32)
     if len(others) >= _FEWEST_FOR_BACKGROUND:
         background = others.mean(0, dtype=np.float32)
     coarse = [_unit(_thumbnails(each, background, _COARSE_SIDE, 1)) for each in (images, others)]
-    ours, theirs = _suggested(coarse[0], coarse[1], same=images is others)
+    ours, theirs = _suggested(coarse[0], coarse[1])
     tiny = min(images.shape[1:3]) < _FINE_SIDE
     reach, blur, least = (0, 1, _TINY_CORRELATION) if tiny else (2, 2, _FINE_CORRELATION)
     alike = np.empty(len(ours), bool)
@@ -59,7 +50,7 @@ def _pairs(images: Pixels, others: Pixels) -> tuple[Indices, Indices]:
     return ours[alike], theirs[alike]
 
 
-def _suggested(ours: Floats, theirs: Floats, same: bool) -> tuple[Indices, Indices]:
+def _suggested(ours: Floats, theirs: Floats) -> tuple[Indices, Indices]:
     """The likeliest pairs. Sorting by the signs of random projections brings like ones together."""
     rows = np.arange(len(ours))
     best = np.full((len(ours), _SUGGESTIONS), _COARSE_CORRELATION, np.float32)
@@ -73,7 +64,7 @@ def _suggested(ours: Floats, theirs: Floats, same: bool) -> tuple[Indices, Indic
         for step in range(-_NEIGHBOURS, _NEIGHBOURS):
             candidates = order[(places + step) % len(order)]
             likeness, worst = np.einsum("ij,ij->i", ours, theirs[candidates]), best.argmin(1)
-            new = (found != candidates[:, None]).all(1) & ~(same & (candidates == rows))
+            new = (found != candidates[:, None]).all(1)
             better = new & (likeness > best[rows, worst])
             best[better, worst[better]] = likeness[better]
             found[better, worst[better]] = candidates[better]

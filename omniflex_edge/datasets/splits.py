@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from omniflex_edge.datasets import fingerprints, legacy, similar
+from omniflex_edge.datasets import fingerprints, legacy
 from omniflex_edge.datasets.base import Dataset, Split
 from omniflex_edge.datasets.parts import Part
 from omniflex_edge.support.errors import InputError
@@ -55,19 +55,6 @@ def separated(given: dict[Part, Split], class_names: Sequence[str]) -> dict[Part
             if not kept and part == "val":
                 del parts[part]
     return parts
-
-
-def folds(split: Split, count: int) -> NDArray[np.intp]:
-    """Each image's fold for cross-validation, with classes spread evenly and bursts kept whole."""
-    groups = similar.groups(split.raw)
-    _, first, sizes = np.unique(groups, return_index=True, return_counts=True)
-    filled = np.zeros((split.labels.max() + 1, count), np.intp)
-    chosen = np.empty(len(first), np.intp)
-    for group in np.lexsort((_places(split)[first], -sizes)):
-        own = filled[split.labels[first[group]]]
-        chosen[group] = np.lexsort((filled.sum(0), own))[0]
-        own[chosen[group]] += sizes[group]
-    return chosen[groups]
 
 
 def without(split: Split, other: Split) -> Split:

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from omniflex_edge import datasets
-from omniflex_edge.datasets import Split, similar, splits
+from omniflex_edge.datasets import similar
 from omniflex_edge.support.errors import InputError
 from tests.datasets.folders import pets, write
 
@@ -51,13 +51,6 @@ def test_a_fixed_background_is_no_likeness():
 def test_real_photos_are_rarely_taken_for_near_copies(shared):
     signs = datasets.load(shared / "photos/signs")
     assert (similar.near_copies(signs.test.raw, signs.train.raw) >= 0).mean() < 0.005
-
-
-def test_folds_keep_bursts_whole_and_classes_even():
-    labels = np.arange(120) // 4 % 2
-    folds = splits.folds(Split(bursts(30, 4), labels), 5)
-    assert (folds.reshape(30, 4) == folds[::4, None]).all()
-    assert np.bincount(2 * folds + labels).tolist() == [12] * 10
 
 
 def deep_folder(root, low, high, hot_pixel=False):
