@@ -1,12 +1,13 @@
 """Fit omniflex_edge/ccode/cost.json to emulated builds of random shapes. Needs qemu-system-arm.
 
-Run it after changing a kernel or the default compiler. Every fourth shape is first held out, to
+Run it after changing a kernel or the default compiler. Every fifth shape is first held out, to
 report the error on unseen shapes; the stored figures then use all of them.
 """
 
 import json
 import math
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import click
@@ -15,13 +16,15 @@ from scipy import optimize
 
 from omniflex_edge.ccode import cost
 from omniflex_edge.ccode.generate import write_library
-from omniflex_edge.ccode.layout import Layout
 from omniflex_edge.ccode.quantize import quantize
-from omniflex_edge.cortexm.emulation import firmware, measurement
+from omniflex_edge.cortexm.cores import CORES, CYCLE_CORES
+from omniflex_edge.cortexm.emulation.measurement import BUILT_FOR, measure
 from omniflex_edge.cortexm.toolchain import find_compiler
 from omniflex_edge.datasets import Preprocessing, Split
-from omniflex_edge.models import fold
-from omniflex_edge.models.spec import MODELS, Conv, ModelSpec
+from omniflex_edge.graph import ops
+from omniflex_edge.graph.builder import Builder
+from omniflex_edge.models.spec import MODELS, ModelSpec
+from omniflex_edge.models.stem import parse_stem
 from omniflex_edge.models.weights import Weights
 
 PATHS = {
@@ -30,33 +33,72 @@ PATHS = {
     "cortex-m4": "dsp",
     "cortex-m55": "helium",
 }
-MAX_MACS = 5e6
+ATTENTION_STAGES = ("queries", "scores", "softmax", "context", "output", "norm")
+WIDTHS = [8, 10, 12, 16, 24, 32, 48, 64, 96, 128]
+MAX_MACS = 4e6
 MARGINS = {"code": 1024, "stack": 96}
 """Bytes on top of the tightest bound that covers every shape seen."""
+
+
+def random_stem(rng, style):
+    """Plain convolutions, MobileNet's blocks, or a mixture with residuals and pooling."""
+
+    def conv(kernels, strides=(1, 1, 2, 2)):
+        return f"{rng.choice(WIDTHS)}x{rng.choice(kernels)}s{rng.choice(strides)}"
+
+    def separable():
+        return f"dw{rng.choice([3, 3, 3, 3, 5])}s{rng.choice([1, 1, 2])},{conv([1], [1])}"
+
+    def residual():
+        width = rng.choice(WIDTHS[:6])
+        return f"{width}x1s1,{rng.choice(WIDTHS)}x1s1,dw3s1,{width}x1s1:linear,add3"
+
+    def pooling():
+        return f"{rng.choice(['max', 'avg'])}{rng.choice([2, 3])}s{rng.choice([1, 2, 2])}"
+
+    def plain():
+        return conv([1, 3, 3, 3, 3, 5])
+
+    blocks = [[plain], [separable], [plain, separable, residual, pooling]][style]
+    count = rng.integers(0, 4) if style == 0 else rng.integers(2, 7)
+    first = conv([2, 3, 3, 3, 4, 5, 7, 11], [1, 2, 2, 2, 4])
+    return ",".join([first, *(rng.choice(blocks)() for _ in range(count))])
+
+
+def imported(spec, rng, ending):
+    """The same stem under a plain classifier, with one of the rarer steps in it."""
+    builder = Builder(spec.input_shape)
+    if ending == 0:
+        builder.add("smaller", ops.MaxPool(window=ops.Window(size=(2, 2))))
+    for node in spec.trunk.nodes:
+        if builder.nodes and node.inputs == ("image",):
+            node = node.model_copy(update={"inputs": (builder.last,)})
+        builder.append(node)
+    if ending == 1:
+        builder.add("doubled", ops.DepthwiseConv(multiplier=2, activation="relu"))
+    if ending:
+        builder.add("mean", ops.Mean())
+    builder.add("hidden", ops.Dense(channels=int(rng.choice(WIDTHS)), activation="relu"))
+    builder.add("head", ops.Dense(channels=spec.classes))
+    return ModelSpec.imported(builder.graph(), "random", "the benchmark")
 
 
 def random_specs(count):
     rng, found = np.random.default_rng(0), 0
     while found < count:
-        stem = [
-            Conv(
-                channels=rng.choice([4, 8, 10, 12, 16, 24, 32, 48, 64, 96, 128]),
-                kernel=rng.choice([1, 3, 3, 3, 3, 5] + [2, 4, 5, 7, 7, 11] * (index == 0)),
-                stride=rng.choice([1, 1, 2, 2, 2] + [4] * (index == 0)),
-            )
-            for index in range([1, 2, 3, 1, 2, 3, 4, 6][found % 8])
-        ]
-        side = int(rng.choice([8, 12, 16, 28, 32, 48, 64]))
+        side = int(rng.choice([8, 12, 16, 28, 32, 48, 64, 96]))
         try:
             spec = ModelSpec(
-                model=MODELS[found % 3],
+                model=[*MODELS, "omnivig"][found % 4],
                 input_shape=(side, side, rng.choice([1, 3])),
                 classes=rng.choice([2, 10, 10, 100]),
-                stem=stem,
+                stem=parse_stem(random_stem(rng, found % 3)),
                 heads=rng.choice([1, 2, 4]),
-                position=rng.random() < 0.6,
+                position=rng.random() < 0.5,
             )
-        except ValueError:  # too many tokens
+            if found % 4 == 3:
+                spec = imported(spec, rng, found // 12 % 3)
+        except ValueError:  # too many tokens, or a window past its map
             continue
         if spec.folded_macs.total < MAX_MACS:
             found += 1
@@ -64,68 +106,96 @@ def random_specs(count):
 
 
 def observe(spec):
-    """Instructions, code and stack on each core."""
+    """A measurement on each core. The weights' biases are small, so that no channel is dropped."""
     pixels = np.random.default_rng(0).integers(0, 256, (4, *spec.input_shape), dtype=np.uint8)
-    model = quantize(fold.fold(Weights.random(spec)), Split(pixels, np.zeros(4, np.int64)))
-    found = {}
+    arrays = {n: a / 100 if "bias" in n else a for n, a in Weights.random(spec).arrays.items()}
+    model = quantize(Weights(spec, arrays), Split(pixels, np.zeros(4, np.int64)))
     with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
         write_library(
             model,
-            folder,
+            Path(temporary),
             name="model",
             class_names=[""] * spec.classes,
             preprocessing=Preprocessing.for_shape(spec.input_shape),
             golden=pixels[:1],
         )
-        for core, path in PATHS.items():
-            source, header = folder / "model.c", folder / "model.h"
-            built = firmware.build([source], header, core, find_compiler(), folder / core)
-            run = measurement.emulate(built, pixels[0].tobytes(), spec)
-            code = built.flash_bytes - cost.constant_bytes(Layout(spec, path))
-            found[core] = {"instructions": run.instructions, "code": code, "stack": run.stack_bytes}
-    return found
+        return {core: measure(Path(temporary), core, pixels[:1], extremes=False) for core in CORES}
 
 
-def solve(figure, features, targets):
-    if figure == "instructions":  # least relative error
-        relative = features / targets[:, None]
-        scale = relative.max(0)
-        return optimize.nnls(relative / scale, np.ones(len(targets)))[0] / scale
-    weights = optimize.linprog(features.mean(0), A_ub=-features, b_ub=-targets).x
-    weights[0] += MARGINS[figure]
-    return np.ceil(weights)
+def fit_time(counts, stages):
+    """Each stage's loops are fitted to that stage's time, for the least error in the total."""
+    weights = {}
+    names = sorted(set().union(*counts))
+    for stage in {name.partition(".")[0] for name in names}:
+        own = [name for name in names if name.startswith(f"{stage}.")]
+        members = ATTENTION_STAGES if stage == "attention" else (stage,)
+        targets = np.array([sum(each.get(name, 0) for name in members) for each in stages], float)
+        size = targets + 0.1 * np.array([sum(each.values()) for each in stages])
+        relative = np.array([[each[name] for name in own] for each in counts]) / size[:, None]
+        scale = relative.max(0) + 1e-30
+        solution = optimize.nnls(relative / scale, targets / size, maxiter=10_000)[0]
+        weights |= zip(own, solution / scale, strict=True)
+    return Counter({name: float(f"{weights[name]:.4g}") for name in names})
+
+
+def fit_bound(counts, targets, margin):
+    features = np.array([list(each.values()) for each in counts], float)
+    weights = optimize.linprog(features.mean(0), A_ub=-features, b_ub=-np.array(targets)).x
+    weights[0] += margin
+    return Counter(dict(zip(counts[0], map(math.ceil, weights), strict=True)))
+
+
+def held_out(solve, counts, targets):
+    """Estimates for every fifth shape, from a fit to the others, with what they should be."""
+    rest = [index for index in range(len(counts)) if index % 5]
+    weights = solve([counts[i] for i in rest], [targets[i] for i in rest])
+    return [sum(weights[name] * n for name, n in each.items()) for each in counts[::5]], targets[
+        ::5
+    ]
 
 
 def fit(core, specs, seen):
-    build = {
-        "cores": [each for each, built in measurement.BUILT_FOR.items() if built == core],
+    cores = [each for each, built in BUILT_FOR.items() if built == core]
+    layouts = [cost.layout_of(spec, PATHS[core]) for spec in specs]
+    loops, parts = [cost.loops(each) for each in layouts], [cost.parts(each) for each in layouts]
+
+    def time(label, stages):
+        guesses, found = held_out(fit_time, loops, stages)
+        error = np.abs(np.divide(guesses, [sum(each.values()) for each in found]) - 1)
+        print(f"{label}: off by {error.mean():.1%}, at worst {error.max():.1%}")
+        return fit_time(loops, stages)
+
+    def bound(figure, targets):
+        def solve(counts, targets):
+            return fit_bound(counts, targets, MARGINS[figure])
+
+        over = np.subtract(*held_out(solve, parts, targets))
+        print(f"{core} {figure}: over by {over.min()} to {over.max()} bytes")
+        return solve(parts, targets)
+
+    constants = map(cost.constant_bytes, layouts)
+    code = [each[core].flash_bytes - size for each, size in zip(seen, constants, strict=True)]
+    return {
+        "cores": cores,
         "path": PATHS[core],
+        "instructions": time(f"{core} instructions", [each[core].stages for each in seen]),
+        "cycles": {
+            name: time(f"{name} cycles", [each[name].stage_cycles for each in seen])
+            for name in cores
+            if name in CYCLE_CORES
+        },
+        "code": bound("code", code),
+        "stack": bound("stack", [each[core].stack_bytes for each in seen]),
     }
-    held = np.arange(len(specs)) % 4 == np.arange(len(specs)) // 8 % 4
-    for figure in ("instructions", "code", "stack"):
-        count = cost.loops if figure == "instructions" else cost.parts
-        counts = [count(Layout(spec, PATHS[core])) for spec in specs]
-        features = np.array([list(each.values()) for each in counts], float)
-        targets = np.array([each[core][figure] for each in seen], float)
-        over = features[held] @ solve(figure, features[~held], targets[~held]) - targets[held]
-        if figure == "instructions":
-            error = np.abs(over) / targets[held]
-            print(f"{core} instructions: off by {error.mean():.1%}, at worst {error.max():.1%}")
-        else:
-            print(f"{core} {figure}: over by {math.floor(over.min())} to {over.max():.0f} bytes")
-        weights = solve(figure, features, targets)
-        build[figure] = {n: float(f"{w:.4g}") for n, w in zip(counts[0], weights, strict=True)}
-    return build
 
 
 @click.command(help=__doc__)
-@click.option("--shapes", default=56, show_default=True)
+@click.option("--shapes", default=72, show_default=True)
 def main(shapes):
     specs = list(random_specs(shapes))
     seen = [observe(spec) for spec in specs]
     builds = [fit(core, specs, seen) for core in PATHS]
-    fitted = {"format_version": 1, "compiler": find_compiler().description, "builds": builds}
+    fitted = {"format_version": 2, "compiler": find_compiler().description, "builds": builds}
     cost.FITTED.write_text(json.dumps(fitted, indent=1) + "\n")
 
 

@@ -1,161 +1,172 @@
-"""How each kernel path lays a model out in flash and in the workspace.
+"""An integer graph as one kernel path's steps, with their schedule and their places in RAM."""
 
-The opening comment of each file in `templates/kernels/` describes the same layouts from C's side.
-"""
-
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
-import numpy as np
+from omniflex_edge.ccode import schedule
+from omniflex_edge.ccode.integer import IntegerGraph, IntegerNode
+from omniflex_edge.ccode.paths import KernelPath
+from omniflex_edge.ccode.schedule import LANES, Task, round_up
+from omniflex_edge.graph import IMAGE, Shape, ops
 
-from omniflex_edge.ccode.model import Integers
-from omniflex_edge.models.spec import Conv, ModelSpec, Shape
+Kernel = Literal[
+    "pixels",
+    "pointwise",
+    "conv",
+    "depthwise",
+    "add",
+    "max_pool",
+    "average_pool",
+    "image",
+    "select",
+    "sum",
+    "contrast",
+    "tokens",
+    "attention",
+    "dense",
+    "rescale",
+    "head",
+]
+KERNELS: tuple[Kernel, ...] = get_args(Kernel)
+"""In the order in which `forward.c` tells them apart."""
+CONVOLUTIONS: tuple[Kernel, ...] = ("pixels", "pointwise", "conv")
 
-KernelPath = Literal["portable", "dsp", "helium"]
-PATHS: tuple[KernelPath, ...] = get_args(KernelPath)
-
-LANES = 4
-_POOLING = Conv(channels=1, kernel=3, stride=1)
-
-
-class Layer(NamedTuple):
-    """The numbers in C's `layer_t`, in its order."""
-
-    depth: int
-    ring_offset: int
-    ring_inverse: int
-    ring_rows: int
-    rows: int
-    columns: int
-    pitch: int
-    kernel: int
-    stride: int
-    pad_top: int
-    pad_left: int
-
-    @property
-    def ring_end(self) -> int:
-        return self.ring_offset + self.ring_rows * self.columns * self.pitch
+ROWS_AT_ONCE = 64
+"""Of a convolution's weights. Their sums wait in RAM to be requantized."""
+FILL_BYTES = 12
+"""Of the padding of a convolution of the image."""
 
 
 @dataclass(frozen=True)
+class Step:
+    """A node is one step, or for `attention` two, or for each of its parts one."""
+
+    kernel: Kernel
+    node: IntegerNode
+    inputs: tuple[str, ...]
+    result: str
+    part: int = 0
+
+    @property
+    def reads_whole(self) -> bool:
+        return self.kernel in ("attention", "dense", "rescale", "head")
+
+
 class Layout:
-    spec: ModelSpec
-    path: KernelPath
+    """`plain` names the convolutions whose weights a path that blends them could not."""
 
-    def padded(self, count: int) -> int:
-        return round_up(count, 16 if self.path == "helium" else 4)
-
-    def walked(self, depth: int) -> int:
-        """The terms that a product of this depth takes, padding included."""
-        if self.path == "dsp":  # in pairs, in the order 0 2 1 3
-            return depth // 4 * 4 + 2 * min(depth % 4, 2)
-        return self.padded(depth)
-
-    def blends(self, depth: int) -> bool:
-        """`BLENDED` in dsp.c."""
-        return self.path == "dsp" and 16 < depth <= 512
-
-    @property
-    def pitch(self) -> int:
-        return self.padded(self.spec.width)
-
-    @property
-    def token_slots(self) -> int:
-        return self.padded(self.spec.tokens)
+    def __init__(self, graph: IntegerGraph, path: KernelPath, plain: Collection[str] = ()) -> None:
+        self.graph, self.path, self._plain = graph, path, plain
+        self.steps = _steps(graph)
 
     @cached_property
-    def layers(self) -> list[Layer]:
-        spec, shapes = self.spec, self.spec.shapes
-        layers: list[Layer] = []
-        for index, conv in enumerate(spec.stem):
-            (height, width, inputs), shape = shapes[index : index + 2]
-            if index + 1 < len(spec.stem):
-                ring_rows = _ring_rows(shape, spec.stem[index + 1], LANES)
-            else:
-                ring_rows = _ring_rows(shape, _POOLING, shape[1])
-            layers.append(
-                Layer(
-                    depth=conv.kernel**2 * (self.padded(inputs) if index else inputs),
-                    ring_offset=layers[-1].ring_end if index else 0,
-                    ring_inverse=-(-(2**16) // ring_rows),
-                    ring_rows=ring_rows,
-                    rows=shape[0],
-                    columns=shape[1],
-                    pitch=self.padded(conv.channels),
-                    kernel=conv.kernel,
-                    stride=conv.stride,
-                    pad_top=conv.padding(height)[0],
-                    pad_left=conv.padding(width)[0],
-                )
-            )
-        return layers
-
-    @property
-    def constants(self) -> dict[str, int]:
-        """The sizes from which C declares `workspace_t`."""
-        return {
-            "TOKEN_PITCH": self.pitch,
-            "TOKEN_SLOTS": self.token_slots,
-            "WIDEST_PITCH": max(layer.pitch for layer in self.layers),
-            "DEEPEST": self.padded(max(layer.depth for layer in self.layers)),
-            "PATCH_BYTES": self.padded(self.layers[0].depth),
-            "RING_BYTES": self.layers[-1].ring_end,
-            "STORE_BYTES": self.token_slots * self.pitch * (2 if self.path == "helium" else 1),
-        }
+    def schedule(self) -> schedule.Schedule:
+        return schedule.plan([self._task(step) for step in self.steps], self.path.multiple)
 
     @property
     def workspace_bytes(self) -> int:
-        """`sizeof(workspace_t)`. The library does not compile if the two differ."""
-        spec, sizes = self.spec, self.constants
-        narrow, wide = {"portable": (16, 16), "dsp": (8, 8), "helium": (4, 8)}[self.path]
-        parts = 2 * spec.has_graph + spec.has_attention
-        lasting = 16 * sizes["WIDEST_PITCH"] + 4 * parts * self.pitch
-        stem = narrow * sizes["DEEPEST"] + sizes["PATCH_BYTES"] + sizes["RING_BYTES"]
-        if not spec.has_attention:
-            return lasting + stem
-        attention = 16 * self.token_slots + (spec.heads * wide + 2 * LANES) * self.pitch
-        return lasting + max(stem, attention) + sizes["STORE_BYTES"]
+        return self.schedule.workspace_bytes
 
-    def pad(self, array: Integers, *axes: int) -> Integers:
-        """`array` with zeros added to these axes, up to this path's multiple."""
-        widths = [(0, 0)] * array.ndim
-        for axis in axes:
-            widths[axis] = (0, self.padded(array.shape[axis]) - array.shape[axis])
-        return np.pad(array, widths)
+    @cached_property
+    def makers(self) -> dict[str, int]:
+        """The step that holds each result."""
+        return {step.result: index for index, step in reversed(list(enumerate(self.steps)))}
 
-    def pack(self, weights: Integers, *, wide: bool = False) -> Integers:
-        """An int8 (depth, rows) matrix as the bytes that `multiply` or `multiply_wide` reads."""
-        matrix = self.pad(weights.T, 0, 1).astype(np.int16)
-        rows = len(matrix)
-        if self.path == "portable":
-            packed = matrix + 128
-        elif self.path == "dsp":
-            if self.blends(len(weights)) and not wide:
-                matrix[1::2] -= matrix[::2] < 0  # the even row borrows, as an int16's low byte
-            pairs = self.walked(len(weights)) // 2
-            tiles = matrix.reshape(rows // 2, 2, -1, 2, 2).transpose(0, 2, 4, 3, 1)
-            packed = tiles.reshape(rows // 2, -1, 4)[:, :pairs]
+    def blends(self, node: IntegerNode) -> bool:
+        """Whether a convolution, or attention's queries, go through `multiply_blended`."""
+        unusual = node.position or node.shift or node.wide_queries or node.name in self._plain
+        return self.path.blended and not unusual
+
+    def pitch(self, name: str) -> int:
+        return self.path.padded(self.graph.shapes[name][2])
+
+    def depth(self, step: Step) -> int:
+        """The terms of one output, padding included."""
+        node = step.node
+        if step.kernel == "pixels":
+            return self.path.walked(self.graph.depth(node))
+        if step.kernel in CONVOLUTIONS:
+            return node.window.taps * self.pitch(node.inputs[0])
+        if step.kernel == "dense":
+            return self.graph.positions(node) * self.pitch(node.inputs[0])
+        return node.parts[step.part].size if node.parts else node.window.taps
+
+    def token_slots(self, node: IntegerNode) -> int:
+        return self.path.padded(self.graph.positions(node))
+
+    def scratch_bytes(self, step: Step) -> int:
+        node, path = step.node, self.path
+        if step.kernel in CONVOLUTIONS:
+            depth = path.padded(self.depth(step))
+            sums = 0 if self.blends(node) else 16 * min(round_up(node.channels, 4), ROWS_AT_ONCE)
+            patches = LANES * depth + FILL_BYTES if step.kernel == "pixels" else 0
+            return path.vector_bytes * depth + max(sums, patches)
+        if step.kernel in ("depthwise", "max_pool", "average_pool"):
+            return 4 * node.window.taps + self.pitch(node.name) * (step.kernel == "depthwise")
+        if step.kernel == "attention":
+            per_channel = 16 + node.heads * path.wide_bytes + 2 * LANES
+            return 16 * self.token_slots(node) + per_channel * self.pitch(node.name)
+        return 0
+
+    def extent(self, step: Step) -> Shape:
+        """The map whose rows a step works through."""
+        if step.kernel == "image":
+            return self.graph.input_shape
+        pools = step.kernel in ("sum", "contrast", "tokens")
+        return self.graph.input_of(step.node) if pools else self.graph.shapes[step.node.name]
+
+    def _task(self, step: Step) -> Task:
+        node, (rows, columns, channels) = step.node, self.extent(step)
+        pitch, window = self.path.padded(channels), node.window
+        totals = {
+            "sum": 4 * pitch,
+            "contrast": 8 * pitch,
+            "attention": 4 * channels,
+            "tokens": self.path.padded(rows * columns) * pitch * self.path.token_copies,
+        }
+        has_map = step.kernel not in totals and node is not self.graph.nodes[-1] and not step.part
+        reads = {"contrast": (3, 1, 1), "image": (1, 1, 0)}.get(
+            step.kernel, (window.size[0], window.stride[0], window.padding[0])
+        )
+        return Task(
+            inputs=tuple(self.makers[name] for name in step.inputs),
+            rows=rows,
+            columns=columns,
+            position_bytes=pitch * (has_map or step.kernel == "image"),
+            total_bytes=totals.get(step.kernel, 0),
+            scratch_bytes=self.scratch_bytes(step),
+            window=None if step.reads_whole else reads,
+            lanes=LANES if step.kernel in CONVOLUTIONS else 1,
+            reads_lanes=step.kernel == "pointwise",
+        )
+
+
+def _steps(graph: IntegerGraph) -> list[Step]:
+    """Those that need a whole input come as late as they can, so that more can share rings."""
+    steps = []
+    for node in graph.nodes:
+        name, inputs = node.name, node.inputs
+        if node.kind == "conv" and inputs == (IMAGE,):
+            steps.append(Step("pixels", node, (), name))
+            continue
+        if IMAGE in inputs and not any(step.kernel == "image" for step in steps):
+            steps.append(Step("image", node, (), IMAGE))
+        if node.kind == "attention":
+            steps.append(Step("tokens", node, inputs, tokens := f"{name}/tokens"))
+            steps.append(Step("attention", node, (tokens,), name))
+        elif node.parts:
+            for index, part in enumerate(node.parts):
+                # A later part adds to the first one's result, and so reads it.
+                steps.append(
+                    Step(node.kind, node, (part.name, name)[: 1 + bool(index)], name, index)
+                )
         else:
-            packed = matrix.reshape(rows // 2, 2, -1, 8 if wide else 16).transpose(0, 2, 1, 3)
-        return packed.astype(np.uint8).ravel()
-
-
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
-
-
-def _ring_rows(shape: Shape, reader: Conv, at_once: int) -> int:
-    """Rows of a map to keep for a reader that takes `at_once` positions at a time."""
-    height, width, _ = shape
-    rows, columns, _ = reader.output_shape(shape)
-    first = np.arange(0, rows * columns, at_once)
-    last = np.minimum(first + at_once, rows * columns) - 1
-    pad = reader.padding(height)[0]
-    oldest = np.maximum(first // columns * reader.stride - pad, 0)
-    needed = np.minimum(last // columns * reader.stride - pad + reader.kernel, height)
-    written = -(-needed * width // LANES) * LANES
-    kept = -(-int((written - oldest * width).max()) // width)
-    # Four positions are written side by side, so they must never straddle the ring's end.
-    return round_up(kept, LANES // int(np.gcd(width, LANES)))
+            pointwise = node.kind == "conv" and node.window == ops.Window()
+            steps.append(Step("pointwise" if pointwise else node.kind, node, inputs, name))
+    phases: dict[str, int] = {}
+    for step in steps:
+        before = max((phases[name] for name in step.inputs), default=0)
+        phases[step.result] = before + step.reads_whole
+    return sorted(steps, key=lambda step: phases[step.result])

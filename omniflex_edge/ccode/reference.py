@@ -1,38 +1,57 @@
 """The integer arithmetic of the C library in NumPy. Every kernel path equals it bit for bit."""
 
+import math
+from collections.abc import Iterator, Mapping
+from functools import reduce
+
 import numpy as np
 
-from omniflex_edge.ccode.model import (
+from omniflex_edge.ccode.arithmetic import (
     AFFINE_SHIFT,
     EXP_TABLE,
     HEAD_SHIFT,
     NORM_BITS,
     POSITION_SHIFT,
     RESIDUAL_SHIFT,
+    WIDE_QUERY_SHIFT,
     ZERO,
     Affine,
     Integers,
-    QuantizedModel,
-    graph_shift,
-    token_bits,
+    Numbers,
 )
+from omniflex_edge.ccode.integer import IntegerGraph, IntegerNode
+from omniflex_edge.ccode.model import QuantizedModel
 from omniflex_edge.datasets.base import Pixels
-from omniflex_edge.models.fold import max_pool, patches
-from omniflex_edge.models.spec import Conv, ModelSpec
+from omniflex_edge.graph import IMAGE, ops
+from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.support.errors import InputError
 
-_SCORES_AT_ONCE = 2**17  # few enough to stay in the processor's cache
+_AT_ONCE = 2**17  # elements: few enough to stay in the processor's cache
+_NEIGHBOURS = ops.Window(size=(3, 3), padding=(1, 1, 1, 1))
 
 
 def logits(model: QuantizedModel, pixels: Pixels) -> Integers:
     """The int32 logits of NHWC images."""
     check_images(model.spec, pixels)
-    weights = model.arrays["head_weights"].astype(np.int32)
     found = np.empty((len(pixels), model.spec.classes), np.int32)
-    for row, image in zip(found, pixels, strict=True):
-        terms = _pooled(model, image)[:, None] * weights >> HEAD_SHIFT
-        row[:] = terms.sum(0) + model.arrays["head_bias"]
+    largest = max(map(math.prod, model.graph.shapes.values()))
+    for batch in batches(len(pixels), largest):
+        found[batch] = trace(model, pixels[batch])[model.graph.nodes[-1].name][:, 0, 0]
     return found
+
+
+def trace(model: QuantizedModel, pixels: Pixels) -> dict[str, Integers]:
+    """Every node's value, as NHWC."""
+    values = {IMAGE: activations(pixels)}
+    for node in model.graph.nodes:
+        values[node.name] = compute(model.graph, node, model.numbers[node.name], values)
+    return values
+
+
+def batches(count: int, elements: int) -> Iterator[slice]:
+    """Of `count` items that have so many elements each."""
+    step = max(_AT_ONCE // elements, 1)
+    return (slice(start, start + step) for start in range(0, count, step))
 
 
 def check_images(spec: ModelSpec, pixels: Pixels) -> None:
@@ -44,79 +63,143 @@ def check_images(spec: ModelSpec, pixels: Pixels) -> None:
 
 
 def activations(pixels: Pixels) -> Integers:
-    return (pixels.astype(np.int16) + ZERO).astype(np.int8)
+    return (pixels ^ np.uint8(128)).view(np.int8)
 
 
-def windows(features: Integers, conv: Conv) -> Integers:
-    """One row of inputs for each output position, padded with the activation for 0.0."""
-    found = patches(features.astype(np.int16) - ZERO, conv) + ZERO  # type: ignore[arg-type]
-    return found.reshape(-1, found.shape[-1])  # type: ignore[return-value]
+def compute(
+    graph: IntegerGraph, node: IntegerNode, numbers: Numbers, values: Mapping[str, Integers]
+) -> Integers:
+    """One node's value, from those before it."""
+    x = read(node, values)
+    match node.kind:
+        case "conv" | "dense":
+            sums = _product(patches(node, x, numbers), numbers["weights"])
+        case "depthwise":
+            taps = node.window.shifted(x.astype(np.int32), numbers.get("fill", 0))
+            sums = reduce(np.add, map(np.multiply, taps, numbers["weights"]))
+        case "rescale":
+            sums = x
+        case "add":
+            other = numbers["position"] if node.position else values[node.inputs[1]]
+            first, second = numbers["multiplier"]
+            return _saturate(x * first + other * second + numbers["bias"] >> node.shift)
+        case "max_pool":
+            return reduce(np.maximum, node.window.shifted(x, -128))
+        case "average_pool":
+            counts = node.window.views(np.ones_like(x[:1, ..., :1])).sum((3, 4))
+            sums = reduce(np.add, node.window.shifted(x.astype(np.int32)))
+            return _saturate(_multiply_high(4 * sums, reciprocals(counts)))
+        case "select":
+            return np.minimum(np.maximum(x[..., numbers["index"]], numbers["low"]), numbers["high"])
+        case "sum" | "contrast":
+            found = [(x.astype(np.int16) - ZERO).sum((1, 2), keepdims=True, dtype=np.int64)]
+            if node.kind == "contrast":
+                peaks = reduce(np.maximum, _NEIGHBOURS.shifted(x, -128)).astype(np.int16)
+                found.append((peaks - x).sum((1, 2), keepdims=True, dtype=np.int64))
+            return np.concatenate(found, axis=-1) >> node.shift
+        case "attention":
+            images = x.reshape(len(x), -1, node.channels)
+            return np.stack([_attention(node, numbers, tokens) for tokens in images])[:, None, None]
+        case "head":
+            terms = (image.reshape(-1, 1) * numbers["weights"] >> HEAD_SHIFT for image in x)
+            return (np.stack([each.sum(0) for each in terms]) + numbers["bias"])[:, None, None]
+    if node is graph.nodes[-1]:
+        return sums * numbers["multiplier"] + numbers["bias"]
+    return requantize(node, numbers, sums, graph.long_multipliers)
 
 
-def apply(layer: Affine, inputs: Integers, position: Integers | None = None) -> Integers:
-    """A layer with int8 outputs. In the stem, saturating at -128 is the ReLU."""
-    sums = _product(inputs, layer.weights) * layer.multiplier + layer.bias
-    if position is not None:
-        sums += position.astype(np.int32) << POSITION_SHIFT
-    return np.clip(sums >> AFFINE_SHIFT, -128, 127).astype(np.int8)
+def read(node: IntegerNode, values: Mapping[str, Integers]) -> Integers:
+    """A node's first input, or its parts end to end."""
+    if node.inputs:
+        return values[node.inputs[0]]
+    return np.concatenate([values[n][..., at : at + size] for n, at, size in node.parts], axis=-1)
 
 
-def attend(queries: Integers, tokens: Integers, sharpness: int, shift: int) -> Integers:
-    """One head's context for each query: a weighted mean of the tokens, from 0 to 4,095."""
-    # Scores stay below 2**24, so float32 holds them exactly.
-    scores = (queries.astype(np.float32) @ tokens.astype(np.float32).T).astype(np.int32)
-    gaps = (scores.max(1, keepdims=True) - scores) * sharpness + (1 << shift >> 1) >> shift
-    weights = EXP_TABLE.take(gaps, mode="clip")
-    total = weights.sum(1, keepdims=True, dtype=np.int64)
-    drop = np.maximum(_bit_length(total) - 12, 0)
-    reciprocal = (1 << 31) // (total << 8 >> drop)
-    sums = _product(weights, tokens.astype(np.int16) - ZERO)
-    return ((sums >> drop) * reciprocal + (1 << 18)) >> 19
+def patches(node: IntegerNode, x: Integers, numbers: Numbers) -> Integers:
+    """The inputs of each output position of a `conv` or `dense`: (N, rows, columns, depth)."""
+    if node.kind == "dense":
+        return x.reshape(len(x), 1, 1, -1)
+    views = node.window.views(x, numbers.get("fill", 0))
+    return views.reshape(*views.shape[:3], -1)
 
 
-def _pooled(model: QuantizedModel, image: Pixels) -> Integers:
-    spec, x = model.spec, activations(image)
-    for index, (conv, shape) in enumerate(zip(spec.stem, spec.shapes[1:], strict=True)):
-        position = model.arrays.get("position") if index == len(spec.stem) - 1 else None
-        x = apply(model.affine(f"stem{index}"), windows(x, conv), position).reshape(shape)
-    parts = []
-    if spec.has_graph:
-        sums = x.sum((0, 1), dtype=np.int64)
-        peaks = max_pool(x).sum((0, 1), dtype=np.int64)  # type: ignore[arg-type]
-        parts += [sums - ZERO * spec.tokens >> graph_shift(spec), peaks - sums >> graph_shift(spec)]
-    if spec.has_attention:
-        tokens = x.reshape(spec.tokens, spec.width)
-        step = max(_SCORES_AT_ONCE // spec.tokens, 1)
-        groups = (tokens[start : start + step] for start in range(0, spec.tokens, step))
-        total = np.sum([_normalized(model, group, tokens).sum(0) for group in groups], axis=0)
-        parts.append(total >> token_bits(spec))
-    return np.concatenate(parts)
+def requantize(node: IntegerNode, numbers: Numbers, sums: Integers, long: bool) -> Integers:
+    """Sums as int8 activations. With a zero point of -128, saturating is the ReLU."""
+    multiplier, bias = numbers["multiplier"], numbers["bias"]
+    if long:
+        return _saturate(_multiply_high(sums + bias << node.shift, multiplier) + node.zero_point)
+    scaled = sums * multiplier + bias
+    if node.position:
+        scaled += numbers["position"].astype(np.int32) << POSITION_SHIFT
+    return _saturate(scaled >> AFFINE_SHIFT)
 
 
-def _normalized(model: QuantizedModel, group: Integers, tokens: Integers) -> Integers:
+def reciprocals(counts: Integers) -> Integers:
+    """A little over a quarter of 2**32 / count, so that halves round away from zero."""
+    return 2**30 // counts.astype(np.int64) + 1
+
+
+def queries(layer: Affine, tokens: Integers, wide: bool) -> Integers:
+    scaled = _product(tokens, layer.weights) * layer.multiplier + layer.bias
+    if wide:
+        return np.clip(scaled >> WIDE_QUERY_SHIFT, -2048, 2047)
+    return _saturate(scaled >> AFFINE_SHIFT)
+
+
+def contexts(node: IntegerNode, numbers: Numbers, group: Integers, tokens: Integers) -> Integers:
+    """For each token of `group`, every head's weighted mean of the tokens, from 0 to 4,095."""
+    shift, found = int(numbers["score_shift"]), []
+    heads = np.split(queries(Affine.of(numbers, "query_"), group, node.wide_queries), node.heads, 1)
+    for head, sharpness in zip(heads, numbers["sharpness"], strict=True):
+        scores = _product(head, tokens.T)
+        gaps = (scores.max(1, keepdims=True) - scores) * sharpness + (1 << shift >> 1) >> shift
+        weights = EXP_TABLE.take(gaps, mode="clip")
+        total = weights.sum(1, keepdims=True, dtype=np.int64)
+        drop = np.maximum(_bit_length(total) - 12, 0)
+        reciprocal = (1 << 31) // (total << 8 >> drop)
+        sums = _product(weights, tokens.astype(np.int16) - ZERO)
+        found.append(((sums >> drop) * reciprocal + (1 << 18)) >> 19)
+    return np.hstack(found)
+
+
+def _attention(node: IntegerNode, numbers: Numbers, tokens: Integers) -> Integers:
+    """The sum of `normalize(token + attention)` over one image's tokens, within 15 bits."""
+    groups = (tokens[batch] for batch in batches(len(tokens), len(tokens)))
+    total = np.sum([_normalized(node, numbers, group, tokens).sum(0) for group in groups], axis=0)
+    return total >> (len(tokens) - 1).bit_length()
+
+
+def _normalized(node: IntegerNode, numbers: Numbers, group: Integers, tokens: Integers) -> Integers:
     """`normalize(token + attention)` for each token of `group`, as a vector of length 2**14."""
-    arrays, output = model.arrays, model.affine("output")
-    queries = np.split(apply(model.affine("query"), group), model.spec.heads, axis=1)
-    contexts = [
-        attend(query, tokens, int(sharpness), int(arrays["score_shift"]))
-        for query, sharpness in zip(queries, arrays["sharpness"], strict=True)
-    ]
-    sums = _product(np.hstack(contexts), output.weights) >> arrays["output_shift"]
-    residual = sums * output.multiplier + group * arrays["skip"] + output.bias >> RESIDUAL_SHIFT
+    output, epsilon = Affine.of(numbers, "output_"), numbers["epsilon"]
+    sums = _product(contexts(node, numbers, group, tokens), output.weights).astype(np.int64)
+    sums = (sums >> numbers["output_shift"]) * output.multiplier
+    residual = sums + group * numbers["skip"] + output.bias >> RESIDUAL_SHIFT
     total = residual.sum(1, keepdims=True)
-    centred = residual - np.sign(total) * (np.abs(total) // model.spec.width)
+    centred = residual - np.sign(total) * (np.abs(total) // node.channels)
     # Epsilon joins the vector as one more element, and all are cut to 11 bits and a sign.
-    largest = np.maximum(np.abs(centred).max(1, keepdims=True), arrays["epsilon"])
+    largest = np.maximum(np.abs(centred).max(1, keepdims=True), epsilon)
     drop = np.maximum(_bit_length(largest) - 11, 0)
     centred = centred + (1 << drop >> 1) >> drop
-    squares = (centred * centred).sum(1, keepdims=True) + (arrays["epsilon"] >> drop) ** 2
+    squares = (centred * centred).sum(1, keepdims=True) + (epsilon >> drop) ** 2
     reciprocal = (1 << NORM_BITS + 15) // np.sqrt(squares).astype(np.int64)
     return centred * reciprocal >> 15
 
 
 def _product(left: Integers, right: Integers) -> Integers:
-    """An exact matrix product, by way of float64 because NumPy's integer one is slow."""
-    return (left.astype(np.float64) @ right.astype(np.float64)).astype(np.int64)
+    """An exact matrix product, by way of floats because NumPy's integer one is slow."""
+    small = left.dtype == right.dtype == np.int8 and len(right) <= 1024  # sums within 24 bits
+    exact = np.float32 if small else np.float64
+    sums = left.reshape(-1, len(right)).astype(exact) @ right.astype(exact)
+    return sums.astype(np.int32).reshape(*left.shape[:-1], -1)
+
+
+def _multiply_high(values: Integers, multiplier: Integers) -> Integers:
+    return values.astype(np.int64) * multiplier + 2**31 >> 32
+
+
+def _saturate(values: Integers) -> Integers:
+    return np.clip(values, -128, 127).astype(np.int8)
 
 
 def _bit_length(values: Integers) -> Integers:

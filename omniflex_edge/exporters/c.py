@@ -4,6 +4,7 @@ import math
 import tempfile
 from pathlib import Path
 
+from omniflex_edge.ccode import diagnosis
 from omniflex_edge.ccode.generate import write_library
 from omniflex_edge.ccode.library import Library
 from omniflex_edge.ccode.quantize import quantize
@@ -13,10 +14,11 @@ from omniflex_edge.cortexm.toolchain import find_compiler
 from omniflex_edge.exporters.job import ExportJob, Written
 from omniflex_edge.runtimes.c import CSession
 from omniflex_edge.store.bundle import Bundle
-from omniflex_edge.store.manifest import TensorInfo
+from omniflex_edge.store.manifest import LayerError, TensorInfo
 from omniflex_edge.support.files import write_bytes
 from omniflex_edge.support.progress import log
 
+_TRACED_IMAGES = 32
 _GOLDEN_IMAGES = 4
 _GOLDEN_BYTES = 8192  # the self-test has to fit in the board's flash, beside the library
 
@@ -24,7 +26,7 @@ _GOLDEN_BYTES = 8192  # the self-test has to fit in the board's flash, beside th
 def write(job: ExportJob) -> Written:
     spec, folder = job.weights.spec, job.folder / "c"
     kept = job.kept.artifact_path("c") if job.kept else None
-    quantized = Library.load(kept).model if kept else quantize(job.model, job.calibration)
+    quantized = Library.load(kept).model if kept else quantize(job.weights, job.calibration)
     golden = min(max(_GOLDEN_BYTES // math.prod(spec.input_shape), 1), _GOLDEN_IMAGES)
     write_library(
         quantized,
@@ -52,10 +54,18 @@ def write(job: ExportJob) -> Written:
             scale=quantized.logit_scale,
             zero_point=0,
         ),
-        session=CSession(folder),
+        session=CSession(folder, warn=not kept),
         packages=("ziglang",),
         name=job.options.name,
+        layer_errors=lambda: () if kept or job.weights.quantization else _layer_errors(job),
         flash_bytes=_flash_bytes(folder, job.options.name),
+    )
+
+
+def _layer_errors(job: ExportJob) -> tuple[LayerError, ...]:
+    found = diagnosis.layer_errors(job.weights, job.calibration, job.test[:_TRACED_IMAGES].pixels())
+    return tuple(
+        LayerError(layer=name, dtype=dtype, error=round(error, 2)) for name, dtype, error in found
     )
 
 

@@ -8,15 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from omniflex_edge import __version__
-from omniflex_edge.ccode import reference
+from omniflex_edge.ccode import emit, reference
+from omniflex_edge.ccode.arithmetic import Integers
 from omniflex_edge.ccode.generate import sources
-from omniflex_edge.ccode.layout import Layout
 from omniflex_edge.ccode.library import Library
-from omniflex_edge.ccode.model import Integers
+from omniflex_edge.ccode.paths import PATHS
 from omniflex_edge.cortexm.toolchain import host_library, zig_description
 from omniflex_edge.datasets.base import Pixels
-from omniflex_edge.models.fold import softmax
-from omniflex_edge.models.weights import Floats
+from omniflex_edge.graph import Floats, softmax
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
 from omniflex_edge.support.files import read_bytes
 from omniflex_edge.support.progress import log
@@ -67,17 +66,18 @@ class CSession(_IntegerSession):
     from the bundle's data. If that is another text, as after an upgrade, `info` says so.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, warn: bool = True) -> None:
         super().__init__(folder, "c", zig_description())
         files = sources(self.library)
         if not all(_holds(folder / name, text) for name, text in files.items()):
             provider = f"{self.info.provider}, on this release's kernels and not the bundle's"
             self.info = self.info.model_copy(update={"provider": provider})
-            log.warning(f"Warning: {folder} has other C than this release generates from its data.")
+            if warn:
+                log.warning(f"Warning: {folder} has other C than this release generates.")
         name = self.library.info.name
         self._predict = ctypes.CDLL(str(host_library(files)))[f"{name}_predict"]
         self._predict.argtypes = [ctypes.c_void_p] * 3
-        self._workspace_bytes = Layout(self.library.model.spec, "portable").workspace_bytes
+        self._workspace_bytes = emit.layout(self.library.model, PATHS["portable"]).workspace_bytes
 
     def _bind(self, pixels: Pixels) -> Callable[[], Integers]:
         logits = np.empty((len(pixels), self.library.model.spec.classes), np.int32)

@@ -12,8 +12,9 @@ from omniflex_edge.cortexm.emulation import measurement
 from omniflex_edge.cortexm.emulation.firmware import build
 from omniflex_edge.cortexm.toolchain import find_compiler
 from omniflex_edge.datasets import Preprocessing, Split
-from omniflex_edge.models import fold
-from omniflex_edge.models.spec import MODELS, Conv, ModelSpec, parse_stem
+from omniflex_edge.graph import IMAGE, PIXELS, Grid, Quantization, ops
+from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.models.stem import parse_stem
 from omniflex_edge.models.weights import Weights
 
 GCC = "arm-none-eabi-gcc"
@@ -37,24 +38,6 @@ def spec_of(model, shape, stem, classes=3, **more):
 SMALL = spec_of("hybrid", (7, 9, 2), "6x3s2,10x3s1", heads=2, position=True)
 
 
-def random_spec(seed):
-    rng = np.random.default_rng(seed)
-    stem = [
-        Conv(
-            channels=rng.integers(1, 38), kernel=rng.integers(1, 6), stride=rng.choice([1, 1, 2, 3])
-        )
-        for _ in range(rng.integers(1, 4))
-    ]
-    return ModelSpec(
-        model=MODELS[seed % 3],
-        input_shape=(*rng.integers(3, 14, 2), rng.integers(1, 5)),
-        classes=rng.integers(2, 12),
-        stem=stem,
-        heads=rng.integers(1, 6),
-        position=seed % 2,
-    )
-
-
 def noise(spec, count=2, brightest=255):
     shape = (count, *spec.input_shape)
     return np.random.default_rng(1).integers(0, brightest + 1, shape, dtype=np.uint8)
@@ -69,7 +52,34 @@ def quantized(spec, sharpness=1.0, brightest=255):
     arrays = Weights.random(spec).arrays
     for name in ("query_kernel", "query_bias") * spec.has_attention:
         arrays[name] *= sharpness
-    return quantize(fold.fold(Weights(spec, arrays)), split(noise(spec, 4, brightest)))
+    return quantize(Weights(spec, arrays), split(noise(spec, 4, brightest)))
+
+
+def as_int8_file(weights):
+    """As a converter would leave a model, but with room past each activation's own limits."""
+    network, kernel_scales = weights.folded, {}
+    graph, arrays = network.graph, dict(network.arrays)
+    values = network.trace(noise(weights.spec, 16) / 255)
+    grids = {IMAGE: PIXELS}
+    for index, node in enumerate(graph.nodes):
+        low, high = values[node.name].min(), values[node.name].max()
+        grids[node.name] = Grid.covering(8, low - 0.1 * high * (index % 3 == 1), 1.1 * high)
+        if isinstance(node.op, ops.MaxPool | ops.AveragePool):
+            grids[node.name] = grids[node.inputs[0]]
+        if (key := node.key("kernel")) in arrays:
+            kernel = arrays[key].reshape(-1, graph.shapes[node.name][2])
+            steps = kernel_scales[node.name] = np.abs(kernel).max(0) / 127
+            steps[0] = np.abs(kernel[:, 0]).max()  # few bits, and so a large multiplier
+            arrays[key] = (np.round(kernel / steps) * steps).reshape(arrays[key].shape)
+    spec = ModelSpec.imported(graph, "random", "a test")
+    return Weights(spec, arrays, Quantization(grids, kernel_scales))
+
+
+def logit_error(model, weights, pixels):
+    """The RMS error of the integer logits, as a share of the float logits' spread."""
+    found = reference.logits(model, pixels) * model.logit_scale
+    expected = weights.folded.logits(pixels / 255)
+    return np.std(found - expected) / np.std(expected)
 
 
 def write(model, folder, name="model", class_names=None):

@@ -3,79 +3,116 @@
 Each build also has warnings as errors, and is linked with no library at all.
 """
 
+import dataclasses
+from functools import cache
+
 import numpy as np
 import pytest
 
-from omniflex_edge.ccode.model import QuantizedModel
+from omniflex_edge.ccode import reference
+from omniflex_edge.ccode.quantize import quantize
+from omniflex_edge.runtimes.c import CSession
 from tests.ccode import cases
 from tests.ccode.cases import GCC, spec_of
+from tests.graph.random_graphs import random_pixels, random_weights
 
 PATHS = ["cortex-m0plus", "cortex-m4", "cortex-m55"]
 
 EDGES = {
     "one-of-everything": (spec_of("hybrid", (1, 1, 1), "1x1s1", classes=2, heads=1), {}),
-    "eight-layers": (
-        spec_of("omnivig", (23, 5, 1), "3x3s1,5x2s1,4x1s2,17x4s1,2x3s1,8x1s1,4x5s3,7x3s1"),
+    "narrow-maps": (
+        spec_of("omnivig", (23, 5, 1), "3x3s1,5x2s1,4x1s2,17x4s1,dw3s1,8x1s1,4x5s3,7x3s1"),
         {"brightest": 40},
     ),
     "kernel-past-the-image": (spec_of("omnivig", (5, 21, 4), "6x16s7", position=True), {}),
     "rows-past-16-bit-sums": (spec_of("omnivig", (2, 300, 1), "5x3s1"), {"brightest": 10}),
     "flat-attention": (spec_of("flexivit", (17, 17, 1), "4x1s1", heads=1), {"sharpness": 0}),
-    "peaked-attention": (spec_of("hybrid", (5, 7, 3), "20x3s1", heads=2), {"sharpness": 300}),
+    "peaked-attention": (spec_of("hybrid", (5, 7, 3), "40x3s1", heads=2), {"sharpness": 300}),
     "widest": (spec_of("hybrid", (3, 2, 1), "256x3s1", heads=1), {"brightest": 60}),
     "most-heads": (spec_of("flexivit", (3, 3, 1), "9x3s1", heads=16), {}),
+    "pooled-image": (spec_of("omnivig", (9, 7, 3), "max2s1,6x3s1,avg3s2", position=True), {}),
+    "deep-and-wide": (
+        spec_of(
+            "omnivig", (9, 9, 1), f"8x3s1,{'12x1s1,dw3s1,8x1s1:linear,add3,' * 17}1280x1s4", 30
+        ),
+        {},
+    ),
 }
 
 
-def check(model, folder, core, cc=None, flags=()):
+def check(model, folder, cores=PATHS, cc=None, flags=()):
     spec = model.spec
     flat = np.full((1, *spec.input_shape), 255, np.uint8)
     images = np.concatenate([cases.noise(spec, 1), flat, flat * 0])
-    built = cases.firmware(cases.write(model, folder), core, cc, flags)
-    cases.assert_equals_reference(model, built, images)
+    cases.write(model, folder)
+    for core in cores:
+        cases.assert_equals_reference(model, cases.firmware(folder, core, cc, flags), images)
+    return images
 
 
-@pytest.mark.parametrize("core", PATHS)
-@pytest.mark.parametrize("seed", range(6))
-def test_random_shapes(tmp_path, seed, core):
-    options = [{}, {"sharpness": 30}, {"brightest": 30}][seed // 2]
-    check(cases.quantized(cases.random_spec(seed), **options), tmp_path, core)
+@pytest.mark.parametrize("seed", range(8))
+def test_random_graphs(tmp_path, seed):
+    weights = random_weights(seed)
+    pixels = random_pixels(weights, 264)
+    model = quantize(weights, cases.split(pixels[8:]))
+    assert cases.logit_error(model, weights, pixels[:8]) < 0.03
+    images = check(model, tmp_path)
+    assert np.array_equal(CSession(tmp_path).logits(images), reference.logits(model, images))
 
 
-@pytest.mark.parametrize("core", PATHS)
+@pytest.mark.parametrize("seed", [0, 2, 4, 10])
+def test_random_graphs_with_a_files_own_integers(tmp_path, seed):
+    weights = cases.as_int8_file(random_weights(seed))
+    model = quantize(weights)
+    assert cases.logit_error(model, weights, random_pixels(weights)) < 0.15
+    check(model, tmp_path)
+
+
 @pytest.mark.parametrize("edge", EDGES)
-def test_shapes_at_the_limits(tmp_path, edge, core):
+def test_shapes_at_the_limits(tmp_path, edge):
     spec, options = EDGES[edge]
-    check(cases.quantized(spec, **options), tmp_path, core)
+    model = cases.quantized(spec, **options)
+    assert edge != "peaked-attention" or model.graph.by_name["attention"].wide_queries
+    check(model, tmp_path)
 
 
-@pytest.mark.parametrize("core", PATHS)
-def test_the_largest_sums_survive_24_bit_shortcuts(tmp_path, core):
+def test_the_largest_sums_survive_24_bit_shortcuts(tmp_path):
     """Depths of 512 and 528 lie either side of the DSP path's limit for blended weights."""
     model = cases.quantized(spec_of("omnivig", (4, 4, 1), "32x1s1,132x4s1,8x2s1"))
-    arrays = dict(model.arrays)
-    for index in range(3):
-        rows, columns = arrays[f"stem{index}_weights"].shape
+    numbers = dict(model.numbers)
+    for index, node in enumerate(model.graph.nodes[:3]):
+        rows, columns = numbers[node.name]["weights"].shape
         signs = np.resize([1, 1, 1, -1, -1, 1, -1, -1] if index == 2 else [-1], columns)
-        arrays[f"stem{index}_weights"] = np.tile(127 * signs, (rows, 1)).astype(np.int8)
-        arrays[f"stem{index}_multiplier"] = np.full(columns, 1 if index else 600, np.int32)
-        arrays[f"stem{index}_bias"] = np.zeros(columns, np.int32)
-    check(QuantizedModel(model.spec, arrays, model.logit_scale), tmp_path, core)
+        numbers[node.name] = numbers[node.name] | {
+            "weights": np.tile(127 * signs, (rows, 1)).astype(np.int8),
+            "multiplier": np.full(columns, 1 if index else 600, np.int32),
+            "bias": np.zeros(columns, np.int32),
+        }
+    check(dataclasses.replace(model, numbers=numbers), tmp_path)
 
 
-@pytest.mark.parametrize("core", ["cortex-m3", "cortex-m7", "cortex-m33", "cortex-m85"])
-def test_the_other_cores(tmp_path, small, core):
-    check(small, tmp_path, core)
+@cache
+def every_kernel():
+    """With short multipliers, and with long ones."""
+    stem = "6x3s2,dw3s1,10x3s1,7x1s1,dw2s1,7x1s1:linear,add2,max2s1,avg2s1,10x3s1"
+    short = cases.quantized(spec_of("hybrid", (7, 15, 2), stem, heads=2, position=True))
+    return short, quantize(cases.as_int8_file(random_weights(0)))
 
 
-@pytest.mark.parametrize("core", PATHS)
+def test_the_other_cores(tmp_path):
+    for model in every_kernel():
+        check(model, tmp_path, ["cortex-m3", "cortex-m33"])
+    check(every_kernel()[0], tmp_path, ["cortex-m7", "cortex-m85"])
+
+
 @pytest.mark.parametrize(
     ("cc", "level"), [(GCC, "-O0"), (GCC, "-Os"), (GCC, "-O2"), ("clang", "-O0"), ("clang", "-O2")]
 )
-def test_other_compilers_and_levels(tmp_path, small, cc, level, core):
+def test_other_compilers_and_levels(tmp_path, cc, level):
     cases.need(cc)
-    check(small, tmp_path, core, cc, (level, "-fno-omit-frame-pointer"))
+    for model in every_kernel()[: 1 + (cc == GCC)]:
+        check(model, tmp_path, PATHS, cc, (level, "-fno-omit-frame-pointer"))
 
 
 def test_a_build_can_choose_plainer_kernels(tmp_path, small):
-    check(small, tmp_path, "cortex-m4", flags=("-DMODEL_KERNELS=MODEL_KERNELS_PORTABLE",))
+    check(small, tmp_path, ["cortex-m4"], flags=("-DMODEL_KERNELS=MODEL_KERNELS_PORTABLE",))

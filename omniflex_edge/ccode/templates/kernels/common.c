@@ -1,28 +1,27 @@
 /* ---- Shared by every kernel path ---------------------------------------------------------------
  *
- * All the heavy work is one operation: a matrix of bytes times four vectors, the "lanes". A lane
- * is an output position in the stem, and a token in attention. The product is `sums`, with four
- * int32 to each row of the matrix. How matrices and vectors lie in memory is each path's own affair.
+ * A model is a table of steps, and a schedule that says whose turn it is to compute a row. Every
+ * map lies in the workspace, whole or as a ring of its newest rows. Activations are int8, and a
+ * "pitch" is a channel count, padded for the path. Padding holds anything, and has zero weights.
  *
- * Activations are int8, and -128 stands for 0.0. A "pitch" is a channel count, padded for the path.
+ * Most of the work is one product: a matrix of bytes times four vectors, the "lanes". A lane is an
+ * output position in a convolution, and a token in attention. The product is `sums`, with four
+ * int32 to each row of the matrix. How matrices and vectors lie in memory is each path's own affair.
  * A path defines these:
  *
  *   copy_pixels    pixels to activations
- *   put            copy activations into one lane; offset and count are padded like a pitch
- *   put_zeros      the same for padding
- *   multiply       weights times vectors; may destroy the vectors
+ *   pack           copy activations into the four lanes, and return where the next ones go
+ *   prepare        finish vectors that are packed
+ *   multiply       weights times vectors
  *   requantize     sums to int8, lane after lane; `scales` holds a multiplier and a bias per row
- *   pool_row       add one row of the map, and of its 3x3 max pool, to per-channel sums
- *   store_token, load_token
- *   score          every token times four queries
- *   soften         scores to weights of 0..255, in place, with each lane's total
- *   mix            the tokens, taken as 0..255, summed under those weights
- *   put_context    those sums to weighted means of 0..4095, as vectors
- *   multiply_wide  weights times such vectors
- *   add_tokens     scale those sums and add each lane's token, in place, noting their spread
- *   centre         offset and shorten them, in place, and sum their squares
- *   pool_tokens    add them to per-channel sums, each lane times its factor
- *   weigh          such sums times one class's weights
+ *   depthwise      a run of outputs, each channel weighing its own taps
+ *   max_pool, average_pool
+ *                  the same without weights
+ *   add            a row of one map plus a row of another, each channel scaled
+ *   sum_row        add one row of a map to per-channel sums
+ *   contrast_row   the same, and the row of its 3x3 max pool to other sums
+ *   dense          four rows of weights times one vector
+ *   classify       pooled features times one class's weights
  *
  * A product in assembly has a function to itself: compilers take no account of `.rept`, and could
  * put a branch or a constant out of reach across it.
@@ -41,10 +40,10 @@
 #define NEVER_INLINE static __attribute__((noinline, unused))
 #define ALIGNED __attribute__((aligned(4)))
 #define UNROLL(times) _Pragma(QUOTED(GCC unroll times)) /* 1 keeps a loop rolled, to spare flash */
-#define OPAQUE(value) __asm__("" : "+r"(value)) /* stops a compiler rewriting our sums */
+#define OPAQUE(value) __asm__("" : "+r"(value)) /* no rewriting, as into a call to divide */
 #else
 #define ALWAYS_INLINE static inline
-#define NEVER_INLINE static
+#define NEVER_INLINE static inline
 #define ALIGNED
 #define UNROLL(times)
 #define OPAQUE(value) ((void)0)
@@ -52,73 +51,106 @@
 #define TEXT(macro) QUOTED(macro)
 #define QUOTED(text) #text
 
-/* One convolution. Its output goes to a ring of whole rows, just as many as the next step needs. */
+/* Where a value lies in the workspace. Row y is at y modulo `held`. */
 typedef struct {
-    const uint8_t *weights;
+    int32_t offset, row_bytes;
+    uint32_t inverse; /* 2^RING_SHIFT / held, rounded up; or 0 if the map is whole */
+    int16_t held, rows, columns, pitch;
+} map_t;
+
+/* The arguments of one kernel. Each uses only some of them. */
+typedef struct {
+    const void *weights;
     const int32_t *scales;
-    int32_t depth; /* inputs to one output */
-    int32_t ring_offset;
-    int32_t ring_inverse; /* 65536 / ring_rows, rounded up */
-    int16_t ring_rows;
-    int16_t rows, columns, pitch;
-    int16_t kernel, stride, pad_top, pad_left;
-} layer_t;
+    const int8_t *fill;      /* what the padding holds */
+    const int16_t *position; /* a bias for each position and channel */
+    int32_t depth;           /* inputs to one output */
+    int32_t scratch;         /* an offset in the workspace */
+    int16_t channels;        /* outputs, where they are fewer than the pitch */
+    int16_t start;           /* the first of them, where other steps give the rest */
+    int16_t zero_point, shift;
+    int16_t window_rows, window_columns, stride_y, stride_x, pad_top, pad_left;
+    int16_t clear_end; /* the first output column whose window passes the right edge */
+    map_t input, output, other;
+} step_t;
 
-/* How one lane's weighted sums become means. */
+/* The next position that a step will compute. */
 typedef struct {
-    int32_t total[4], drop[4], reciprocal[4];
-} divisors_t;
-
-/* Each lane's values before they are normalized. */
-typedef struct {
-    int32_t total[4], low[4], high[4];
-} spread_t;
+    int16_t x, y;
+} cursor_t;
 
 ALWAYS_INLINE int32_t larger(int32_t a, int32_t b) { return a > b ? a : b; }
 
 ALWAYS_INLINE int32_t smaller(int32_t a, int32_t b) { return a < b ? a : b; }
 
-#if HAS_ATTENTION
-
-/* By how many bits `value` exceeds `bits` bits. */
-ALWAYS_INLINE int32_t excess_bits(uint32_t value, int bits)
+ALWAYS_INLINE int32_t *words_at(int8_t *work, int32_t offset)
 {
-#if defined(__GNUC__) && defined(__thumb2__)
-    return larger(32 - bits - __builtin_clz(value | 1), 0);
-#else
-    int32_t excess = 0;
-    value >>= bits;
-    for (int step = 8; step > 0; step /= 2) { /* never more than 16 */
-        if (value >> step) value >>= step, excess += step;
-    }
-    return excess + (int32_t)value;
-#endif
+    return (int32_t *)(void *)(work + offset);
 }
 
-#if CORTEX_M && !defined(__ARM_FEATURE_IDIV)
-NEVER_INLINE uint32_t divide(uint32_t dividend, uint32_t divisor)
+ALWAYS_INLINE int8_t *row_at(int8_t *work, const map_t *map, int32_t y)
 {
-    /* Spelled out, so that the library needs nothing from the compiler's run-time. */
-    uint32_t quotient = 0, spare;
-    __asm__(".syntax unified\n" /* no quotient here is longer than 23 bits */
-            ".irp bit, 22,21,20,19,18,17,16,15,14,13,12,11,10,9,8,7,6,5,4,3,2,1\n"
-            "lsrs %2, %1, #\\bit\n cmp %2, %3\n bcc 1f\n lsls %2, %3, #\\bit\n subs %1, %2\n"
-            "1: adcs %0, %0\n .endr\n cmp %1, %3\n adcs %0, %0\n"
-            : "+&l"(quotient), "+&l"(dividend), "=&l"(spare) : "l"(divisor) : "cc");
-    return quotient;
+    const int32_t laps = (int32_t)((uint32_t)y * map->inverse >> RING_SHIFT);
+    return work + map->offset + (y - laps * map->held) * map->row_bytes;
 }
-#else
-ALWAYS_INLINE uint32_t divide(uint32_t dividend, uint32_t divisor) { return dividend / divisor; }
-#endif
 
-NEVER_INLINE uint32_t square_root(uint32_t value)
+/* Through a volatile pointer, so that no compiler makes it a call to memset. */
+ALWAYS_INLINE void clear(volatile int32_t *words, int32_t count)
 {
-    uint32_t root = 0;
     UNROLL(4)
-    for (uint32_t bit = 1u << 15; bit != 0; bit >>= 1) {
-        if ((root + bit) * (root + bit) <= value) root += bit;
-    }
-    return root;
+    while (count > 0) words[--count] = 0;
 }
 
+ALWAYS_INLINE int8_t saturate(int32_t value)
+{
+#if CORTEX_M && defined(__thumb2__)
+    __asm__("ssat %0, #8, %0" : "+r"(value));
+    return (int8_t)value;
+#elif CORTEX_M /* one branch, where a compiler's clamp takes two */
+    int32_t spare;
+    __asm__(".syntax unified\n sxtb %1, %0\n cmp %1, %0\n"
+            "beq 1f\n asrs %0, #31\n movs %1, #127\n eors %0, %1\n 1:"
+            : "+l"(value), "=l"(spare) : : "cc");
+    return (int8_t)value;
+#else
+    return (int8_t)smaller(larger(value, -128), 127);
 #endif
+}
+
+/* The high word of a product, rounded. `multiplier` is not negative. */
+ALWAYS_INLINE int32_t multiply_high(int32_t value, int32_t multiplier)
+{
+#if CORTEX_M && defined(__ARM_FEATURE_DSP)
+    __asm__("smmulr %0, %0, %1" : "+r"(value) : "r"(multiplier));
+    return value;
+#elif CORTEX_M && !defined(__thumb2__) /* in halves, to need nothing from the compiler's run-time */
+    const uint32_t value_low = (uint16_t)value, low = (uint16_t)multiplier;
+    const int32_t high = multiplier >> 16;
+    const int32_t cross = (value >> 16) * (int32_t)low + (int32_t)(value_low * low >> 16);
+    const uint32_t middle = value_low * (uint32_t)high + (uint16_t)cross + 0x8000;
+    return (value >> 16) * high + (cross >> 16) + (int32_t)(middle >> 16);
+#else
+    return (int32_t)(((int64_t)value * multiplier + 0x80000000) >> 32);
+#endif
+}
+
+ALWAYS_INLINE int32_t shifted_up(int32_t value, int32_t shift)
+{
+    return (int32_t)((uint32_t)value << shift);
+}
+
+/* A sum as an activation. An imported int8 file's multipliers take all 32 bits; others are short. */
+ALWAYS_INLINE int8_t activation(int32_t sum, int32_t multiplier, int32_t bias, int32_t zero_point,
+                                int32_t shift)
+{
+#if LONG_MULTIPLIERS
+    return saturate(multiply_high(shifted_up(sum + bias, shift), multiplier) + zero_point);
+#elif CORTEX_M && defined(__thumb2__)
+    (void)zero_point, (void)shift;
+    __asm__("ssat %0, #8, %1, asr #" TEXT(AFFINE_SHIFT) : "=r"(sum) : "r"(sum * multiplier + bias));
+    return (int8_t)sum;
+#else
+    (void)zero_point, (void)shift;
+    return saturate((sum * multiplier + bias) >> AFFINE_SHIFT);
+#endif
+}

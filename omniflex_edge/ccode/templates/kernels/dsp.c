@@ -4,16 +4,17 @@
  * a pair. So depth is taken in the order 0 2 1 3, and a word of a matrix is a tile of two rows by
  * one pair.
  *
- * Vectors:  int16 [pair][lane][2].
- * Weights:  [row / 2][pair][2][row % 2]. Where BLENDED, two such bytes are the int16
- *           256 * odd row + even row. That needs no widening, and the odd row's sum, which fits 24
- *           bits at those depths, is what remains when the even row's is taken away.
- * Tokens:   [token / 2][pair of channels][2][token % 2], plus 128. One copy serves both products.
+ * Vectors:    int16 [pair][lane][2].
+ * Weights:    [row / 2][pair][2][row % 2].
+ * Blended:    the same, but two such bytes are the int16 256 * odd row + even row. That needs no
+ *             widening, and the odd row's sum, which export proves to fit 24 bits, is what remains
+ *             when the even row's is taken away. Each two rows end with their scales.
+ * Depthwise:  for each four channels, int16 [pair of taps][channel][2], then [channel] for an odd
+ *             tap, then their scales.
+ * Dense:      [row / 4][depth / 4][row % 4][4].
  */
 
 #define VECTOR_WORDS(depth) (2 * (depth))
-#define WIDE_WORDS(depth) (2 * (depth))
-#define BLENDED(depth) ((depth) > 16 && (depth) <= 512)
 
 typedef uint32_t __attribute__((may_alias)) word_t;
 
@@ -22,246 +23,290 @@ typedef uint32_t __attribute__((may_alias)) word_t;
     __extension__({ uint32_t out_; __asm__(text : "=r"(out_) : "r"(a)); out_; })
 #define ARM2(text, a, b) \
     __extension__({ uint32_t out_; __asm__(text : "=&r"(out_) : "r"(a), "r"(b) : "cc"); out_; })
+#define EVEN(bytes) ARM1("sxtb16 %0, %1", bytes)
+#define ODD(bytes) ARM1("sxtb16 %0, %1, ror #8", bytes)
+#define SMLAD(sum, a, b) __asm__("smlad %0, %1, %2, %0" : "+r"(sum) : "r"(a), "r"(b))
 
-/* The product keeps 2 rows by 4 lanes in r0-r7, and needs all fourteen registers to do so, which
- * no compiler will give it. `WIDEN` loads a tile through r12 and leaves its rows in r8 and r9. */
+/* Assembly that needs all fourteen registers, which no compiler will give it. r0 is `arguments`. */
+#define WITH_ALL_REGISTERS(arguments, text) \
+    do { \
+        register const void *r0 __asm__("r0") = &(arguments); \
+        __asm__ volatile("push {r4-r11}\n" text "pop {r4-r11}\n" \
+                         : "+r"(r0) : : "r1", "r2", "r3", "r12", "lr", "cc", "memory"); \
+    } while (0)
+
+ALWAYS_INLINE uint32_t word_at(const int8_t *bytes) { return *(const word_t *)(const void *)bytes; }
+
+ALWAYS_INLINE void copy_pixels(int8_t *restrict to, const uint8_t *restrict from, int32_t count)
+{
+    int32_t i = 0;
+#if defined(__ARM_FEATURE_UNALIGNED)
+    typedef struct __attribute__((packed, may_alias)) {
+        uint32_t word;
+    } unaligned_t;
+    UNROLL(8)
+    for (; i < (count & ~3); i += 4) {
+        const uint32_t pixels = ((const unaligned_t *)(const void *)(from + i))->word;
+        ((unaligned_t *)(void *)(to + i))->word = pixels ^ 0x80808080;
+    }
+#endif
+    for (; i < count; ++i) to[i] = (int8_t)(from[i] - 128);
+}
+
+ALWAYS_INLINE int32_t *pack(int32_t *to, const int8_t *a, const int8_t *b, const int8_t *c,
+                            const int8_t *d, int32_t count)
+{
+    const int32_t *stop = to + VECTOR_WORDS(count);
+    uint32_t w, x, y, z, even;
+#define WIDEN(word, lane) \
+    "sxtb16 %[even], " word "\n sxtb16 " word ", " word ", ror #8\n" \
+    "str " word ", [%[to], #16 + 4 * " #lane "]\n"
+    do {
+        __asm__ volatile("ldr %[w], [%[a]], #4\n ldr %[x], [%[b]], #4\n"
+                         "ldr %[y], [%[c]], #4\n ldr %[z], [%[d]], #4\n"
+                         WIDEN("%[x]", 1) "str %[even], [%[to], #4]\n"
+                         WIDEN("%[y]", 2) "str %[even], [%[to], #8]\n"
+                         WIDEN("%[z]", 3) "str %[even], [%[to], #12]\n"
+                         WIDEN("%[w]", 0) "str %[even], [%[to]], #32\n"
+                         : [to] "+r"(to), [a] "+r"(a), [b] "+r"(b), [c] "+r"(c), [d] "+r"(d),
+                           [w] "=r"(w), [x] "=r"(x), [y] "=r"(y), [z] "=r"(z), [even] "=r"(even)
+                         : : "memory");
+    } while (to != stop);
+#undef WIDEN
+    return to;
+}
+
+ALWAYS_INLINE void prepare(int32_t *vectors, int32_t depth) { (void)vectors, (void)depth; }
+
+/* The product keeps 2 rows by 4 lanes in r0-r7. r12 walks the matrix and lr the vectors. All of
+ * `product_t` but its first word goes on the stack. */
 typedef struct {
     const uint8_t *matrix;
     uint32_t entry; /* steps in the first pass through the unrolled loop; then, their address */
     const int32_t *vectors, *vectors_end;
-    int32_t *sums, *sums_end;
-    int32_t rewind; /* from the end of one pair of rows to the start of the next */
+    void *to, *to_end;
+    int32_t gap; /* between lanes of the output, or rows of the matrix */
+    int32_t zero_point;
 } product_t;
 
 #define START(sum, row, lane) "smuad " #sum ", " #row ", " #lane "\n"
 #define ADD(sum, row, lane) "smlad " #sum ", " #row ", " #lane ", " #sum "\n"
-#define STEP(DO, WIDEN, skip) \
-    WIDEN "ldrd r10, r11, [lr], #8\n" \
-    DO(r0, r8, r10) DO(r1, r8, r11) DO(r4, r9, r10) DO(r5, r9, r11) \
+/* `LOAD` leaves a tile's rows in r8 and r9, and two lanes in r10 and r11. */
+#define STEP(DO, LOAD, skip) \
+    LOAD DO(r0, r8, r10) DO(r1, r8, r11) DO(r4, r9, r10) DO(r5, r9, r11) \
     "ldrd r10, r11, [lr], #" #skip "\n" \
     DO(r2, r8, r10) DO(r3, r8, r11) DO(r6, r9, r10) DO(r7, r9, r11)
-#define PRODUCT(product, WIDEN, skip, NEXT_ROWS) \
-    do { \
-        register const product_t *r0 __asm__("r0") = &(product); \
-        __asm__ volatile( \
-            "push {r4-r11}\n ldm r0, {r0-r6}\n mov r12, r0\n" \
-            "adr.w r0, 2f\n adr.w r7, 3f\n subs r0, r7, r0\n lsrs r0, #4\n" /* bytes a step */ \
-            "mls r1, r1, r0, r7\n orr r1, r1, #1\n push {r1-r6}\n" \
-            "1: ldr lr, [sp, #4]\n" STEP(START, WIDEN, skip) "ldr pc, [sp]\n" \
-            "2: .rept 16\n" STEP(ADD, WIDEN, skip) ".endr\n" \
-            "3: ldr r8, [sp, #8]\n cmp lr, r8\n bne 2b\n" NEXT_ROWS \
-            "ldrd r8, r9, [sp, #12]\n stm r8!, {r0-r7}\n str r8, [sp, #12]\n cmp r8, r9\n bne 1b\n" \
-            "add sp, #24\n pop {r4-r11}\n" \
-            : "+r"(r0) : : "r1", "r2", "r3", "r12", "lr", "cc", "memory"); \
-    } while (0)
+#define PRODUCT(product, LOAD, skip, FINISH_ROWS) \
+    WITH_ALL_REGISTERS(product, \
+        "ldm r0, {r0-r7}\n mov r12, r0\n" \
+        "adr.w r0, 2f\n adr.w r8, 3f\n sub r0, r8, r0\n lsrs r0, #4\n" /* bytes a step */ \
+        "mls r1, r1, r0, r8\n orr r1, r1, #1\n push {r1-r7}\n" \
+        "1: ldr lr, [sp, #4]\n" STEP(START, LOAD, skip) "ldr pc, [sp]\n" \
+        "2: .rept 16\n" STEP(ADD, LOAD, skip) ".endr\n" \
+        "3: ldr r8, [sp, #8]\n cmp lr, r8\n bne 2b\n" FINISH_ROWS \
+        "str r8, [sp, #12]\n cmp r8, r9\n bne 1b\n add sp, #28\n")
+#define LOAD_LANES "ldrd r10, r11, [lr], #8\n"
+#define STORE_SUMS "ldrd r8, r9, [sp, #12]\n stm r8!, {r0-r7}\n"
 
-ALWAYS_INLINE product_t plan(const uint8_t *matrix, int32_t rows, int32_t steps,
-                             const int32_t *vectors, int32_t step_words, int32_t *sums)
+ALWAYS_INLINE product_t plan(const uint8_t *matrix, int32_t pairs, const int32_t *vectors,
+                             int32_t pair_words, void *to, void *to_end)
 {
     const product_t product = {
-        matrix, (uint32_t)(steps - 1) % 16, vectors, vectors + steps * step_words,
-        sums,   sums + 4 * rows,            0,
+        matrix, (uint32_t)(pairs - 1) % 16, vectors, vectors + pairs * pair_words, to, to_end, 0, 0,
     };
     return product;
 }
 
-ALWAYS_INLINE int32_t pairs_in(int32_t depth) { return (depth >> 2) * 2 + smaller(depth & 3, 2); }
-
-NEVER_INLINE void multiply_wide(const uint8_t *weights, int32_t rows, int32_t depth,
-                                int32_t *vectors, int32_t *sums)
+/* `depth` is even. */
+NEVER_INLINE void multiply(const uint8_t *weights, int32_t rows, int32_t depth,
+                           const int32_t *vectors, int32_t *sums)
 {
-    const product_t product = plan(weights, rows, pairs_in(depth), vectors, 4, sums);
-    PRODUCT(product, "ldr r9, [r12], #4\n sxtb16 r8, r9\n sxtb16 r9, r9, ror #8\n", 8, "");
+    const product_t product = plan(weights, depth >> 1, vectors, 4, sums, sums + 4 * rows);
+    PRODUCT(product, "ldr r9, [r12], #4\n sxtb16 r8, r9\n sxtb16 r9, r9, ror #8\n" LOAD_LANES, 8,
+            STORE_SUMS);
 }
 
-#define UNBLEND(odd, even) "subs " #odd ", " #even "\n asrs " #odd ", #8\n"
-
-NEVER_INLINE void multiply_blended(const uint8_t *weights, int32_t rows, int32_t depth,
-                                   int32_t *vectors, int32_t *sums)
-{
-    const product_t product = plan(weights, rows, pairs_in(depth), vectors, 4, sums);
-    PRODUCT(product, "ldr r9, [r12], #4\n sxtb16 r8, r9\n", 8,
-            UNBLEND(r4, r0) UNBLEND(r5, r1) UNBLEND(r6, r2) UNBLEND(r7, r3));
-}
-
-ALWAYS_INLINE void multiply(const uint8_t *weights, int32_t rows, int32_t depth, int32_t *vectors,
-                            int32_t *sums)
-{
-    if (BLENDED(depth)) multiply_blended(weights, rows, depth, vectors, sums);
-    else multiply_wide(weights, rows, depth, vectors, sums);
-}
-
-ALWAYS_INLINE void put(int32_t *vectors, int lane, int32_t offset, const int8_t *from, int32_t count)
-{
-    const word_t *word = (const word_t *)(const void *)from;
-    int32_t *to = vectors + 2 * offset + lane;
-    UNROLL(4)
-    for (int32_t i = 0; i < count >> 2; ++i, to += 8) {
-        const uint32_t bytes = word[i];
-        to[0] = (int32_t)ARM1("sxtb16 %0, %1", bytes);
-        to[4] = (int32_t)ARM1("sxtb16 %0, %1, ror #8", bytes);
-    }
-}
-
-#if LAYER_COUNT > 1
-ALWAYS_INLINE void put_zeros(int32_t *vectors, int lane, int32_t offset, int32_t count)
-{
-    int32_t *to = vectors + 2 * offset + lane;
-    for (; count > 0; count -= 4, to += 8) to[0] = to[4] = (int32_t)0xFF80FF80;
-}
+/* With an even row's multiplier and bias in r8 and r9, and the odd row's in r10 and r11. */
+#if LONG_MULTIPLIERS
+#define LOAD_SCALES "ldm r12!, {r8-r11}\n ldr lr, [sp, #24]\n"
+#define SCALE(even, odd) \
+    "subs " #odd ", " #even "\n add " #odd ", r11, " #odd ", asr #8\n add " #even ", r9\n" \
+    "smmlar " #odd ", " #odd ", r10, lr\n smmlar " #even ", " #even ", r8, lr\n"
+#define SATURATE(sum) "ssat " #sum ", #8, " #sum "\n"
+#else
+#define LOAD_SCALES "ldm r12!, {r8-r11}\n"
+#define SCALE(even, odd) \
+    "subs " #odd ", " #even "\n asrs " #odd ", #8\n" \
+    "mla " #even ", " #even ", r8, r9\n mla " #odd ", " #odd ", r10, r11\n"
+#define SATURATE(sum) "ssat " #sum ", #8, " #sum ", asr #" TEXT(AFFINE_SHIFT) "\n"
 #endif
+#define STORE_ROW(a, b, c, d) \
+    SATURATE(a) SATURATE(b) SATURATE(c) SATURATE(d) "strb " #b ", [r8, r10]\n" \
+    "strb " #c ", [r8, r10, lsl #1]\n strb " #d ", [r8, r11]\n strb " #a ", [r8], #1\n"
 
-ALWAYS_INLINE int8_t to_int8(int32_t value)
+/* `multiply` and `requantize` at once, on blended weights. Three loads in a row take four cycles,
+ * where an LDR and an LDRD take five. */
+NEVER_INLINE void multiply_blended(const uint8_t *weights, int32_t pitch, int32_t depth,
+                                   const int32_t *vectors, int8_t *to, int32_t zero_point)
 {
-    return (int8_t)ARM1("ssat %0, #8, %1, asr #" TEXT(AFFINE_SHIFT), value);
+    product_t product = plan(weights, depth >> 1, vectors + 2, 4, to, to + pitch);
+    product.gap = pitch, product.zero_point = zero_point;
+    PRODUCT(product,
+            "ldr r9, [r12], #4\n ldr r10, [lr, #-8]\n ldr r11, [lr, #-4]\n sxtb16 r8, r9\n", 16,
+            LOAD_SCALES SCALE(r0, r4) SCALE(r1, r5) SCALE(r2, r6) SCALE(r3, r7)
+            "ldr r10, [sp, #20]\n ldr r8, [sp, #12]\n ldr r9, [sp, #16]\n add r11, r10, r10, lsl #1\n"
+            STORE_ROW(r0, r1, r2, r3) STORE_ROW(r4, r5, r6, r7));
 }
 
-#if HAS_GRAPH
+/* Four channels' sums are in r0-r3. r4 walks the input, r5 the weights and r6 the taps. */
+typedef struct {
+    const int32_t *taps, *pairs_end;
+    int8_t *to;
+    const void *weights, *weights_end;
+    int8_t *to_end;
+    int32_t advance; /* from the end of one position's channels to the start of the next's */
+    int32_t zero_point, shift, odd_tap;
+    const int8_t *from;
+} depthwise_t;
+
+#define TWO_TAPS(DO) \
+    "ldr r7, [r6], #4\n ldr r8, [r6], #4\n ldr r7, [r4, r7]\n ldr r8, [r4, r8]\n" \
+    "ldr r10, [r5, #4]\n ldr r11, [r5, #8]\n ldr r12, [r5, #12]\n ldr r9, [r5], #16\n" \
+    "pkhbt lr, r7, r8, lsl #16\n pkhtb r8, r8, r7, asr #16\n" \
+    "sxtb16 r7, lr\n sxtb16 lr, lr, ror #8\n" DO(r0, r7, r9) \
+    "sxtb16 r7, r8\n sxtb16 r8, r8, ror #8\n" DO(r1, lr, r10) DO(r2, r7, r11) DO(r3, r8, r12)
+#define ONE_TAP \
+    "ldr r7, [r6]\n ldr r10, [r5, #4]\n ldr r7, [r4, r7]\n ldr r9, [r5], #8\n" \
+    "sxtb16 r8, r7, ror #8\n sxtb16 r7, r7\n" \
+    "smlabt r1, r8, r9, r1\n smlabb r0, r7, r9, r0\n smlatb r2, r7, r10, r2\n smlatt r3, r8, r10, r3\n"
+#if LONG_MULTIPLIERS && HAS_SHIFTS
+#define RESCALE(sum, multiplier, bias) \
+    "add " #sum ", " #bias "\n ldr " #bias ", [sp, #32]\n lsl " #sum ", " #bias "\n" \
+    "ldr " #bias ", [sp, #28]\n smmlar " #sum ", " #sum ", " #multiplier ", " #bias "\n"
+#elif LONG_MULTIPLIERS
+#define RESCALE(sum, multiplier, bias) \
+    "add " #sum ", " #bias "\n smmlar " #sum ", " #sum ", " #multiplier ", r6\n"
+#else
+#define RESCALE(sum, multiplier, bias) "mla " #sum ", " #sum ", " #multiplier ", " #bias "\n"
+#endif
+#define DEPTHWISE(arguments, TAPS) \
+    WITH_ALL_REGISTERS(arguments, \
+        "ldm r0, {r0-r10}\n push {r0-r9}\n mov r4, r10\n" \
+        "1: ldr r5, [sp, #12]\n" \
+        "2: ldr r6, [sp]\n" TAPS \
+        "ldm r5!, {r7-r10}\n .if " TEXT(LONG_MULTIPLIERS) "\n ldr r6, [sp, #28]\n .endif\n" \
+        RESCALE(r0, r7, r8) RESCALE(r1, r9, r10) \
+        "ldr r11, [sp, #8]\n ldr r12, [sp, #16]\n" \
+        "ldr r8, [r5, #4]\n ldr r9, [r5, #8]\n ldr r10, [r5, #12]\n ldr r7, [r5], #16\n" \
+        RESCALE(r2, r7, r8) RESCALE(r3, r9, r10) \
+        SATURATE(r0) SATURATE(r1) SATURATE(r2) SATURATE(r3) \
+        "strb r1, [r11, #1]\n strb r2, [r11, #2]\n strb r3, [r11, #3]\n strb r0, [r11], #4\n" \
+        "str r11, [sp, #8]\n adds r4, #4\n cmp r5, r12\n bne 2b\n" \
+        "ldrd r0, r1, [sp, #20]\n add r4, r1\n cmp r11, r0\n bne 1b\n add sp, #40\n")
+
+NEVER_INLINE void depthwise_nine(const depthwise_t *arguments)
+{
+    DEPTHWISE(*arguments, TWO_TAPS(START) TWO_TAPS(ADD) TWO_TAPS(ADD) TWO_TAPS(ADD) ONE_TAP);
+}
+
+NEVER_INLINE void depthwise_any(const depthwise_t *arguments)
+{
+    DEPTHWISE(*arguments,
+              "movs r0, #0\n movs r1, #0\n movs r2, #0\n movs r3, #0\n b 4f\n"
+              "3:" TWO_TAPS(ADD) "4: ldr r7, [sp, #4]\n cmp r6, r7\n bne 3b\n"
+              "ldr r7, [sp, #36]\n cmp r7, #0\n beq 5f\n" ONE_TAP "5:");
+}
+
+ALWAYS_INLINE void depthwise(const step_t *step, const int8_t *from, const int32_t *taps,
+                             int32_t positions, int8_t *to)
+{
+    const int32_t pitch = step->output.pitch, count = step->depth;
+    const depthwise_t arguments = {
+        taps, taps + (count & ~1), to,
+        step->weights, (const uint8_t *)step->weights + pitch * (2 * count + 8),
+        to + positions * pitch, (step->stride_x - 1) * pitch,
+        step->zero_point, step->shift, count & 1, from,
+    };
+    if (ONLY_NINE_TAPS || count == 9) depthwise_nine(&arguments);
+    else depthwise_any(&arguments);
+}
 
 ALWAYS_INLINE uint32_t larger_bytes(uint32_t a, uint32_t b)
 {
     return ARM2("ssub8 %0, %1, %2\n sel %0, %1, %2", a, b);
 }
 
-ALWAYS_INLINE uint32_t word_at(const int8_t *bytes) { return *(const word_t *)(const void *)bytes; }
+ALWAYS_INLINE void max_pool(const step_t *step, const int8_t *from, const int32_t *taps,
+                            int32_t count, int8_t *to)
+{
+    for (const int8_t *stop = to + step->output.pitch; to != stop; to += 4, from += 4) {
+        uint32_t peak = word_at(from + taps[0]);
+        UNROLL(1)
+        for (int32_t tap = 1; tap < count; ++tap) peak = larger_bytes(peak, word_at(from + taps[tap]));
+        *(word_t *)(void *)to = peak;
+    }
+}
 
 /* Four channels' sums in 16 bits each, which is enough for 256 terms. */
 typedef struct {
     uint32_t even, odd;
 } tally_t;
 
-ALWAYS_INLINE void count(tally_t *tally, uint32_t bytes)
+ALWAYS_INLINE void tally_add(tally_t *tally, uint32_t bytes)
 {
     __asm__("sxtab16 %0, %0, %1" : "+r"(tally->even) : "r"(bytes));
     __asm__("sxtab16 %0, %0, %1, ror #8" : "+r"(tally->odd) : "r"(bytes));
 }
 
-ALWAYS_INLINE void flush(tally_t *tally, int32_t *sums)
+ALWAYS_INLINE void tally_flush(tally_t *tally, int32_t *sums)
 {
     sums[0] += (int16_t)tally->even, sums[2] += (int32_t)tally->even >> 16;
     sums[1] += (int16_t)tally->odd, sums[3] += (int32_t)tally->odd >> 16;
     tally->even = tally->odd = 0;
 }
 
-ALWAYS_INLINE void pool_row(const int8_t *above, const int8_t *row, const int8_t *below,
-                            int32_t *totals, int32_t *peaks)
+ALWAYS_INLINE void contrast_row(const map_t *map, const int8_t *above, const int8_t *row,
+                                const int8_t *below, int32_t *totals, int32_t *peaks)
 {
-    for (int c = 0; c < TOKEN_PITCH; c += 4) {
+    const int32_t pitch = map->pitch, columns = map->columns;
+    for (int32_t c = 0; c < pitch; c += 4) {
         tally_t total = {0, 0}, peak = {0, 0};
         uint32_t column = larger_bytes(word_at(above + c), word_at(below + c));
         uint32_t pair = column = larger_bytes(column, word_at(row + c));
-        count(&total, word_at(row + c));
-        for (int32_t x = 1, i = c + TOKEN_PITCH; x < MAP_COLUMNS; ++x, i += TOKEN_PITCH) {
+        tally_add(&total, word_at(row + c));
+        for (int32_t x = 1, i = c + pitch; x < columns; ++x, i += pitch) {
             const uint32_t middle = word_at(row + i);
             const uint32_t next =
                 larger_bytes(larger_bytes(word_at(above + i), word_at(below + i)), middle);
-            count(&peak, larger_bytes(pair, next));
-            if (MAP_COLUMNS > 256 && x == 256) flush(&total, totals + c), flush(&peak, peaks + c);
-            count(&total, middle);
+            tally_add(&peak, larger_bytes(pair, next));
+            if (columns > 256 && x % 256 == 0) {
+                tally_flush(&total, totals + c), tally_flush(&peak, peaks + c);
+            }
+            tally_add(&total, middle);
             pair = larger_bytes(column, next);
             column = next;
         }
-        count(&peak, pair);
-        flush(&total, totals + c), flush(&peak, peaks + c);
+        tally_add(&peak, pair);
+        tally_flush(&total, totals + c), tally_flush(&peak, peaks + c);
     }
 }
 
-#endif
-#if HAS_ATTENTION
-
-#define TOKEN_PAIRS ((TOKEN_COUNT + 1) / 2)
-
-ALWAYS_INLINE void store_token(uint8_t *store, uint32_t token, const int8_t *from)
+ALWAYS_INLINE void dense(const int8_t *weights, const int8_t *from, int32_t depth, int32_t *sums)
 {
-    store += token / 2 * 2 * TOKEN_PITCH + token % 2;
-    for (int c = 0; c < TOKEN_PITCH; c += 4, store += 8) {
-        store[0] = (uint8_t)(from[c] + 128), store[2] = (uint8_t)(from[c + 2] + 128);
-        store[4] = (uint8_t)(from[c + 1] + 128), store[6] = (uint8_t)(from[c + 3] + 128);
-    }
-}
-
-ALWAYS_INLINE void load_token(const uint8_t *store, uint32_t token, int8_t *to)
-{
-    const word_t *tiles = (const word_t *)(const void *)(store + token / 2 * 2 * TOKEN_PITCH);
-    const uint32_t shift = token % 2 * 8;
-    for (int i = 0; i < TOKEN_PITCH / 4; ++i, tiles += 2) {
-        const uint32_t even = tiles[0] >> shift & 0x00FF00FF, odd = tiles[1] >> shift & 0x00FF00FF;
-        ((word_t *)(void *)to)[i] = (even | odd << 8) ^ 0x80808080;
-    }
-}
-
-ALWAYS_INLINE void score(const uint8_t *store, int32_t *queries, int32_t *scores)
-{
-    const product_t product = plan(store, 2 * TOKEN_PAIRS, TOKEN_PITCH / 2, queries, 4, scores);
-    PRODUCT(product, "ldr r9, [r12], #4\n uxtb16 r8, r9\n uxtb16 r9, r9, ror #8\n", 8, "");
-}
-
-ALWAYS_INLINE uint32_t weight(int32_t score, uint32_t sharpness, uint32_t best)
-{
-    const uint32_t gap = best - (uint32_t)score * sharpness;
-    return exp_table[ARM1("usat %0, #8, %1, asr #" TEXT(SCORE_SHIFT), gap)];
-}
-
-/* Two tokens' weights take the place of the first one's score. */
-ALWAYS_INLINE void soften(int32_t *scores, int32_t sharpness, int32_t *totals)
-{
-    int32_t a = scores[0], b = scores[1], c = scores[2], d = scores[3];
-    UNROLL(8)
-    for (const int32_t *at = scores; at != scores + 4 * TOKEN_COUNT; at += 4) {
-        a = larger(a, at[0]), b = larger(b, at[1]), c = larger(c, at[2]), d = larger(d, at[3]);
-    }
-    totals[0] = a, totals[1] = b, totals[2] = c, totals[3] = d;
+    int32_t a = 0, b = 0, c = 0, d = 0;
     UNROLL(1)
-    for (int lane = 0; lane < 4; ++lane) {
-        const uint32_t factor = (uint32_t)sharpness;
-        uint32_t best = (uint32_t)totals[lane] * factor + (1u << SCORE_SHIFT >> 1), total = 0;
-        int32_t *at = scores + lane;
-        OPAQUE(best);
-        UNROLL(8)
-        for (int pair = 0; pair < TOKEN_COUNT / 2; ++pair, at += 8) {
-            const uint32_t both = weight(at[0], factor, best) | weight(at[4], factor, best) << 16;
-            __asm__ volatile("usada8 %0, %1, %2, %0" : "+r"(total) : "r"(both), "r"(0));
-            *at = (int32_t)both;
-        }
-        if (TOKEN_COUNT % 2) total += (uint32_t)(*at = (int32_t)weight(*at, factor, best));
-        totals[lane] = (int32_t)total;
+    for (const int8_t *stop = from + depth; from != stop; from += 4, weights += 16) {
+        const uint32_t x = word_at(from), w0 = word_at(weights), w1 = word_at(weights + 4);
+        const uint32_t w2 = word_at(weights + 8), w3 = word_at(weights + 12);
+        const uint32_t even = EVEN(x), odd = ODD(x);
+        SMLAD(a, EVEN(w0), even);
+        SMLAD(a, ODD(w0), odd);
+        SMLAD(b, EVEN(w1), even);
+        SMLAD(b, ODD(w1), odd);
+        SMLAD(c, EVEN(w2), even);
+        SMLAD(c, ODD(w2), odd);
+        SMLAD(d, EVEN(w3), even);
+        SMLAD(d, ODD(w3), odd);
     }
+    sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
 }
-
-#if TOKEN_PITCH < 128
-#define LOAD_DOWN "ldr r9, [r12], #2 * " TEXT(TOKEN_PITCH) "\n"
-#else
-#define LOAD_DOWN "ldr.w r9, [r12]\n addw r12, r12, #2 * " TEXT(TOKEN_PITCH) "\n"
-#endif
-
-/* Here the pair is two tokens, so each tile is transposed as it is widened. */
-NEVER_INLINE void mix(const uint8_t *store, int32_t *weights, int32_t *sums)
-{
-    product_t product = plan(store, TOKEN_PITCH, TOKEN_PAIRS, weights, 8, sums);
-    product.rewind = 4 - TOKEN_PAIRS * 2 * TOKEN_PITCH;
-    PRODUCT(product,
-            LOAD_DOWN "pkhbt r8, r9, r9, lsl #8\n pkhtb r9, r9, r9, asr #8\n"
-                      "uxtb16 r8, r8\n uxtb16 r9, r9, ror #8\n",
-            24, "ldr r8, [sp, #20]\n add r12, r8\n");
-}
-
-/* `mix` leaves its rows in the order 0 2 1 3, so neighbours already form the pairs. */
-ALWAYS_INLINE void put_context(const int32_t *restrict sums, const divisors_t *restrict by,
-                               int32_t *restrict vectors)
-{
-    UNROLL(1)
-    for (int lane = 0; lane < 4; ++lane) {
-        const divisor_t divisor = divisor_of(by, lane);
-        const int32_t *from = sums + lane;
-        int32_t *to = vectors + lane;
-        UNROLL(1)
-        for (int c = 0; c < TOKEN_PITCH; c += 4, from += 16, to += 8) {
-            OPAQUE(from);
-            OPAQUE(to);
-            to[0] = weighted_mean(from[0], divisor) | weighted_mean(from[4], divisor) << 16;
-            to[4] = weighted_mean(from[8], divisor) | weighted_mean(from[12], divisor) << 16;
-        }
-    }
-}
-
-#endif

@@ -2,18 +2,19 @@
  *
  * VMLADAVA multiplies sixteen bytes by sixteen, so everything lies in blocks of that depth.
  *
- * Vectors:  int8 [block][lane][16]; contexts are int16 [block][lane][8].
- * Weights:  [row / 2][block][row % 2][16], or [8] to match the contexts.
- * Tokens:   twice over, as such a matrix and as its transpose plus 128. Gathering columns from one
- *           copy would take no more instructions, but several times the cycles.
- * Biases:   less the half that rounds, since VQRSHRN adds it. VQSHRN is no use: GNU as 2.40
- *           assembles it as VQRSHRN.
+ * Vectors:    int8 [block][lane][16].
+ * Weights:    [row / 2][block][row % 2][16].
+ * Depthwise:  [channel / 8][tap][8], with scales as [channel / 8][channel % 2][2][4].
+ * Add:        scales as [channel / 4][3][4].
+ * Dense:      [row / 4][block][row % 4][16].
+ * Biases:     with short multipliers, less the half that rounds, since VQRSHRN adds it. VQSHRN is
+ *             no use: GNU as 2.40 assembles it as VQRSHRN.
  */
 
 #include <arm_mve.h>
 
+#define PADDED(count) (((count) + 15) & ~15)
 #define VECTOR_WORDS(depth) (depth)
-#define WIDE_WORDS(depth) (2 * (depth))
 
 /* The product keeps 2 rows by 4 lanes in the eight even registers, the only ones VMLADAVA takes. */
 typedef struct {
@@ -48,10 +49,10 @@ typedef struct {
             : "+r"(r0) : : "r1", "r2", "r3", "r12", "lr", "q0", "q1", "q2", "q3", "cc", "memory"); \
     } while (0)
 
-NEVER_INLINE void multiply(const uint8_t *weights, int32_t rows, int32_t depth, int32_t *vectors,
-                           int32_t *sums)
+NEVER_INLINE void multiply(const uint8_t *weights, int32_t rows, int32_t depth,
+                           const int32_t *vectors, int32_t *sums)
 {
-    PRODUCT("s8", "vldrb.u8", 16, weights, rows, (depth + 15) >> 4, vectors, sums);
+    PRODUCT("s8", "vldrb.u8", 16, weights, rows, depth >> 4, vectors, sums);
 }
 
 ALWAYS_INLINE void copy_pixels(int8_t *to, const uint8_t *from, int32_t count)
@@ -63,19 +64,22 @@ ALWAYS_INLINE void copy_pixels(int8_t *to, const uint8_t *from, int32_t count)
     }
 }
 
-ALWAYS_INLINE void put(int32_t *vectors, int lane, int32_t offset, const int8_t *from, int32_t count)
+ALWAYS_INLINE int32_t *pack(int32_t *to, const int8_t *a, const int8_t *b, const int8_t *c,
+                            const int8_t *d, int32_t count)
 {
-    int8_t *to = (int8_t *)(vectors + offset + 4 * lane);
-    for (int32_t i = 0; i < count; i += 16) vstrbq_s8(to + 4 * i, vldrbq_s8(from + i));
+    const int32_t *stop = to + VECTOR_WORDS(count);
+    UNROLL(1)
+    do {
+        vstrbq_s8((int8_t *)to, vldrbq_s8(a));
+        vstrbq_s8((int8_t *)to + 16, vldrbq_s8(b));
+        vstrbq_s8((int8_t *)to + 32, vldrbq_s8(c));
+        vstrbq_s8((int8_t *)to + 48, vldrbq_s8(d));
+        a += 16, b += 16, c += 16, d += 16;
+    } while ((to += 16) != stop);
+    return to;
 }
 
-#if LAYER_COUNT > 1
-ALWAYS_INLINE void put_zeros(int32_t *vectors, int lane, int32_t offset, int32_t count)
-{
-    int8_t *to = (int8_t *)(vectors + offset + 4 * lane);
-    for (int32_t i = 0; i < count; i += 16) vstrbq_s8(to + 4 * i, vdupq_n_s8(-128));
-}
-#endif
+ALWAYS_INLINE void prepare(int32_t *vectors, int32_t depth) { (void)vectors, (void)depth; }
 
 /* Store each lane's word at its own offset. GCC 12's intrinsic hides that it writes memory. */
 ALWAYS_INLINE void scatter(void *to, uint32x4_t offsets, uint32x4_t words)
@@ -83,60 +87,156 @@ ALWAYS_INLINE void scatter(void *to, uint32x4_t offsets, uint32x4_t words)
     __asm__ volatile("vstrw.32 %q2, [%0, %q1]" : : "r"(to), "w"(offsets), "w"(words) : "memory");
 }
 
-ALWAYS_INLINE int32x4_t scaled(const int32_t *sums, const int32_t *scales, const int16_t *position,
-                               int32_t c)
+/* Two vectors of scaled sums as one of 16-bit activations, interleaved. */
+ALWAYS_INLINE int16x8_t narrowed(int16x8_t spare, int32x4_t even, int32x4_t odd, int32_t zero_point)
 {
-    const int32x4_t bias = vdupq_n_s32(scales[2 * c + 1]);
-    const int32x4_t value = vmlaq_n_s32(bias, vldrwq_s32(sums + 4 * c), scales[2 * c]);
+#if LONG_MULTIPLIERS
+    return vqaddq_n_s16(vqmovntq_s32(vqmovnbq_s32(spare, even), odd), (int16_t)zero_point);
+#else
+    (void)zero_point;
+    return vqrshrntq_n_s32(vqrshrnbq_n_s32(spare, even, AFFINE_SHIFT), odd, AFFINE_SHIFT);
+#endif
+}
+
+ALWAYS_INLINE int32x4_t scaled_long(int32x4_t biased, int32x4_t multiplier, int32_t shift)
+{
+    return vrmulhq_s32(HAS_SHIFTS ? vshlq_r_s32(biased, shift) : biased, multiplier);
+}
+
+ALWAYS_INLINE int32x4_t scaled_row(const int32_t *sums, const int32_t *scales,
+                                   const int16_t *position, int32_t shift, int32_t row)
+{
+    const int32x4_t sum = vldrwq_s32(sums + 4 * row);
+    const int32_t multiplier = scales[2 * row], bias = scales[2 * row + 1];
+    if (LONG_MULTIPLIERS) return scaled_long(vaddq_n_s32(sum, bias), vdupq_n_s32(multiplier), shift);
+    const int32x4_t value = vmlaq_n_s32(vdupq_n_s32(bias), sum, multiplier);
     if (!position) return value;
-    return vmlaq_n_s32(value, vldrhq_s32(position + 4 * c), 1 << POSITION_SHIFT);
+    return vmlaq_n_s32(value, vldrhq_s32(position + 4 * row), 1 << POSITION_SHIFT);
 }
 
 /* Narrowing interleaves: four rows become one word of four channels for each lane. */
-ALWAYS_INLINE void requantize(const int32_t *sums, const int32_t *scales, int32_t pitch,
-                              const int16_t *position, int8_t *to)
+ALWAYS_INLINE void requantize(const int32_t *sums, const int32_t *scales, int32_t rows,
+                              const int16_t *position, int8_t *to, int32_t pitch,
+                              int32_t zero_point, int32_t shift)
 {
+#define ROW(row) scaled_row(sums, scales, position, shift, row)
     const uint32x4_t lanes = vmulq_n_u32(vidupq_n_u32(0, 1), (uint32_t)pitch);
     int16x8_t even = vdupq_n_s16(0), odd = even;
     int8x16_t bytes = vdupq_n_s8(0);
-    for (const int8_t *stop = to + pitch; to != stop; to += 4, sums += 16, scales += 8) {
-        even = vqrshrnbq_n_s32(even, scaled(sums, scales, position, 0), AFFINE_SHIFT);
-        odd = vqrshrnbq_n_s32(odd, scaled(sums, scales, position, 1), AFFINE_SHIFT);
-        even = vqrshrntq_n_s32(even, scaled(sums, scales, position, 2), AFFINE_SHIFT);
-        odd = vqrshrntq_n_s32(odd, scaled(sums, scales, position, 3), AFFINE_SHIFT);
+    for (const int8_t *stop = to + rows; to != stop; to += 4, sums += 16, scales += 8) {
+        even = narrowed(even, ROW(0), ROW(2), zero_point);
+        odd = narrowed(odd, ROW(1), ROW(3), zero_point);
         bytes = vqmovntq_s16(vqmovnbq_s16(bytes, even), odd);
         scatter(to, lanes, vreinterpretq_u32_s8(bytes));
         if (position) position += 16;
     }
+#undef ROW
 }
 
-ALWAYS_INLINE int32_t weigh(const int32_t *pooled, const int16_t *weights)
+ALWAYS_INLINE int32x4_t scaled_channels(int32x4_t sums, const int32_t *scales, int32_t shift)
 {
-    int32_t total = 0;
-    int c = 0;
-    UNROLL(4)
-    for (; c + 4 <= TOKEN_CHANNELS; c += 4) {
-        const int32x4_t terms = vmulq_s32(vldrwq_s32(pooled + c), vldrhq_s32(weights + c));
-        total = vaddvaq_s32(total, vshrq_n_s32(terms, HEAD_SHIFT));
-    }
-    for (; c < TOKEN_CHANNELS; ++c) total += pooled[c] * weights[c] >> HEAD_SHIFT;
-    return total;
+    const int32x4_t multiplier = vldrwq_s32(scales), bias = vldrwq_s32(scales + 4);
+    if (LONG_MULTIPLIERS) return scaled_long(vaddq_s32(sums, bias), multiplier, shift);
+    return vaddq_s32(vmulq_s32(sums, multiplier), bias);
 }
 
-#if HAS_GRAPH
+ALWAYS_INLINE void depthwise_taps(const step_t *step, const int8_t *from, const int32_t *taps,
+                                  int32_t count, int32_t positions, int8_t *to)
+{
+    const int32_t pitch = step->output.pitch, zero_point = step->zero_point, shift = step->shift;
+    const int32_t channels = step->channels, advance = step->stride_x * pitch;
+    int16x8_t both = vdupq_n_s16(0);
+    for (; positions > 0; --positions, from += advance, to += pitch) {
+        const int8_t *w = (const int8_t *)step->weights;
+        const int32_t *scales = step->scales;
+        UNROLL(1)
+        for (int32_t c = 0; c < channels; c += 8, scales += 16) {
+            int32x4_t even = vdupq_n_s32(0), odd = even;
+            UNROLL(9)
+            for (int32_t tap = 0; tap < count; ++tap, w += 8) {
+                const int16x8_t x = vldrbq_s16(from + c + taps[tap]), weights = vldrbq_s16(w);
+                even = vaddq_s32(even, vmullbq_int_s16(x, weights));
+                odd = vaddq_s32(odd, vmulltq_int_s16(x, weights));
+            }
+            even = scaled_channels(even, scales, shift);
+            both = narrowed(both, even, scaled_channels(odd, scales + 8, shift), zero_point);
+            both = vreinterpretq_s16_s8(vqmovnbq_s16(vreinterpretq_s8_s16(both), both));
+            vstrbq_s16(to + c, both);
+        }
+    }
+}
+
+ALWAYS_INLINE void depthwise(const step_t *step, const int8_t *from, const int32_t *taps,
+                             int32_t positions, int8_t *to)
+{
+    if (ONLY_NINE_TAPS || step->depth == 9) depthwise_taps(step, from, taps, 9, positions, to);
+    else depthwise_taps(step, from, taps, step->depth, positions, to);
+}
+
+ALWAYS_INLINE void max_pool(const step_t *step, const int8_t *from, const int32_t *taps,
+                            int32_t count, int8_t *to)
+{
+    for (const int8_t *stop = to + step->output.pitch; to != stop; to += 16, from += 16) {
+        int8x16_t peak = vldrbq_s8(from + taps[0]);
+        for (int32_t tap = 1; tap < count; ++tap) peak = vmaxq_s8(peak, vldrbq_s8(from + taps[tap]));
+        vstrbq_s8(to, peak);
+    }
+}
+
+ALWAYS_INLINE void average_pool(const step_t *step, const int8_t *from, const int32_t *taps,
+                                int32_t count, int8_t *to)
+{
+    const int32x4_t reciprocal = vdupq_n_s32(step->scales[count - 1]);
+    for (const int8_t *stop = to + step->output.pitch; to != stop; to += 8, from += 8) {
+        int32x4_t low = vdupq_n_s32(0), high = low;
+        for (int32_t tap = 0; tap < count; ++tap) {
+            const int8_t *x = from + taps[tap];
+            low = vaddq_s32(low, vldrbq_s32(x)), high = vaddq_s32(high, vldrbq_s32(x + 4));
+        }
+        vstrbq_s32(to, vrmulhq_s32(vshlq_n_s32(low, 2), reciprocal));
+        vstrbq_s32(to + 4, vrmulhq_s32(vshlq_n_s32(high, 2), reciprocal));
+    }
+}
+
+ALWAYS_INLINE void add(const step_t *step, const int8_t *first, const int8_t *second, int8_t *to)
+{
+    const int32_t *scales = step->scales;
+    const int32_t pitch = step->output.pitch, bytes = step->output.row_bytes, shift = -step->shift;
+    for (int32_t c = 0; c < pitch; c += 4, scales += 12) {
+        const int32x4_t one = vldrwq_s32(scales), other = vldrwq_s32(scales + 4);
+        const int32x4_t bias = vldrwq_s32(scales + 8);
+        for (int32_t i = c; i < bytes; i += pitch) {
+            int32x4_t sum = vaddq_s32(vmulq_s32(vldrbq_s32(first + i), one), bias);
+            sum = vshlq_r_s32(vaddq_s32(vmulq_s32(vldrbq_s32(second + i), other), sum), shift);
+            vstrbq_s32(to + i, vshrq_n_s32(vqshlq_n_s32(sum, 24), 24));
+        }
+    }
+}
+
+ALWAYS_INLINE void sum_row(const map_t *map, const int8_t *row, int32_t *totals)
+{
+    const int32_t pitch = map->pitch, bytes = map->row_bytes;
+    for (int32_t c = 0; c < pitch; c += 8) {
+        int32x4_t low = vldrwq_s32(totals + c), high = vldrwq_s32(totals + c + 4);
+        for (int32_t i = c; i < bytes; i += pitch) {
+            low = vaddq_s32(low, vldrbq_s32(row + i)), high = vaddq_s32(high, vldrbq_s32(row + i + 4));
+        }
+        vstrwq_s32(totals + c, low), vstrwq_s32(totals + c + 4, high);
+    }
+}
 
 /* Sixteen channels' sums in 16 bits each, which is enough for 256 terms. */
 typedef struct {
     int16x8_t even, odd;
 } tally_t;
 
-ALWAYS_INLINE void count(tally_t *tally, int8x16_t bytes)
+ALWAYS_INLINE void tally_add(tally_t *tally, int8x16_t bytes)
 {
     tally->even = vaddq_s16(tally->even, vmovlbq_s8(bytes));
     tally->odd = vaddq_s16(tally->odd, vmovltq_s8(bytes));
 }
 
-ALWAYS_INLINE void flush(tally_t *tally, int32_t *sums)
+ALWAYS_INLINE void tally_flush(tally_t *tally, int32_t *sums)
 {
     int16x8x2_t both;
     int16_t in_order[16];
@@ -148,169 +248,52 @@ ALWAYS_INLINE void flush(tally_t *tally, int32_t *sums)
     tally->even = tally->odd = vdupq_n_s16(0);
 }
 
-ALWAYS_INLINE void pool_row(const int8_t *above, const int8_t *row, const int8_t *below,
-                            int32_t *totals, int32_t *peaks)
+ALWAYS_INLINE void contrast_row(const map_t *map, const int8_t *above, const int8_t *row,
+                                const int8_t *below, int32_t *totals, int32_t *peaks)
 {
-    for (int c = 0; c < TOKEN_PITCH; c += 16) {
+    const int32_t pitch = map->pitch, columns = map->columns;
+    for (int32_t c = 0; c < pitch; c += 16) {
         tally_t total = {vdupq_n_s16(0), vdupq_n_s16(0)}, peak = total;
         int8x16_t column = vmaxq_s8(vldrbq_s8(above + c), vldrbq_s8(below + c));
         int8x16_t pair = column = vmaxq_s8(column, vldrbq_s8(row + c));
-        count(&total, vldrbq_s8(row + c));
-        for (int32_t x = 1, i = c + TOKEN_PITCH; x < MAP_COLUMNS; ++x, i += TOKEN_PITCH) {
+        tally_add(&total, vldrbq_s8(row + c));
+        for (int32_t x = 1, i = c + pitch; x < columns; ++x, i += pitch) {
             const int8x16_t middle = vldrbq_s8(row + i);
             const int8x16_t next =
                 vmaxq_s8(vmaxq_s8(vldrbq_s8(above + i), vldrbq_s8(below + i)), middle);
-            count(&peak, vmaxq_s8(pair, next));
-            if (MAP_COLUMNS > 256 && x == 256) flush(&total, totals + c), flush(&peak, peaks + c);
-            count(&total, middle);
+            tally_add(&peak, vmaxq_s8(pair, next));
+            if (columns > 256 && x % 256 == 0) {
+                tally_flush(&total, totals + c), tally_flush(&peak, peaks + c);
+            }
+            tally_add(&total, middle);
             pair = vmaxq_s8(column, next);
             column = next;
         }
-        count(&peak, pair);
-        flush(&total, totals + c), flush(&peak, peaks + c);
+        tally_add(&peak, pair);
+        tally_flush(&total, totals + c), tally_flush(&peak, peaks + c);
     }
 }
 
-#endif
-#if HAS_ATTENTION
-
-#define TRANSPOSED (TOKEN_SLOTS * TOKEN_PITCH)
-
-ALWAYS_INLINE uint32_t token_offset(uint32_t token)
+ALWAYS_INLINE void dense(const int8_t *weights, const int8_t *from, int32_t depth, int32_t *sums)
 {
-    return token / 2 * 2 * TOKEN_PITCH + token % 2 * 16;
-}
-
-ALWAYS_INLINE void store_token(uint8_t *store, uint32_t token, const int8_t *from)
-{
-    static const uint32_t offsets[4] = {0, 16, 2 * TOKEN_SLOTS, 2 * TOKEN_SLOTS + 16};
-    const uint32x4_t down = vldrwq_u32(offsets);
-    int8_t *row = (int8_t *)store + token_offset(token);
-    uint8_t *column = store + TRANSPOSED + token / 16 * 32 + token % 16;
-    for (int c = 0; c < TOKEN_PITCH; c += 16) vstrbq_s8(row + 2 * c, vldrbq_s8(from + c));
-    for (int c = 0; c < TOKEN_PITCH; c += 4, column += 4 * TOKEN_SLOTS) {
-        const int32x4_t bytes = vaddq_n_s32(vldrbq_s32(from + c), 128);
-        __asm__ volatile("vstrb.32 %q2, [%0, %q1]"
-                         : : "r"(column), "w"(down), "w"(bytes) : "memory");
+    int32_t a = 0, b = 0, c = 0, d = 0;
+    for (const int8_t *stop = from + depth; from != stop; from += 16, weights += 64) {
+        const int8x16_t x = vldrbq_s8(from);
+        a = vmladavaq_s8(a, x, vldrbq_s8(weights)), b = vmladavaq_s8(b, x, vldrbq_s8(weights + 16));
+        c = vmladavaq_s8(c, x, vldrbq_s8(weights + 32));
+        d = vmladavaq_s8(d, x, vldrbq_s8(weights + 48));
     }
+    sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
 }
 
-ALWAYS_INLINE void load_token(const uint8_t *store, uint32_t token, int8_t *to)
+ALWAYS_INLINE int32_t classify(const int32_t *features, const int16_t *weights, int32_t count)
 {
-    const int8_t *row = (const int8_t *)store + token_offset(token);
-    for (int c = 0; c < TOKEN_PITCH; c += 16) vstrbq_s8(to + c, vldrbq_s8(row + 2 * c));
-}
-
-ALWAYS_INLINE void score(const uint8_t *store, int32_t *queries, int32_t *scores)
-{
-    multiply(store, (TOKEN_COUNT + 1) & ~1, TOKEN_PITCH, queries, scores);
-}
-
-ALWAYS_INLINE uint32x4_t gap(const int32_t *scores, int32x4_t best, int32_t sharpness)
-{
-    return vreinterpretq_u32_s32(vmulq_n_s32(vsubq_s32(best, vldrwq_s32(scores)), sharpness));
-}
-
-/* The weights are a quarter the size of the scores, and so never overtake them. */
-ALWAYS_INLINE void soften(int32_t *scores, int32_t sharpness, int32_t *totals)
-{
-    const uint32x4_t lanes = vmulq_n_u32(vidupq_n_u32(0, 1), 16);
-    uint8_t *weights = (uint8_t *)scores;
-    int32x4_t best = vldrwq_s32(scores);
-    uint16x8_t even = vdupq_n_u16(0), odd = even;
-    uint8x16_t index = vdupq_n_u8(0);
-    uint32_t a = 0, b = 0, c = 0, d = 0;
-    UNROLL(8)
-    for (int i = 0; i < TOKEN_COUNT; ++i) best = vmaxq_s32(best, vldrwq_s32(scores + 4 * i));
-    for (uint8_t *block = weights; block != weights + 4 * TOKEN_SLOTS; block += 64) {
-        UNROLL(4)
-        for (int i = 0; i < 16; i += 4, scores += 16) {
-            even = vqrshrnbq_n_u32(even, gap(scores, best, sharpness), SCORE_SHIFT);
-            odd = vqrshrnbq_n_u32(odd, gap(scores + 4, best, sharpness), SCORE_SHIFT);
-            even = vqrshrntq_n_u32(even, gap(scores + 8, best, sharpness), SCORE_SHIFT);
-            odd = vqrshrntq_n_u32(odd, gap(scores + 12, best, sharpness), SCORE_SHIFT);
-            index = vqmovntq_u16(vqmovnbq_u16(index, even), odd);
-            index = vldrbq_gather_offset_u8(exp_table, index);
-            scatter(block + i, lanes, vreinterpretq_u32_u8(index));
-        }
+    int32_t total = 0, i = 0;
+    UNROLL(4)
+    for (; i + 4 <= count; i += 4) {
+        const int32x4_t terms = vmulq_s32(vldrwq_s32(features + i), vldrhq_s32(weights + i));
+        total = vaddvaq_s32(total, vshrq_n_s32(terms, HEAD_SHIFT));
     }
-    for (int i = TOKEN_COUNT; i < TOKEN_SLOTS; ++i) {
-        for (int lane = 0; lane < 4; ++lane) weights[i / 16 * 64 + lane * 16 + i % 16] = 0;
-    }
-    for (const uint8_t *block = weights; block != weights + 4 * TOKEN_SLOTS; block += 64) {
-        a = vaddvaq_u8(a, vldrbq_u8(block)), b = vaddvaq_u8(b, vldrbq_u8(block + 16));
-        c = vaddvaq_u8(c, vldrbq_u8(block + 32)), d = vaddvaq_u8(d, vldrbq_u8(block + 48));
-    }
-    totals[0] = (int32_t)a, totals[1] = (int32_t)b, totals[2] = (int32_t)c, totals[3] = (int32_t)d;
+    for (; i < count; ++i) total += features[i] * weights[i] >> HEAD_SHIFT;
+    return total;
 }
-
-NEVER_INLINE void mix(const uint8_t *store, int32_t *weights, int32_t *sums)
-{
-    PRODUCT("u8", "vldrb.u8", 16, store + TRANSPOSED, TOKEN_PITCH, TOKEN_SLOTS / 16, weights, sums);
-}
-
-ALWAYS_INLINE uint32x4_t means(const int32_t *sums, int32x4_t shift, int32x4_t reciprocal)
-{
-    const int32x4_t product = vmulq_s32(vshlq_s32(vldrwq_s32(sums), shift), reciprocal);
-    return vrshrq_n_u32(vreinterpretq_u32_s32(product), 19);
-}
-
-ALWAYS_INLINE void put_context(const int32_t *sums, const divisors_t *by, int32_t *vectors)
-{
-    const uint32x4_t lanes = vmulq_n_u32(vidupq_n_u32(0, 1), 16);
-    const int32x4_t shift = vnegq_s32(vldrwq_s32(by->drop));
-    const int32x4_t reciprocal = vldrwq_s32(by->reciprocal);
-    for (int c = 0; c < TOKEN_PITCH; c += 8, vectors += 16) {
-        UNROLL(4)
-        for (int pair = 0; pair < 4; ++pair, sums += 8) {
-            const uint32x4_t both = vsliq_n_u32(means(sums, shift, reciprocal),
-                                                means(sums + 4, shift, reciprocal), 16);
-            scatter(vectors + pair, lanes, both);
-        }
-    }
-}
-
-ALWAYS_INLINE void multiply_wide(const uint8_t *weights, int32_t rows, int32_t depth,
-                                 int32_t *vectors, int32_t *sums)
-{
-    PRODUCT("s16", "vldrb.s16", 8, weights, rows, depth / 8, vectors, sums);
-}
-
-ALWAYS_INLINE void add_tokens(int32_t *sums, const int8_t *tokens, spread_t *of)
-{
-    const uint32x4_t lanes = vmulq_n_u32(vidupq_n_u32(0, 1), TOKEN_PITCH);
-    const int32_t *scale = output_scales;
-    int32x4_t total = vdupq_n_s32(0), low = vdupq_n_s32(INT32_MAX), high = vdupq_n_s32(INT32_MIN);
-    for (int c = 0; c < TOKEN_CHANNELS; ++c, sums += 4, scale += 3) {
-        int32x4_t value = vshlq_r_s32(vldrwq_s32(sums), -OUTPUT_SHIFT);
-        value = vmlaq_n_s32(vdupq_n_s32(scale[1]), value, scale[0]);
-        value = vmlaq_n_s32(value, vldrbq_gather_offset_s32(tokens + c, lanes), scale[2]);
-        value = vshrq_n_s32(value, RESIDUAL_SHIFT);
-        vstrwq_s32(sums, value);
-        total = vaddq_s32(total, value), low = vminq_s32(low, value), high = vmaxq_s32(high, value);
-    }
-    vstrwq_s32(of->total, total), vstrwq_s32(of->low, low), vstrwq_s32(of->high, high);
-}
-
-ALWAYS_INLINE void centre(int32_t *values, const int32_t *offsets, const int32_t *drops,
-                          uint32_t *squares)
-{
-    const int32x4_t offset = vldrwq_s32(offsets), shift = vnegq_s32(vldrwq_s32(drops));
-    int32x4_t total = vdupq_n_s32(0);
-    for (int c = 0; c < TOKEN_CHANNELS; ++c, values += 4) {
-        const int32x4_t centred = vshlq_s32(vaddq_s32(vldrwq_s32(values), offset), shift);
-        vstrwq_s32(values, centred);
-        total = vaddq_s32(total, vmulq_s32(centred, centred));
-    }
-    vstrwq_u32(squares, vreinterpretq_u32_s32(total));
-}
-
-ALWAYS_INLINE void pool_tokens(const int32_t *values, const int32_t *factors, int32_t *pooled)
-{
-    const int32x4_t factor = vldrwq_s32(factors);
-    for (int c = 0; c < TOKEN_CHANNELS; ++c, values += 4) {
-        pooled[c] = vaddvaq_s32(pooled[c], vshrq_n_s32(vmulq_s32(vldrwq_s32(values), factor), 15));
-    }
-}
-
-#endif

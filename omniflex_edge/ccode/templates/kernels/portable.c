@@ -1,24 +1,52 @@
 /* ---- Portable path: Cortex-M0+, M3, M23 and any other processor --------------------------------
  *
- * Vectors:  int32 [depth][lane].
- * Weights:  [row][depth], plus 128, since Armv6-M has no quick signed byte load.
- * Tokens:   [token][channel], plus 128. Scores walk along its rows, and contexts down its columns.
+ * Vectors:    int32 [depth][lane].
+ * Weights:    [row][depth], plus 128, since Armv6-M has no quick signed byte load.
+ * Depthwise:  [channel / 4][tap][4].
+ * Dense:      [row / 4][depth][row % 4].
  *
- * It is plain C, but for the product's inner loop on Cortex-M.
+ * It is plain C, but for the inner loops on Cortex-M.
  */
 
 #define VECTOR_WORDS(depth) (4 * (depth))
-#define WIDE_WORDS(depth) (4 * (depth))
 
 /* The product's `run`: how many terms are sure to sum to 24 bits. */
-enum { BYTE_RUN = 256, WIDE_RUN = 16 };
+#define BYTE_RUN 256
+
+ALWAYS_INLINE void copy_pixels(int8_t *restrict to, const uint8_t *restrict from, int32_t count)
+{
+    for (int32_t i = 0; i < count; ++i) to[i] = (int8_t)(from[i] - 128);
+}
+
+ALWAYS_INLINE void pack_two(int32_t *to, const int8_t *a, const int8_t *b, int32_t count)
+{
+#if CORTEX_M
+    int32_t i = -count, byte; /* one index serves both lanes, and counts up to zero */
+    __asm__ volatile(".syntax unified\n 1: .irp at, 0,16,32,48\n"
+                     "ldrsb %[x], [%[a], %[i]]\n str %[x], [%[to], #\\at]\n"
+                     "ldrsb %[x], [%[b], %[i]]\n str %[x], [%[to], #\\at + 4]\n"
+                     ".if \\at == 48\n adds %[to], #64\n .endif\n adds %[i], #1\n .endr\n bne 1b\n"
+                     : [i] "+&l"(i), [to] "+&l"(to), [x] "=&l"(byte)
+                     : [a] "l"(a + count), [b] "l"(b + count) : "cc", "memory");
+#else
+    for (int32_t i = 0; i < count; ++i, to += 4) to[0] = a[i], to[1] = b[i];
+#endif
+}
+
+ALWAYS_INLINE int32_t *pack(int32_t *to, const int8_t *a, const int8_t *b, const int8_t *c,
+                            const int8_t *d, int32_t count)
+{
+    pack_two(to, a, b, count);
+    pack_two(to + 2, c, d, count);
+    return to + VECTOR_WORDS(count);
+}
 
 #if CORTEX_M
 
 /* Four sums of 24 bits fit three registers, so three multiplies serve four lanes. Lane 3 rides on
  * the others, shifted up by 24, 16 and 8 bits, and each register gives back a byte of its sum. */
 typedef struct {
-    uint32_t start[3]; /* takes back the 128 that every byte of the matrix carries */
+    int32_t start[3]; /* takes back the 128 that every byte of the matrix carries */
     const int32_t *vectors, *sums_end;
     int32_t rewind; /* from the end of one row to the start of the next */
     int32_t adding; /* whether `sums` holds earlier terms */
@@ -41,7 +69,6 @@ typedef struct {
     ".irp i, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15," \
     "16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n" \
     TERM("r4, #\\i") ".endr\n adds r4, #32\n"
-#define DOWN ".rept 16\n" TERM("r4") TERM("r4, r6") "add r4, lr\n .endr\n"
 
 /* Leaves a lane's sum in `lane`, and in r3 the rest of `sum`. */
 #define SPLIT(lane, sum) \
@@ -75,46 +102,51 @@ typedef struct {
 
 NEVER_INLINE void walk_along(const product_t *product) { PRODUCT(product, ALONG, ""); }
 
-#if HAS_ATTENTION
-NEVER_INLINE void walk_down(const product_t *product)
-{
-    PRODUCT(product, DOWN,
-            "movs r6, #" TEXT(TOKEN_PITCH) " / 4\n lsls r6, #2\n lsls r0, r6, #1\n mov lr, r0\n");
-}
-#endif
-
-#define SEAT \
+#define OVERLAY \
     "ldm %[from]!, {r0-r3}\n lsls r3, #8\n adds r2, r3\n lsls r3, #8\n adds r1, r3\n" \
     "lsls r3, #8\n adds r0, r3\n stm %[to]!, {r0-r2}\n add r8, r0\n add r10, r1\n add r12, r2\n"
 
-/* Seat lane 3 on the others, in place, and sum the results. */
-NEVER_INLINE void prepare(int32_t *vectors, int32_t depth, uint32_t *start)
+/* Lay lane 3 over the others, in place. The room that this frees takes `product_t`'s `start`. */
+NEVER_INLINE void overlay(int32_t *vectors, int32_t depth)
 {
     const int32_t *from = vectors, *stop = vectors + 4 * depth;
     register uint32_t a __asm__("r0") = (uint32_t)stop, b __asm__("r1") = 0, c __asm__("r2");
     __asm__ volatile(".syntax unified\n mov lr, r0\n mov r8, r1\n mov r10, r1\n mov r12, r1\n"
-                     "1: .rept 4\n" SEAT ".endr\n cmp %[from], lr\n bne 1b\n"
+                     "1: .rept 4\n" OVERLAY ".endr\n cmp %[from], lr\n bne 1b\n"
                      "mov r0, r8\n mov r1, r10\n mov r2, r12\n"
                      : "+&r"(a), "+&r"(b), "=&r"(c), [from] "+&l"(from), [to] "+&l"(vectors)
                      : : "r3", "r8", "r10", "r12", "lr", "cc", "memory");
-    start[0] = 0u - 128 * a, start[1] = 0u - 128 * b, start[2] = 0u - 128 * c;
+    vectors[0] = (int32_t)(0u - 128 * a), vectors[1] = (int32_t)(0u - 128 * b);
+    vectors[2] = (int32_t)(0u - 128 * c);
 }
 
-/* `depth` is a multiple of 4. With `down`, the matrix is the tokens' transpose. */
-ALWAYS_INLINE void product(const uint8_t *matrix, int down, int32_t rows, int32_t depth, int32_t run,
-                           int32_t *vectors, int32_t *sums)
+ALWAYS_INLINE void prepare_runs(int32_t *vectors, int32_t depth, int32_t run)
+{
+    for (int32_t done = 0; done < depth; done += run) {
+        overlay(vectors + 4 * done, smaller(depth - done, run));
+    }
+}
+
+#if HAS_ATTENTION
+NEVER_INLINE void walk_down(const product_t *product);
+#endif
+
+/* `depth` is a multiple of 4. With a `gap`, the matrix is transposed, and that is its pitch. */
+ALWAYS_INLINE void product(const uint8_t *matrix, int32_t gap, int32_t rows, int32_t depth,
+                           int32_t run, const int32_t *vectors, int32_t *sums)
 {
     product_t plan;
     plan.sums = sums, plan.sums_end = sums + 4 * rows;
     for (int32_t done = 0; done < depth; done += run, vectors += 4 * run) {
         const int32_t terms = smaller(depth - done, run), left_out = -terms & 31;
-        prepare(vectors, terms, plan.start);
-        plan.vectors = vectors, plan.vectors_end = vectors + 3 * terms;
+        const int32_t *end = vectors + 3 * terms;
+        plan.start[0] = end[0], plan.start[1] = end[1], plan.start[2] = end[2];
+        plan.vectors = vectors, plan.vectors_end = end;
         plan.adding = done;
-        plan.skip = (uint32_t)left_out * (down ? 17 : 16);
-        plan.matrix = (uintptr_t)matrix + (uintptr_t)(down ? done * TOKEN_PITCH : done - left_out);
-        plan.rewind = down ? 1 - terms * TOKEN_PITCH : depth - terms - left_out;
-        if (!down) walk_along(&plan);
+        plan.skip = (uint32_t)left_out * (gap ? 17 : 16);
+        plan.matrix = (uintptr_t)matrix + (uintptr_t)(gap ? done * gap : done - left_out);
+        plan.rewind = gap ? 1 - terms * gap : depth - terms - left_out;
+        if (!gap) walk_along(&plan);
 #if HAS_ATTENTION
         else walk_down(&plan);
 #endif
@@ -123,15 +155,19 @@ ALWAYS_INLINE void product(const uint8_t *matrix, int down, int32_t rows, int32_
 
 #else
 
-ALWAYS_INLINE void product(const uint8_t *matrix, int down, int32_t rows, int32_t depth, int32_t run,
-                           int32_t *vectors, int32_t *sums)
+ALWAYS_INLINE void prepare_runs(int32_t *vectors, int32_t depth, int32_t run)
 {
-    const int32_t gap = down ? TOKEN_PITCH : 1;
+    (void)vectors, (void)depth, (void)run;
+}
+
+ALWAYS_INLINE void product(const uint8_t *matrix, int32_t gap, int32_t rows, int32_t depth,
+                           int32_t run, const int32_t *vectors, int32_t *sums)
+{
     (void)run;
-    for (; rows > 0; --rows, matrix += down ? 1 : depth, sums += 4) {
+    for (; rows > 0; --rows, matrix += gap ? 1 : depth, sums += 4) {
         int32_t a = 0, b = 0, c = 0, d = 0;
         for (int32_t i = 0; i < depth; ++i) {
-            const int32_t byte = matrix[i * gap] - 128, *lanes = vectors + 4 * i;
+            const int32_t byte = matrix[gap ? i * gap : i] - 128, *lanes = vectors + 4 * i;
             a += byte * lanes[0], b += byte * lanes[1], c += byte * lanes[2], d += byte * lanes[3];
         }
         sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
@@ -140,59 +176,63 @@ ALWAYS_INLINE void product(const uint8_t *matrix, int down, int32_t rows, int32_
 
 #endif
 
-NEVER_INLINE void multiply(const uint8_t *weights, int32_t rows, int32_t depth, int32_t *vectors,
-                           int32_t *sums)
+ALWAYS_INLINE void prepare(int32_t *vectors, int32_t depth) { prepare_runs(vectors, depth, BYTE_RUN); }
+
+NEVER_INLINE void multiply(const uint8_t *weights, int32_t rows, int32_t depth,
+                           const int32_t *vectors, int32_t *sums)
 {
-    product(weights, 0, rows, (depth + 3) & ~3, BYTE_RUN, vectors, sums);
+    product(weights, 0, rows, depth, BYTE_RUN, vectors, sums);
 }
 
-ALWAYS_INLINE void put(int32_t *vectors, int lane, int32_t offset, const int8_t *from, int32_t count)
+ALWAYS_INLINE void depthwise(const step_t *step, const int8_t *from, const int32_t *taps,
+                             int32_t positions, int8_t *to)
 {
-    const int8_t *stop = from + count;
-    int32_t *to = vectors + 4 * offset + lane;
-    UNROLL(1)
-    do {
-        to[0] = from[0], to[4] = from[1], to[8] = from[2], to[12] = from[3];
-        to += 16, from += 4;
-        OPAQUE(to);
-        OPAQUE(from);
-    } while (from != stop);
-}
-
-#if LAYER_COUNT > 1
-ALWAYS_INLINE void put_zeros(int32_t *vectors, int lane, int32_t offset, int32_t count)
-{
-    int32_t *to = vectors + 4 * offset + lane;
-    UNROLL(1)
-    for (; count > 0; count -= 4, to += 16) {
-        OPAQUE(to);
-        to[0] = to[4] = to[8] = to[12] = -128;
+    const int32_t pitch = step->output.pitch, zero_point = step->zero_point;
+    const int32_t shift = HAS_SHIFTS * step->shift;
+    const int32_t *const taps_end = taps + step->depth;
+    for (; positions > 0; --positions, from += (step->stride_x - 1) * pitch) {
+        const int8_t *w = (const int8_t *)step->weights;
+        const int32_t *scales = step->scales;
+        for (const int8_t *stop = to + pitch; to != stop; to += 4, from += 4, scales += 8) {
+            int32_t a = 0, b = 0, c = 0, d = 0;
+            UNROLL(1)
+            for (const int32_t *tap = taps; tap != taps_end; ++tap, w += 4) {
+                const int8_t *x = from + *tap;
+                a += x[0] * w[0], b += x[1] * w[1], c += x[2] * w[2], d += x[3] * w[3];
+            }
+            to[0] = activation(a, scales[0], scales[1], zero_point, shift);
+            to[1] = activation(b, scales[2], scales[3], zero_point, shift);
+            to[2] = activation(c, scales[4], scales[5], zero_point, shift);
+            to[3] = activation(d, scales[6], scales[7], zero_point, shift);
+        }
     }
 }
-#endif
 
-ALWAYS_INLINE int8_t to_int8(int32_t value)
+ALWAYS_INLINE void max_pool(const step_t *step, const int8_t *from, const int32_t *taps,
+                            int32_t count, int8_t *to)
 {
-#if CORTEX_M && !defined(__thumb2__) /* one branch, where a compiler's clamp takes two */
-    int32_t spare;
-    __asm__(".syntax unified\n asrs %0, #" TEXT(AFFINE_SHIFT) "\n sxtb %1, %0\n cmp %1, %0\n"
-            "beq 1f\n asrs %0, #31\n movs %1, #127\n eors %0, %1\n 1:"
-            : "+l"(value), "=l"(spare) : : "cc");
-    return (int8_t)value;
-#else
-    return (int8_t)smaller(larger(value >> AFFINE_SHIFT, -128), 127);
-#endif
+    for (const int8_t *stop = to + step->output.pitch; to != stop; to += 2, from += 2) {
+        int32_t a = -128, b = -128;
+        UNROLL(1)
+        for (int32_t tap = 0; tap < count; ++tap) {
+            const int8_t *x = from + taps[tap];
+            a = larger(a, x[0]), b = larger(b, x[1]);
+        }
+        to[0] = (int8_t)a, to[1] = (int8_t)b;
+    }
 }
 
-#if HAS_GRAPH
-
-ALWAYS_INLINE void pool_row(const int8_t *above, const int8_t *row, const int8_t *below,
-                            int32_t *totals, int32_t *peaks)
+ALWAYS_INLINE void contrast_row(const map_t *map, const int8_t *above, const int8_t *row,
+                                const int8_t *below, int32_t *totals, int32_t *peaks)
 {
-    for (int c = 0; c < TOKEN_CHANNELS; ++c) {
+    const int32_t pitch = map->pitch, bytes = map->row_bytes;
+    for (int32_t c = 0; c < pitch; ++c) {
         int32_t total = row[c], peak = 0;
         int32_t column = larger(larger(above[c], below[c]), total), pair = column;
-        for (int32_t i = c + TOKEN_PITCH; i < MAP_COLUMNS * TOKEN_PITCH; i += TOKEN_PITCH) {
+        for (int32_t i = c + pitch; i < bytes; i += pitch) {
+#if CONTRAST_STEPS > 1
+            OPAQUE(i);
+#endif
             const int32_t next = larger(larger(above[i], below[i]), row[i]);
             total += row[i];
             peak += larger(pair, next);
@@ -204,78 +244,13 @@ ALWAYS_INLINE void pool_row(const int8_t *above, const int8_t *row, const int8_t
     }
 }
 
-#endif
-#if HAS_ATTENTION
-
-ALWAYS_INLINE void store_token(uint8_t *store, uint32_t token, const int8_t *from)
+ALWAYS_INLINE void dense(const int8_t *weights, const int8_t *from, int32_t depth, int32_t *sums)
 {
-    store += token * TOKEN_PITCH;
-    UNROLL(4)
-    for (int c = 0; c < TOKEN_PITCH; ++c) store[c] = (uint8_t)(from[c] + 128);
-}
-
-ALWAYS_INLINE void load_token(const uint8_t *store, uint32_t token, int8_t *to)
-{
-    copy_pixels(to, store + token * TOKEN_PITCH, TOKEN_PITCH);
-}
-
-ALWAYS_INLINE void score(const uint8_t *store, int32_t *queries, int32_t *scores)
-{
-    multiply(store, TOKEN_COUNT, TOKEN_PITCH, queries, scores);
-}
-
-NEVER_INLINE int32_t soften_lane(int32_t *scores, uint32_t sharpness)
-{
-    int32_t best = scores[0], total = 0;
-    const uint8_t *table = exp_table;
-    uint32_t from;
-    UNROLL(8)
-    for (int i = 0; i < TOKEN_COUNT; ++i) best = larger(best, scores[4 * i]);
-    from = (uint32_t)best * sharpness + (1u << SCORE_SHIFT >> 1);
-    OPAQUE(from);
-    OPAQUE(table);
-    UNROLL(8)
-    for (int i = 0; i < TOKEN_COUNT; ++i) {
-        const uint32_t gap = (from - (uint32_t)scores[4 * i] * sharpness) >> SCORE_SHIFT;
-        total += scores[4 * i] = table[gap < 255 ? gap : 255];
-        OPAQUE(total);
+    int32_t a = 0, b = 0, c = 0, d = 0;
+    UNROLL(2)
+    for (const int8_t *stop = from + depth; from != stop; ++from, weights += 4) {
+        const int32_t x = *from;
+        a += x * weights[0], b += x * weights[1], c += x * weights[2], d += x * weights[3];
     }
-    for (int i = TOKEN_COUNT; i < TOKEN_SLOTS; ++i) scores[4 * i] = 0;
-    return total;
+    sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
 }
-
-ALWAYS_INLINE void soften(int32_t *scores, int32_t sharpness, int32_t *totals)
-{
-    for (int lane = 0; lane < 4; ++lane) {
-        totals[lane] = soften_lane(scores + lane, (uint32_t)sharpness);
-    }
-}
-
-ALWAYS_INLINE void mix(const uint8_t *store, int32_t *weights, int32_t *sums)
-{
-    product(store, 1, TOKEN_PITCH, TOKEN_SLOTS, BYTE_RUN, weights, sums);
-}
-
-/* `mix` took the tokens as signed, and so left out 128 times each lane's total. */
-ALWAYS_INLINE void put_context(const int32_t *restrict sums, const divisors_t *restrict by,
-                               int32_t *restrict vectors)
-{
-    UNROLL(1)
-    for (int lane = 0; lane < 4; ++lane) {
-        const divisor_t divisor = divisor_of(by, lane);
-        const int32_t left_out = 128 * by->total[lane], *from = sums + lane;
-        int32_t *to = vectors + lane;
-        UNROLL(4)
-        for (int i = 0; i < 4 * TOKEN_PITCH; i += 4) {
-            to[i] = weighted_mean(from[i] + left_out, divisor);
-        }
-    }
-}
-
-ALWAYS_INLINE void multiply_wide(const uint8_t *weights, int32_t rows, int32_t depth,
-                                 int32_t *vectors, int32_t *sums)
-{
-    product(weights, 0, rows, depth, WIDE_RUN, vectors, sums);
-}
-
-#endif

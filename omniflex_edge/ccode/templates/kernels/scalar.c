@@ -1,120 +1,92 @@
-/* ---- The lighter steps, as the portable and DSP paths both take them -------------------------- */
+/* ---- The lighter kernels, as the portable and DSP paths both take them ------------------------ */
 
-ALWAYS_INLINE int8_t to_int8(int32_t value); /* the path's own */
+#define PADDED(count) (((count) + 3) & ~3)
 
-ALWAYS_INLINE int8_t activation(int32_t sum, int32_t multiplier, int32_t bias,
-                                const int16_t *position, int lane)
+ALWAYS_INLINE void requantize(const int32_t *sums, const int32_t *scales, int32_t rows,
+                              const int16_t *position, int8_t *to, int32_t pitch,
+                              int32_t zero_point, int32_t shift)
 {
-    if (position) bias += position[lane] * (1 << POSITION_SHIFT);
-    return to_int8(sum * multiplier + bias);
-}
-
-ALWAYS_INLINE void requantize(const int32_t *sums, const int32_t *scales, int32_t pitch,
-                              const int16_t *position, int8_t *to)
-{
-    const int8_t *stop = to + pitch;
+#define LANE(sum, lane) \
+    activation(sum, multiplier, position ? bias + position[lane] * (1 << POSITION_SHIFT) : bias, \
+               zero_point, shift)
+    const int8_t *stop = to + rows;
     do {
         const int32_t multiplier = scales[0], bias = scales[1];
 #if CORTEX_M && !defined(__thumb2__) /* one lane at a time, for want of registers */
         UNROLL(4)
         for (int lane = 0; lane < 4; ++lane) {
-            *to = activation(sums[lane], multiplier, bias, position, lane);
+            *to = LANE(sums[lane], lane);
             if (lane < 3) to += pitch;
             OPAQUE(to);
         }
         to += 1 - 3 * pitch;
 #else
         const int32_t a = sums[0], b = sums[1], c = sums[2], d = sums[3];
-        to[3 * pitch] = activation(d, multiplier, bias, position, 3);
-        to[2 * pitch] = activation(c, multiplier, bias, position, 2);
-        to[pitch] = activation(b, multiplier, bias, position, 1);
-        *to++ = activation(a, multiplier, bias, position, 0);
+        to[3 * pitch] = LANE(d, 3);
+        to[2 * pitch] = LANE(c, 2);
+        to[pitch] = LANE(b, 1);
+        *to++ = LANE(a, 0);
 #endif
         sums += 4, scales += 2;
         OPAQUE(sums);
         OPAQUE(scales);
         if (position) position += 4;
     } while (to != stop);
+#undef LANE
 }
 
-ALWAYS_INLINE void copy_pixels(int8_t *restrict to, const uint8_t *restrict from, int32_t count)
+ALWAYS_INLINE void add(const step_t *step, const int8_t *first, const int8_t *second, int8_t *to)
 {
-    for (int32_t i = 0; i < count; ++i) to[i] = (int8_t)(from[i] - 128);
+    const int32_t *scales = step->scales;
+    const int32_t pitch = step->output.pitch, bytes = step->output.row_bytes, shift = step->shift;
+    first += bytes, second += bytes, to += bytes;
+    UNROLL(1)
+    for (int32_t start = -bytes; start != pitch - bytes; ++start, scales += 3) {
+        const int32_t one = scales[0], other = scales[1], bias = scales[2];
+        int32_t i = start;
+        do {
+            const int32_t a = first[i], b = second[i];
+            OPAQUE(i);
+            to[i] = saturate((a * one + bias + b * other) >> shift);
+        } while ((i += pitch) < 0);
+    }
 }
 
-ALWAYS_INLINE int32_t weigh(const int32_t *pooled, const int16_t *weights)
+ALWAYS_INLINE void average_pool(const step_t *step, const int8_t *from, const int32_t *taps,
+                                int32_t count, int8_t *to)
+{
+    const int32_t reciprocal = step->scales[count - 1];
+    for (const int8_t *stop = to + step->output.pitch; to != stop; to += 4, from += 4) {
+        int32_t a = 0, b = 0, c = 0, d = 0;
+        UNROLL(1)
+        for (int32_t tap = 0; tap < count; ++tap) {
+            const int8_t *x = from + taps[tap];
+            a += x[0], b += x[1], c += x[2], d += x[3];
+        }
+        to[0] = (int8_t)multiply_high(4 * a, reciprocal);
+        to[1] = (int8_t)multiply_high(4 * b, reciprocal);
+        to[2] = (int8_t)multiply_high(4 * c, reciprocal);
+        to[3] = (int8_t)multiply_high(4 * d, reciprocal);
+    }
+}
+
+ALWAYS_INLINE void sum_row(const map_t *map, const int8_t *row, int32_t *totals)
+{
+    const int32_t pitch = map->pitch, bytes = map->row_bytes;
+    for (const int32_t *stop = totals + pitch; totals != stop; totals += 4, row += 4) {
+        int32_t a = totals[0], b = totals[1], c = totals[2], d = totals[3];
+        for (const int8_t *x = row; x != row + bytes; x += pitch) {
+            OPAQUE(x);
+            a += x[0], b += x[1], c += x[2], d += x[3];
+        }
+        totals[0] = a, totals[1] = b, totals[2] = c, totals[3] = d;
+    }
+}
+
+ALWAYS_INLINE int32_t classify(const int32_t *features, const int16_t *weights, int32_t count)
 {
     int32_t total = 0;
     UNROLL(8)
-    for (int c = 0; c < TOKEN_CHANNELS; ++c) total += pooled[c] * weights[c] >> HEAD_SHIFT;
+    for (int32_t i = 0; i < count; ++i) total += features[i] * weights[i] >> HEAD_SHIFT;
     return total;
 }
-
-#if HAS_ATTENTION
-
-/* One lane's share of `divisors_t`, held in registers. */
-typedef struct {
-    uint32_t drop, reciprocal, half;
-} divisor_t;
-
-ALWAYS_INLINE divisor_t divisor_of(const divisors_t *by, int lane)
-{
-    divisor_t one;
-    one.drop = (uint32_t)by->drop[lane], one.reciprocal = (uint32_t)by->reciprocal[lane];
-    one.half = 1u << 18;
-    OPAQUE(one.half);
-    return one;
-}
-
-ALWAYS_INLINE int32_t weighted_mean(int32_t sum, divisor_t by)
-{
-    return (int32_t)((((uint32_t)sum >> by.drop) * by.reciprocal + by.half) >> 19);
-}
-
-ALWAYS_INLINE void add_tokens(int32_t *restrict sums, const int8_t *restrict tokens, spread_t *of)
-{
-    UNROLL(1)
-    for (int lane = 0; lane < 4; ++lane) {
-        const int8_t *token = tokens + lane * TOKEN_PITCH;
-        const int32_t *scale = output_scales;
-        int32_t total = 0, low = INT32_MAX, high = INT32_MIN;
-        int32_t *at = sums + lane;
-        UNROLL(1)
-        for (const int8_t *stop = token + TOKEN_CHANNELS; token != stop; at += 4, scale += 3) {
-            const int32_t sum = (*at >> OUTPUT_SHIFT) * scale[0] + scale[1];
-            const int32_t value = *at = (sum + *token++ * scale[2]) >> RESIDUAL_SHIFT;
-            OPAQUE(scale);
-            total += value, low = smaller(low, value), high = larger(high, value);
-        }
-        of->total[lane] = total, of->low[lane] = low, of->high[lane] = high;
-    }
-}
-
-ALWAYS_INLINE void centre(int32_t *restrict values, const int32_t *offsets, const int32_t *drops,
-                          uint32_t *squares)
-{
-    UNROLL(1)
-    for (int lane = 0; lane < 4; ++lane) {
-        const int32_t offset = offsets[lane], drop = drops[lane];
-        int32_t *at = values + lane;
-        uint32_t total = 0;
-        UNROLL(4)
-        for (int c = 0; c < TOKEN_CHANNELS; ++c) {
-            const int32_t centred = at[4 * c] = (at[4 * c] + offset) >> drop;
-            total += (uint32_t)(centred * centred);
-        }
-        squares[lane] = total;
-    }
-}
-
-ALWAYS_INLINE void pool_tokens(const int32_t *restrict values, const int32_t *factors,
-                               int32_t *restrict pooled)
-{
-    const int32_t a = factors[0], b = factors[1], c = factors[2], d = factors[3];
-    for (const int32_t *stop = pooled + TOKEN_CHANNELS; pooled != stop; values += 4) {
-        *pooled++ += (values[0] * a >> 15) + (values[1] * b >> 15) + (values[2] * c >> 15) +
-                     (values[3] * d >> 15);
-    }
-}
-
-#endif

@@ -1,0 +1,100 @@
+"""The integers of an attention layer."""
+
+import math
+
+import numpy as np
+
+from omniflex_edge.ccode import reference
+from omniflex_edge.ccode.arithmetic import (
+    AFFINE_SHIFT,
+    CONTEXT_STEPS,
+    EXP_STEP,
+    MAX_CONTEXT,
+    NORM_BITS,
+    RESIDUAL_SHIFT,
+    WIDE_QUERY_SHIFT,
+    ZERO,
+    Integers,
+    Numbers,
+    int32,
+    max_sharpness,
+)
+from omniflex_edge.ccode.integer import IntegerNode
+from omniflex_edge.ccode.observed import ROOM, TINY, Coding, Observed
+from omniflex_edge.graph import Floats
+from omniflex_edge.graph.ops.attention import LAYER_NORM_EPSILON
+
+_QUERIES_PER_IMAGE = 16
+_TRIAL_IMAGES = 64
+_MAX_NARROW_ERROR = 0.03
+"""The share of the normalized output by which 8-bit queries may differ from 12-bit ones."""
+
+
+def quantize_attention(
+    node: IntegerNode, weights: dict[str, Floats], maps: Integers, coding: Coding
+) -> tuple[IntegerNode, Numbers]:
+    """`maps` are the layer's inputs on the calibration images."""
+    w = {part: array.astype(np.float64) for part, array in weights.items()}
+    images, (scale, zero) = maps.reshape(len(maps), -1, node.channels), coding
+    rng = np.random.default_rng(0)
+    groups = [rng.permutation(tokens)[:_QUERIES_PER_IMAGE] for tokens in images]
+    per_head = np.tile(scale, node.heads)
+    # Queries take on the tokens' scales, so that a score is a plain sum of products.
+    kernel = w["query_kernel"] * scale[:, None] * per_head
+    query = Observed.of(kernel, w["query_bias"] * per_head - zero @ kernel, images)
+
+    kernel = w["output_kernel"] * (per_head / CONTEXT_STEPS)[:, None]
+    # Normalizing removes what all channels share, so the weights need not spend bits on it.
+    kernel -= kernel.mean(1, keepdims=True)
+    bias = w["output_bias"] - zero * scale
+    bias += np.tile((ZERO - zero) * CONTEXT_STEPS, node.heads) @ kernel
+
+    def contexts(node: IntegerNode, numbers: Numbers, count: int) -> list[Integers]:
+        pairs = zip(groups[:count], images, strict=False)
+        return [reference.contexts(node, numbers, group, tokens) for group, tokens in pairs]
+
+    def normalized(node: IntegerNode, numbers: Numbers) -> Floats:
+        attended = np.concatenate(contexts(node, numbers, _TRIAL_IMAGES)) @ kernel + bias
+        residual = attended + np.concatenate(groups[:_TRIAL_IMAGES]) * scale
+        spread = np.sqrt(residual.var(1, keepdims=True) + LAYER_NORM_EPSILON)
+        return (residual - residual.mean(1, keepdims=True)) / spread
+
+    widened = node.model_copy(update={"wide_queries": True})
+    narrow, wide = (node, _queries(node, query)), (widened, _queries(widened, query))
+    error = np.std(normalized(*narrow) - normalized(*wide))
+    node, numbers = wide if error > _MAX_NARROW_ERROR else narrow
+
+    output = Observed.of(kernel, bias, contexts(node, numbers, len(images)))
+    epsilon = math.sqrt(node.channels * LAYER_NORM_EPSILON)
+    unit = max((output.reach(MAX_CONTEXT) + 128 * scale).max(), epsilon) / ROOM
+    # The largest multiplier gets 8 bits, and the sums give up as many as that needs.
+    shift = int(np.clip(8 - np.log2(np.abs(kernel).max() / 127 / unit + TINY), 0, 30))
+    return node, numbers | {
+        **output.round(unit, shift=shift).named("output_"),
+        "output_shift": int32(shift),
+        "skip": int32(scale / unit),
+        "epsilon": int32(max(epsilon / unit / 2**RESIDUAL_SHIFT, 1)),
+    }
+
+
+def pooled_coding(tokens: int, channels: int) -> Coding:
+    """Of the features that attention gives."""
+    unit = math.sqrt(channels) * 2 ** ((tokens - 1).bit_length() - NORM_BITS) / tokens
+    return Coding(np.full(channels, unit), np.zeros(channels))
+
+
+def _queries(node: IntegerNode, layer: Observed) -> Numbers:
+    finer = 2 ** (AFFINE_SHIFT - WIDE_QUERY_SHIFT) if node.wide_queries else 1
+    needed = np.maximum(
+        np.maximum(layer.high, -layer.low) / 127, layer.reach() * 2**AFFINE_SHIFT / ROOM
+    )
+    steps = needed.reshape(node.heads, -1).max(1) / finer / EXP_STEP + TINY
+    shift = int(np.clip(np.floor(np.log2(max_sharpness(node) / steps.max())), 1, 16))
+    sharpness = np.ceil(steps * 2**shift)
+    scale = np.repeat(sharpness / 2**shift * EXP_STEP * finer, node.channels)
+    return {
+        **layer.to_int8(Coding(scale, np.zeros_like(scale)), 0.5 / finer).named("query_"),
+        # A head past the limit already gives all its weight to the best score.
+        "sharpness": int32(np.minimum(sharpness, max_sharpness(node))),
+        "score_shift": int32(shift),
+    }

@@ -1,0 +1,138 @@
+"""The kernel paths, and how each lays numbers out in memory.
+
+A path is a class here and two files of its name in `templates/kernels/`, whose opening comments
+describe the same layouts from C's side.
+"""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from omniflex_edge.ccode.arithmetic import AFFINE_SHIFT, Affine, Integers, largest_sums
+from omniflex_edge.ccode.schedule import round_up
+
+
+class KernelPath(ABC):
+    name: ClassVar[str]
+    multiple: ClassVar[int] = 4
+    """To which channels and depths are padded."""
+    vector_bytes: ClassVar[int]
+    """Of one term in all four lanes."""
+    wide_bytes: ClassVar[int]
+    token_copies: ClassVar[int] = 1
+    scalar: ClassVar[bool] = True
+    """Whether it takes the kernels in `scalar.c`."""
+    dense_block: ClassVar[int]
+    depthwise_group: ClassVar[int] = 4
+    depthwise_bytes: ClassVar[int] = 1
+    blended: ClassVar[bool] = False
+    """Whether it has `multiply_blended`."""
+
+    def padded(self, count: int) -> int:
+        return round_up(count, self.multiple)
+
+    def walked(self, depth: int) -> int:
+        """The terms that a product of this depth takes, padding included."""
+        return self.padded(depth)
+
+    @abstractmethod
+    def matrix(self, weights: Integers, *, wide: bool = False) -> Integers:
+        """An int8 (depth, rows) matrix as the bytes that `multiply` or `multiply_wide` reads."""
+
+    def scales(self, multiplier: Integers, bias: Integers, short: bool) -> Integers:
+        """What `requantize` reads, as (rows, 2)."""
+        return pad(np.stack([multiplier, bias], axis=1), 0, 4)
+
+    def depthwise(self, layer: Affine, short: bool) -> tuple[Integers, Integers | None]:
+        """Its weights, and its scales unless they lie among them."""
+        group = self.depthwise_group
+        weights = pad(layer.weights, 1, group).reshape(len(layer.weights), -1, group)
+        scales = pad(self.scales(layer.multiplier, layer.bias, short), 0, group)
+        return weights.transpose(1, 0, 2), scales
+
+    def dense(self, weights: Integers) -> Integers:
+        blocks = pad(weights, 1, 4).reshape(-1, self.dense_block, round_up(weights.shape[1], 4))
+        return blocks.reshape(*blocks.shape[:2], -1, 4).transpose(2, 0, 3, 1)
+
+    def add_scales(self, scales: Integers) -> Integers:
+        """From (pitch, 3)."""
+        return scales
+
+    def _rows(self, weights: Integers) -> Integers:
+        return pad(pad(weights.T, 0, 4), 1, self.multiple).astype(np.int16)
+
+
+class Portable(KernelPath):
+    name, vector_bytes, wide_bytes, dense_block = "portable", 16, 16, 1
+
+    def matrix(self, weights: Integers, *, wide: bool = False) -> Integers:
+        return (self._rows(weights) + 128).astype(np.uint8)
+
+
+class Dsp(KernelPath):
+    name, vector_bytes, wide_bytes, dense_block = "dsp", 8, 8, 4
+    depthwise_bytes, blended = 2, True
+
+    def walked(self, depth: int) -> int:
+        return depth // 4 * 4 + 2 * min(depth % 4, 2)  # in pairs, in the order 0 2 1 3
+
+    def matrix(self, weights: Integers, *, wide: bool = False) -> Integers:
+        return self._tiles(self._rows(weights), len(weights))
+
+    def can_blend(self, weights: Integers) -> bool:
+        return bool(weights.min() > -128 and largest_sums(weights).max() < 2**23)
+
+    def blend(self, layer: Affine) -> Integers:
+        """The bytes that `multiply_blended` reads."""
+        rows = self._rows(layer.weights)
+        rows[1::2] -= rows[::2] < 0  # the even row borrows, as an int16's low byte
+        tiles = self._tiles(rows, len(layer.weights))
+        scales = self.scales(layer.multiplier, layer.bias, short=False)
+        return np.hstack([tiles, _as_bytes(scales.astype("<i4"), len(tiles))])
+
+    def depthwise(self, layer: Affine, short: bool) -> tuple[Integers, None]:
+        taps = pad(layer.weights, 1, 4).astype("<i2").reshape(len(layer.weights), -1, 4)
+        even, groups = len(taps) // 2 * 2, taps.shape[1]
+        pairs = taps[:even].reshape(-1, 2, groups, 4).transpose(2, 0, 3, 1)
+        scales = self.scales(layer.multiplier, layer.bias, short).astype("<i4")
+        parts = pairs, taps[even:].transpose(1, 0, 2), scales
+        return np.hstack([_as_bytes(part, groups) for part in parts]), None
+
+    def _tiles(self, rows: Integers, depth: int) -> Integers:
+        tiles = rows.reshape(len(rows) // 2, 2, -1, 2, 2).transpose(0, 2, 4, 3, 1)
+        return tiles.reshape(len(tiles), -1)[:, : 2 * self.walked(depth)].astype(np.uint8)
+
+
+class Helium(KernelPath):
+    name, vector_bytes, wide_bytes, dense_block = "helium", 4, 8, 16
+    multiple, token_copies, scalar, depthwise_group = 16, 2, False, 8
+
+    def matrix(self, weights: Integers, *, wide: bool = False) -> Integers:
+        rows = self._rows(weights)
+        blocks = rows.reshape(len(rows) // 2, 2, -1, 8 if wide else 16)
+        return blocks.transpose(0, 2, 1, 3).astype(np.uint8)
+
+    def scales(self, multiplier: Integers, bias: Integers, short: bool) -> Integers:
+        return super().scales(multiplier, bias - short * 2 ** (AFFINE_SHIFT - 1), short)
+
+    def depthwise(self, layer: Affine, short: bool) -> tuple[Integers, Integers]:
+        weights, scales = super().depthwise(layer, short)
+        return weights, np.reshape(scales, (-1, 4, 2, 2)).transpose(0, 2, 3, 1)  # type: ignore[arg-type]
+
+    def add_scales(self, scales: Integers) -> Integers:
+        return scales.reshape(-1, 4, 3).transpose(0, 2, 1)
+
+
+PATHS: dict[str, KernelPath] = {path.name: path for path in (Portable(), Dsp(), Helium())}
+
+
+def pad(array: Integers, axis: int, multiple: int) -> Integers:
+    """`array` with zeros added to an axis, up to a multiple."""
+    widths = [(0, 0)] * array.ndim
+    widths[axis] = (0, -array.shape[axis] % multiple)
+    return np.pad(array, widths)
+
+
+def _as_bytes(array: Integers, rows: int) -> Integers:
+    return np.frombuffer(array.tobytes(), np.uint8).reshape(rows, array.nbytes // rows)
