@@ -28,8 +28,3 @@ CYCLE_CORES: tuple[Core, ...] = ("cortex-m0plus", "cortex-m3", "cortex-m4", "cor
 
 Engine = Literal["tflm", "c"]
 """What runs a model on a core: TFLite Micro with CMSIS-NN, or our C library."""
-
-
-def latency_ms(core: Core, instructions: int, mhz: float) -> tuple[float, float]:
-    """TEMPORARY: use `latency.latency_ms`."""
-    return 1.15 * instructions / (mhz * 1000), 1.9 * instructions / (mhz * 1000)
