@@ -11,6 +11,7 @@ from time import monotonic
 from typing import Unpack
 
 from omniflex_edge import __version__, datasets
+from omniflex_edge.api.importing import check_backbone
 from omniflex_edge.api.options import DataOptions, PathLike, check_choice, load_dataset, several
 from omniflex_edge.ccode.text import check_prefix
 from omniflex_edge.cortexm import gates, targets
@@ -31,8 +32,8 @@ from omniflex_edge.search.halving import Search, Settings
 from omniflex_edge.search.journal import Journal
 from omniflex_edge.search.results import FitReport, Trial, Winner
 from omniflex_edge.store.bundle import MANIFEST_FILE, Bundle, staging
+from omniflex_edge.store.formats import FORMATS, PACKAGES, Format, Package
 from omniflex_edge.store.learnt import Learnt
-from omniflex_edge.store.manifest import FORMATS, PACKAGES, Format, Package
 from omniflex_edge.store.runs import DatasetInfo, versions
 from omniflex_edge.support.errors import CheckFailedError, InputError
 from omniflex_edge.support.files import locked, write_bytes
@@ -172,8 +173,10 @@ def _check(seconds: float, effort: float, candidates: int | None, options: DataO
 def _other_formats(names: list[str]) -> list[Format]:
     for name in names:
         check_choice("format", name, (*FORMATS, "all"))
-    wanted = {*names, *(("savedmodel", "onnx", "tflite") if "all" in names else ())}
-    return [format for format in FORMATS if format in wanted - {"c"}]
+    wanted = [
+        name for name in FORMATS if name in names or ("all" in names and FORMATS[name].in_all)
+    ]
+    return [name for name in wanted if name != "c"]
 
 
 def _executor(jobs: int | None, scheduler: str | None) -> Executor:
@@ -191,7 +194,9 @@ def _candidates(
 ) -> tuple[space.Space, pretrained.Shelf]:
     """Backbones first. Unless the user named one, a quarter of the places or more go to stems."""
     dropout = tuned_dropout(data)
-    shelf = pretrained.stock(None if backbone is None else str(backbone), data, board, dropout)
+    choice = None if backbone is None else str(backbone)
+    check_backbone(choice)
+    shelf = pretrained.stock(choice, data, board, dropout)
     cuts = shelf.candidates[: count if backbone else count - count // 4]
     stems = 0 if backbone and cuts else count - len(cuts)
     found = space.explore(data.input_shape, len(data.class_names), board, stems, effort, dropout)

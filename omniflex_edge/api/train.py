@@ -8,6 +8,7 @@ from typing import Unpack
 
 import numpy as np
 
+from omniflex_edge.api.importing import check_backbone
 from omniflex_edge.api.options import (
     DataOptions,
     PathLike,
@@ -87,6 +88,7 @@ def ensure_run(model: str, dataset: Dataset, options: RunOptions, force: bool = 
     if chosen.backbone is None:
         order = _Order(choose_spec(model, dataset, chosen), recipe, dataset)
         return _ensure(order if force else _as_begun(order, options), options, force)
+    check_backbone(chosen.backbone)
     source = backbones.find(chosen.backbone)
     backbone = source.cut(dataset.input_shape)
     spec = choose_spec(model, dataset, chosen, backbone)

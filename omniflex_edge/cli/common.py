@@ -74,12 +74,6 @@ target_option = click.option(
 out_option = click.option(
     "--out", metavar="DIR", default="profiles", show_default=True, help="Where the reports go."
 )
-package_option = click.option(
-    "--package",
-    type=click.Choice(["arduino", "platformio", "zephyr"], case_sensitive=False),
-    multiple=True,
-    help="Also wrap the C library for this ecosystem. May be repeated.",
-)
 cc_option = click.option(
     "--cc", metavar="COMPILER", help="Cross-compile the C with this arm-none-eabi-gcc or clang."
 )

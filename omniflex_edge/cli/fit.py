@@ -10,9 +10,9 @@ from omniflex_edge.cli.common import (
     cc_option,
     command,
     data_options,
-    package_option,
     show,
 )
+from omniflex_edge.store.formats import FORMATS, PACKAGES
 
 
 @command
@@ -56,11 +56,16 @@ from omniflex_edge.cli.common import (
 @click.option("--scheduler", metavar="ADDRESS", help="Train on this Dask cluster.")
 @click.option(
     "--format",
-    type=click.Choice(["savedmodel", "onnx", "tflite", "c", "all"], case_sensitive=False),
+    type=click.Choice([*FORMATS, "all"], case_sensitive=False),
     multiple=True,
     help="Export this as well as C; repeatable. The limits apply to the C.",
 )
-@package_option
+@click.option(
+    "--package",
+    type=click.Choice(PACKAGES, case_sensitive=False),
+    multiple=True,
+    help="Also wrap the C library for this ecosystem; repeatable.",
+)
 @click.option("--name", default="model", show_default=True, help="The prefix of generated C names.")
 @cc_option
 @data_options

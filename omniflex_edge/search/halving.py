@@ -99,15 +99,17 @@ class Search:
 
     def _emulate(self, each: Trial) -> Miss | None:
         # The image on which `budget` will time the bundle. Its label is not looked at.
-        image = self.data.test.shuffled(1).pixels()
+        image, weights = self.data.test.shuffled(1).pixels(), self.journal.weights(each)
         with tempfile.TemporaryDirectory(prefix="omniflex-edge-") as folder:
             write_library(
-                trial.int8_model(self.journal.weights(each), self.data),
+                trial.int8_model(weights, self.data),
                 Path(folder),
                 name=self.settings.name,
                 class_names=self.data.class_names,
                 preprocessing=self.data.preprocessing,
                 golden=image,
+                weights_digest=weights.digest,
+                doubt=each.doubt,
             )
             return self.board.miss(each.spec, footprint(self.board.emulate(Path(folder), image)))
 

@@ -42,7 +42,7 @@ class Round:
 HELD_OUT = (
     Round(1, 1, macs=5e10, passes=8, steps=200, validation_images=2000, time_share=0.3),
     Round(2, 1 / 4, macs=2e11, passes=30, steps=600, validation_images=10_000, time_share=0.25),
-    Round(3, 0, macs=2e12, passes=120, steps=1800, validation_images=10_000, time_share=1),
+    Round(3, 0, macs=1.6e12, passes=120, steps=1800, validation_images=10_000, time_share=1),
 )
 CROSS_VALIDATED = (
     Round(1, 1, macs=1.5e11, passes=20, steps=200, validation_images=600, time_share=0.25),

@@ -114,7 +114,7 @@ def int8_model(weights: Weights, data: Dataset) -> QuantizedModel:
     """The very integers that the C export of these weights would hold."""
     # On products this small, threads gain nothing, and on a busy machine they lose tenfold.
     with threadpool_limits(1, "blas"):
-        return quantize(weights.folded, calibration_images(weights.spec, data)[0])
+        return quantize(weights, calibration_images(weights.spec, data)[0])
 
 
 def _int8_logits(model: QuantizedModel, images: Split) -> Floats:

@@ -57,7 +57,7 @@ def choose_spec(
         heads=4 if options.heads is None or model == "omnivig" else options.heads,
         position=options.position,
         dropout=max(setup.dropout, tuned_dropout(dataset) * tuned),
-        normalized=tuned and dataset.kind != "paper",  # TEMPORARY: until the C takes it
+        normalized=tuned,
         backbone=backbone,
     )
 
