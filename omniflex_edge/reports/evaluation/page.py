@@ -33,7 +33,7 @@ class EvaluationView:
             tables.mistakes(evaluation),
             tables.thresholds(evaluation),
             tables.empty_frames(evaluation),
-            evaluation.baseline and tables.baseline(evaluation.baseline),
+            tables.baseline(evaluation.baseline) if evaluation.baseline else None,
             gallery.wrong(evaluation, pixels),
         )
 
