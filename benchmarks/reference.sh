@@ -27,12 +27,26 @@ study() {
     cp study/*.{html,json,csv,png} "$out/study/"
 }
 
+fit_one() {
+    local name=$1 dataset=$2
+    shift 2
+    omniflex-edge fit --dataset "$dataset" --max-latency 100ms --out "$name" "$@"
+    python "$root/benchmarks/fit_against_stock.py" "$name" --dataset "$dataset"
+    mkdir -p "$out/fit/$name"
+    cp "$name"/{fit.json,fit.md,fit.png,stock.json} "$out/fit/$name/"
+}
+
 fit() {
-    for name in mnist fashion-mnist; do
-        omniflex-edge fit --dataset "$name" --target nrf52840 --max-latency 100ms --out "$name"
-        python "$root/benchmarks/fit_against_cnn.py" "$name" --dataset "$name"
-        cp "$name"/{fit.json,fit.md,fit.png,cnn.json} "$out/fit/$name/"
-    done
+    local photos="${OMNIFLEX_EDGE_SHARED:?must name the folder that holds photos/}/photos"
+    mkdir -p photos
+    cp -r --no-preserve=mode "$photos"/{flowers,signs} photos/
+    cp -rT photos/flowers photos/flowers-all
+    cp -rT --no-preserve=mode "$photos/flowers-more" photos/flowers-all/train
+    fit_one flowers photos/flowers --target stm32f446
+    fit_one signs photos/signs --target stm32f446
+    fit_one flowers-all photos/flowers-all --target stm32h743 --max-ram 64KiB
+    fit_one mnist mnist --target nrf52840
+    fit_one fashion-mnist fashion-mnist --target nrf52840
 }
 
 [ $# -gt 0 ] || set -- profile cortex-m study fit

@@ -45,8 +45,8 @@ HELD_OUT = (
     Round(3, 0, macs=1.6e12, passes=120, steps=1800, validation_images=10_000, time_share=1),
 )
 CROSS_VALIDATED = (
-    Round(1, 1, macs=1.5e11, passes=20, steps=200, validation_images=600, time_share=0.25),
-    Round(2, 1 / 2, macs=4.5e11, passes=50, steps=500, validation_images=800, time_share=0.35),
+    Round(1, 1, macs=1.5e11, passes=20, steps=200, validation_images=600, time_share=0.3),
+    Round(2, 1 / 2, macs=4.5e11, passes=50, steps=500, validation_images=800, time_share=0.4),
     Round(3, 0, macs=2.3e12, passes=110, steps=1200, validation_images=0, time_share=1),
 )
 

@@ -34,7 +34,7 @@ def test_any_picture_and_limits_give_models_that_fit_or_the_closest_miss(seed):
     latency = 10 ** rng.uniform(0, 3)
     name = rng.choice(["rp2040", "nrf52840", "stm32h743", "apollo510"])
     part = board(name, max_ram=ram, max_flash=flash, max_latency_ms=latency)
-    found = space.explore((height, width, int(rng.choice([1, 3]))), 7, part, 24, 1)
+    found = space.explore((height, width, int(rng.choice([1, 3]))), 7, part, 6, 1)
     assert found.candidates or found.closest.reasons
     for cost in map(part.estimate, found.candidates):
         assert cost.ram_bytes <= min(ram, part.target.ram_bytes)

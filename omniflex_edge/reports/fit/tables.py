@@ -87,9 +87,11 @@ def summary(report: FitReport) -> Table:
     ]
     notes += [*report.notes, *report.failures]
     if report.cut_short:
+        whole = winner and winner.trial.round == 3 and not winner.trial.cut_short
         notes.append(
-            f"The time limit of {format_time(1000 * report.time_limit_seconds)} cut the search "
-            "short: a longer --time may find a better model."
+            f"The time limit of {format_time(1000 * report.time_limit_seconds)} cut "
+            f"{'some other trainings' if whole else 'the search'} short: a longer --time may find "
+            "a better model."
         )
     rows = [row, ("limit", *[""] * len(_MODEL), *allowed)]
     return Table(f"{subject(report)}: {headline(report)}", ("", *_MODEL, *_COST), rows, notes)
