@@ -11,7 +11,6 @@ from omniflex_edge.datasets import Dataset, Preprocessing, Split
 from omniflex_edge.doubt.calibration import Doubt
 from omniflex_edge.exporters.images import calibration_images, verification_count
 from omniflex_edge.graph import Floats
-from omniflex_edge.models import fold
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.runtimes.base import Session
 from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
@@ -95,10 +94,6 @@ class ExportJob:
         if self.provenance.tflite:
             return TfliteClassifier(self.provenance.tflite).predict(self.test.floats())
         return self.weights.folded.probabilities(self.test.floats())
-
-    @cached_property
-    def model(self) -> fold.FoldedModel:  # TEMPORARY
-        return fold.fold(self.weights)
 
 
 @dataclass(frozen=True)

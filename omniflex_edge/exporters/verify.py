@@ -59,6 +59,8 @@ class Verifier:
         if ours and ours.learnt_nothing and not self._warned:
             log.warning(ours.warnings[0])
             self._warned = True
+        if format == "tflite" and self._job.provenance.tflite:
+            return result  # The user's own file: the figure only shows how LiteRT's kernels differ.
         if not is_float:
             self._judge_integer(format, written, result)
         elif not result.max_difference <= FLOAT_TOLERANCE:

@@ -5,7 +5,8 @@ from functools import cache
 from importlib import resources
 from typing import NamedTuple
 
-from omniflex_edge.models.spec import ModelName, ModelSpec, Shape, parse_stem
+from omniflex_edge.models.spec import ModelName, ModelSpec, Shape
+from omniflex_edge.models.stem import parse_stem
 from omniflex_edge.support.documents import Record
 
 LEARNING_RATE = 1e-3

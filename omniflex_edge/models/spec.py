@@ -8,12 +8,9 @@ from pydantic import ValidationError, model_validator
 
 from omniflex_edge.graph import Graph, Node, Shape, ops, passes
 from omniflex_edge.graph.builder import Builder
-from omniflex_edge.graph.ops.attention import LAYER_NORM_EPSILON  # noqa: F401 TEMPORARY
-from omniflex_edge.models.stem import StemLayer, add_stem, pair, parse_stem  # noqa: F401 TEMPORARY
+from omniflex_edge.models.stem import StemLayer, add_stem, pair
 from omniflex_edge.support.documents import Record, describe
 from omniflex_edge.support.errors import InputError
-
-Conv = StemLayer  # TEMPORARY
 
 ModelName = Literal["omnivig", "flexivit", "hybrid"]
 MODELS: tuple[ModelName, ...] = get_args(ModelName)
@@ -206,10 +203,6 @@ class ModelSpec(Record):
     def folded_graph(self) -> Graph:
         """The layers as they are exported."""
         return passes.folded_graph(self.graph)
-
-    @property
-    def shapes(self) -> list[Shape]:  # TEMPORARY
-        return [self.input_shape, *(self.trunk.shapes[f"stem{i}"] for i in range(len(self.stem)))]
 
     @property
     def feature_shape(self) -> Shape:

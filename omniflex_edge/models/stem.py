@@ -63,12 +63,6 @@ class StemLayer(Record):
         words += ["bn"] * self.batch_norm + [self.activation] * (self.activation != "relu")
         return ":".join(words)
 
-    def output_shape(self, shape):  # TEMPORARY
-        return -(-shape[0] // self.stride), -(-shape[1] // self.stride), self.channels
-
-    def padding(self, side):  # TEMPORARY
-        return ops.Window.same((side, side, 1), pair(self.kernel), pair(self.stride)).padding[:2]
-
 
 def parse_stem(text: str) -> tuple[StemLayer, ...]:
     """Read a list such as `16x3s2,dw3s1,32x1s1:linear`."""

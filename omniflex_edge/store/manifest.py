@@ -9,7 +9,7 @@ from omniflex_edge.datasets import Preprocessing
 from omniflex_edge.doubt.calibration import Doubt
 from omniflex_edge.doubt.frames import EmptyFrames
 from omniflex_edge.models.spec import ModelSpec
-from omniflex_edge.store.formats import FORMATS, Format, Package  # noqa: F401 TEMPORARY
+from omniflex_edge.store.formats import Format, Package
 from omniflex_edge.store.runs import DatasetInfo
 from omniflex_edge.support.documents import Document, Record
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import omniflex_edge
-from omniflex_edge.models.spec import ModelSpec, parse_stem
+from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.models.stem import parse_stem
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.tflite import lower
 from omniflex_edge.tflite.calibration import calibrate

@@ -1,6 +1,7 @@
 import pytest
 
-from omniflex_edge.models.spec import ModelSpec, parse_stem
+from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.models.stem import parse_stem
 
 SHAPES = {
     "omnivig": ("omnivig", (9, 7, 3), "5x3s2,6x2s1", 4, True),

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from omniflex_edge.datasets import Split
-from omniflex_edge.models.spec import MODELS, ModelSpec, parse_stem
+from omniflex_edge.models.spec import MODELS, ModelSpec
+from omniflex_edge.models.stem import parse_stem
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.studies import conditions, noise, saliency
 from tests.jobs.support import python

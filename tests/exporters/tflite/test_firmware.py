@@ -12,7 +12,8 @@ import pytest
 
 from omniflex_edge.exporters.job import ExportJob, ExportOptions
 from omniflex_edge.exporters.tflite import writer
-from omniflex_edge.models.spec import ModelSpec, parse_stem
+from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.models.stem import parse_stem
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.runtimes.tflm import TflmSession
 from omniflex_edge.tflite import read
