@@ -134,7 +134,9 @@ def recall(folder: Path, stored: "RunRecord | Manifest", dataset: Dataset) -> Le
 def _both(split: Split | None) -> Fingerprints:
     if split is None:
         return np.empty(0, np.uint64)
-    return np.union1d(fingerprints.original(split), fingerprints.prepared(split))
+    # Digits keeps 17 levels, but has 256 once it is saved as pictures.
+    as_pixels = Split(split.pixels(), split.labels)
+    return np.union1d(fingerprints.original(split), fingerprints.prepared(as_pixels))
 
 
 def _among(split: Split, known: Fingerprints) -> NDArray[np.bool_]:
