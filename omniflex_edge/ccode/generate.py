@@ -63,8 +63,7 @@ def sources(library: Library) -> dict[str, str]:
         kind = "an imported model with"
     summary = f"An image classifier: {kind} {spec.classes} classes."
     if spec.backbone:
-        licence = spec.backbone.licence or "not known"
-        summary += f" Its weights start from {spec.backbone.origin} (licence: {licence})."
+        summary += f" {spec.backbone.credit}"
     summary = _printable(summary)
     values = {
         "spec": spec,

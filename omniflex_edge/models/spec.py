@@ -43,6 +43,11 @@ class Backbone(Record):
     nodes: tuple[Node, ...]
     """They read the image, and so include any scaling of it."""
 
+    @property
+    def credit(self) -> str:
+        """A sentence for wherever the model goes."""
+        return f"The weights come from {self.origin}. Their licence: {self.licence or 'not known'}."
+
     def __str__(self) -> str:
         return f"{self.name}:{self.cut}" if self.cut else self.name
 

@@ -61,8 +61,7 @@ def _caveats(manifest: Manifest, artifact: Artifact) -> list[str]:
     """What a reader must know before trusting the table, judged on one of its formats."""
     notes = list(manifest.notes)
     if backbone := manifest.spec.backbone:
-        licence = backbone.licence or "not known"
-        notes.append(f"The weights start from {backbone.origin} (licence: {licence}).")
+        notes.append(backbone.credit)
     if interval := artifact.verification.interval:
         low, high = interval
         notes.append(f"The 95% interval of {artifact.path}'s accuracy is {low:.1f} to {high:.1f}%.")
