@@ -70,7 +70,7 @@ def _target(names: Sequence[PathLike], saved: Path | None) -> Target | None:
     return target or held
 
 
-def _subject(path: Path, count: int) -> tuple[timing.Subject, paper.Published | None]:
+def _subject(path: Path, count: int) -> tuple[timing.BoardSubject, paper.Published | None]:
     """A bundle's test images come first, and then black, white and noise."""
     published = None
     if (path / INFO_FILE).exists():
@@ -92,7 +92,9 @@ def _subject(path: Path, count: int) -> tuple[timing.Subject, paper.Published | 
             f"{folder} is from a release without the runner. `omniflex-edge export --weights "
             "BUNDLE --format c --out BUNDLE` adds it, and keeps the library as it is"
         )
-    return timing.Subject(folder, weights_id, images[np.arange(count) % len(images)]), published
+    return timing.BoardSubject(
+        folder, weights_id, images[np.arange(count) % len(images)]
+    ), published
 
 
 def _save(run: BoardRun, target: Target, path: Path) -> None:

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from omniflex_edge.evaluation.results import Comparison, Evaluation, ScoredImage
+from omniflex_edge.evaluation.results import Evaluation, ModelComparison, ScoredImage
 from omniflex_edge.store.scores import Scores
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
 
 
-def compare(new: Evaluation, old: Evaluation) -> Comparison:
+def compare(new: Evaluation, old: Evaluation) -> ModelComparison:
     ours, theirs = _by_image(new), _by_image(old)
     common = [(ours[key], theirs[key]) for key in ours if key in theirs]
     if not common or new.dataset != old.dataset:
@@ -33,7 +33,7 @@ def compare(new: Evaluation, old: Evaluation) -> Comparison:
     ).T
     gained = int(np.sum((ours_said == labels) & (theirs_said != labels)))
     lost = int(np.sum((ours_said != labels) & (theirs_said == labels)))
-    return Comparison(
+    return ModelComparison(
         bundle=old.bundle,
         format=old.format,
         scores=Scores.of(labels, ours_said, names),

@@ -42,7 +42,7 @@ class ThresholdRow(Record):
     """The share of the unknown pictures that still get a class."""
 
 
-class Comparison(Record):
+class ModelComparison(Record):
     """Two models on the same images, of which neither is known to have learnt any."""
 
     bundle: str
@@ -88,7 +88,7 @@ class Evaluation(Document):
     """The bundle's, unless another was asked for."""
     thresholds: tuple[ThresholdRow, ...]
     empty_frames: tuple[EmptyFrames, ...]
-    baseline: Comparison | None = None
+    baseline: ModelComparison | None = None
     failures: tuple[str, ...] = ()
     """The gates that were missed."""
     rows: tuple[ScoredImage, ...]

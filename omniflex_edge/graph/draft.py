@@ -13,7 +13,7 @@ from omniflex_edge.graph.ops.base import Floats
 
 
 @dataclass(eq=False)
-class Step:
+class DraftNode:
     """A node with its own weights, in float64."""
 
     name: str
@@ -35,38 +35,44 @@ class Draft:
         self.shapes = dict(network.graph.shapes)
         self.steps = []
         for node in network.graph.nodes:
-            weights = {part: a.astype(np.float64) for part, a in network.weights_of(node).items()}
-            self.steps.append(Step(node.name, node.op, list(node.inputs), weights, node.prefix))
+            weights: dict[str, Floats] = {
+                part: a.astype(np.float64) for part, a in network.weights_of(node).items()
+            }
+            self.steps.append(
+                DraftNode(node.name, node.op, list(node.inputs), weights, node.prefix)
+            )
 
-    def apply(self, rewrite: Callable[["Draft", Step], None]) -> None:
+    def apply(self, rewrite: Callable[["Draft", DraftNode], None]) -> None:
         for step in list(self.steps):
             rewrite(self, step)
 
-    def sole_producer(self, name: str) -> Step | None:
+    def sole_producer(self, name: str) -> DraftNode | None:
         """The step that gives a value, if the value is read just once and so may change."""
         if name == IMAGE or sum(step.inputs.count(name) for step in self.steps) != 1:
             return None
         return next(step for step in self.steps if step.name == name)
 
-    def feeder(self, step: Step) -> Step | None:
+    def feeder(self, step: DraftNode) -> DraftNode | None:
         return self.sole_producer(step.inputs[0])
 
-    def bypass(self, step: Step) -> None:
+    def bypass(self, step: DraftNode) -> None:
         """Remove a step, and hand its input to its readers."""
         self.steps.remove(step)
         self._redirect(step.name, step.inputs[0])
 
-    def append_to(self, step: Step, label: str, op: ops.AnyOp, weights: dict[str, Floats]) -> None:
+    def append_to(
+        self, step: DraftNode, label: str, op: ops.AnyOp, weights: dict[str, Floats]
+    ) -> None:
         """Put an operator that keeps the shape between a step and its readers."""
-        added = Step(self.new_name(f"{step.name}_{label}"), op, [step.name], weights)
+        added = DraftNode(self.new_name(f"{step.name}_{label}"), op, [step.name], weights)
         self.shapes[added.name] = self.shapes[step.name]
         self._redirect(step.name, added.name)
         self.steps.insert(self.steps.index(step) + 1, added)
 
-    def prepend_to(self, step: Step, place: int, label: str, op: ops.AnyOp) -> Step:
+    def prepend_to(self, step: DraftNode, place: int, label: str, op: ops.AnyOp) -> DraftNode:
         """Put an operator without weights between a step and one of its inputs."""
         source = step.inputs[place]
-        added = Step(self.new_name(f"{source}_{label}"), op, [source], {})
+        added = DraftNode(self.new_name(f"{source}_{label}"), op, [source], {})
         self.shapes[added.name] = op.output_shape(self.shapes[source])
         step.inputs[place] = added.name
         self.steps.insert(self.steps.index(step), added)

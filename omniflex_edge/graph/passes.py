@@ -9,12 +9,12 @@ from collections.abc import Callable
 import numpy as np
 
 from omniflex_edge.graph import ops
-from omniflex_edge.graph.draft import Draft, Step
+from omniflex_edge.graph.draft import Draft, DraftNode
 from omniflex_edge.graph.graph import IMAGE, Graph
 from omniflex_edge.graph.network import Network
 from omniflex_edge.graph.ops.base import Floats
 
-_Pass = Callable[[Draft, Step], None]
+_Pass = Callable[[Draft, DraftNode], None]
 
 
 def fold(network: Network) -> Network:
@@ -56,18 +56,18 @@ def _placeholder(graph: Graph) -> Network:
     return Network(graph, {name: np.ones(shape) for name, shape in graph.weight_shapes.items()})
 
 
-def _drop_identity(draft: Draft, step: Step) -> None:
+def _drop_identity(draft: Draft, step: DraftNode) -> None:
     if isinstance(step.op, ops.Dropout) or step.op in (ops.Activate(), ops.Scale()):
         draft.bypass(step)
 
 
-def _give_bias(draft: Draft, step: Step) -> None:
+def _give_bias(draft: Draft, step: DraftNode) -> None:
     if isinstance(step.op, ops.Convolution | ops.Dense) and not step.op.bias:
         step.change(bias=True)
         step.weights["bias"] = np.zeros(draft.shapes[step.name][2])
 
 
-def _fuse_activation(draft: Draft, step: Step) -> None:
+def _fuse_activation(draft: Draft, step: DraftNode) -> None:
     before = draft.feeder(step)
     if isinstance(step.op, ops.Activate) and before and isinstance(before.op, ops.Activated):
         both = before.op.activation, step.op.activation
@@ -75,7 +75,7 @@ def _fuse_activation(draft: Draft, step: Step) -> None:
         draft.bypass(step)
 
 
-def _fold_padding(draft: Draft, step: Step) -> None:
+def _fold_padding(draft: Draft, step: DraftNode) -> None:
     before = draft.feeder(step)
     if not (isinstance(step.op, ops.Conv | ops.DepthwiseConv) and not step.op.fill):
         return
@@ -85,7 +85,7 @@ def _fold_padding(draft: Draft, step: Step) -> None:
         draft.bypass(before)
 
 
-def _join_scales(draft: Draft, step: Step) -> None:
+def _join_scales(draft: Draft, step: DraftNode) -> None:
     before = draft.feeder(step)
     if isinstance(step.op, ops.Scale) and before and isinstance(before.op, ops.Scale):
         gain, offset = np.array(step.op.gain), np.array(step.op.offset)
@@ -93,7 +93,7 @@ def _join_scales(draft: Draft, step: Step) -> None:
         draft.bypass(before)
 
 
-def _fold_input_scale(draft: Draft, step: Step) -> None:
+def _fold_input_scale(draft: Draft, step: DraftNode) -> None:
     """A convolution reads plain pixels, and pads with the pixel that scaling would make zero."""
     before = draft.feeder(step)
     if not (before and isinstance(before.op, ops.Scale) and before.inputs == [IMAGE]):
@@ -107,14 +107,14 @@ def _fold_input_scale(draft: Draft, step: Step) -> None:
             draft.bypass(before)
 
 
-def _fold_attention(draft: Draft, step: Step) -> None:
+def _fold_attention(draft: Draft, step: DraftNode) -> None:
     if isinstance(step.op, ops.SelfAttention):
         gain, offset = step.weights["norm_gamma"], step.weights["norm_beta"]
-        step.op, step.weights = step.op.folded, step.op.fold(step.weights)
+        step.weights, step.op = step.op.fold(step.weights), step.op.folded
         draft.append_to(step, "gain", ops.DepthwiseConv(), _channelwise(gain, offset))
 
 
-def _to_depthwise(draft: Draft, step: Step) -> None:
+def _to_depthwise(draft: Draft, step: DraftNode) -> None:
     """What is left of these kinds becomes a 1x1 depthwise convolution, which may yet merge."""
     channels, op = draft.shapes[step.name][2], step.op
     gain, offset = _constants(ops.Scale(), channels)
@@ -134,7 +134,7 @@ def _to_depthwise(draft: Draft, step: Step) -> None:
     step.weights = _channelwise(gain, offset)
 
 
-def _merge_backwards(draft: Draft, step: Step) -> None:
+def _merge_backwards(draft: Draft, step: DraftNode) -> None:
     """A scaling of each channel joins the linear layer before it."""
     before = draft.feeder(step)
     if not (
@@ -149,7 +149,7 @@ def _merge_backwards(draft: Draft, step: Step) -> None:
         draft.bypass(step)
 
 
-def _hoist_mean(draft: Draft, step: Step) -> None:
+def _hoist_mean(draft: Draft, step: DraftNode) -> None:
     """A mean moves ahead of whatever is linear, which then runs once and not at every position."""
     before = draft.feeder(step)
     if not (isinstance(step.op, ops.Mean) and before and before.activation == "linear"):
@@ -162,7 +162,7 @@ def _hoist_mean(draft: Draft, step: Step) -> None:
             _hoist_mean(draft, mean)
 
 
-def _merge_forwards(draft: Draft, step: Step) -> None:
+def _merge_forwards(draft: Draft, step: DraftNode) -> None:
     """A scaling of each channel joins the unpadded layer after it."""
     before = draft.feeder(step)
     if not (before and _is_channelwise(before) and before.activation == "linear"):
@@ -193,28 +193,28 @@ def _merge_head(draft: Draft) -> None:
             absorb(source, kernel)
         absorbed.append(step)
 
-    absorbed: list[Step] = []
+    absorbed: list[DraftNode] = []
     absorb(head.inputs[0], head.weights["kernel"])
     draft.steps = [step for step in draft.steps if step not in absorbed]
     head.inputs, head.weights["kernel"] = list(rows), np.concatenate(list(rows.values()))
     if len(rows) > 1:
-        joined = Step(draft.new_name("pooled"), ops.Concat(), head.inputs, {})
+        joined = DraftNode(draft.new_name("pooled"), ops.Concat(), head.inputs, {})
         draft.steps.insert(-1, joined)
         head.inputs = [joined.name]
 
 
-def _is_absorbed(draft: Draft, step: Step) -> bool:
+def _is_absorbed(draft: Draft, step: DraftNode) -> bool:
     if isinstance(step.op, ops.Conv) and _is_pointwise(step):
         # Undoing a bottleneck would make the classifier larger.
         return draft.shapes[step.inputs[0]][2] <= step.op.channels
     return isinstance(step.op, ops.Add) or _is_channelwise(step)
 
 
-def _is_pointwise(step: Step) -> bool:
+def _is_pointwise(step: DraftNode) -> bool:
     return isinstance(step.op, ops.Convolution) and step.op.window == ops.Window()
 
 
-def _is_channelwise(step: Step) -> bool:
+def _is_channelwise(step: DraftNode) -> bool:
     return (
         isinstance(step.op, ops.DepthwiseConv) and step.op.multiplier == 1 and _is_pointwise(step)
     )
@@ -228,7 +228,7 @@ def _constants(scale: ops.Scale, channels: int) -> tuple[Floats, Floats]:
     return np.broadcast_to(scale.gain, channels), np.broadcast_to(scale.offset, channels)
 
 
-def _scale_inputs(step: Step, gain: Floats, offset: Floats) -> None:
+def _scale_inputs(step: DraftNode, gain: Floats, offset: Floats) -> None:
     """Make a layer that read `x * gain + offset` read `x`."""
     w = step.weights
     kernel = w["kernel"].reshape(-1, len(gain), w["kernel"].shape[-1])

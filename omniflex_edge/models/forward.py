@@ -9,8 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, assert_never
 
-import numpy as np
-
 from omniflex_edge.graph import IMAGE, Graph, Network, Node, Shape, ops
 from omniflex_edge.graph.ops.attention import LAYER_NORM_EPSILON
 from omniflex_edge.models.framework import tf
@@ -96,7 +94,7 @@ def _lower(
                 training.statistics |= zip(map(node.key, op.STATISTICS), moments, strict=True)
             return y
         case ops.Scale():
-            return x * np.float32(op.gain) + np.float32(op.offset)
+            return x * tf.constant(op.gain) + tf.constant(op.offset)
         case ops.Pad():
             return _pad(_map(x), op.window)
         case ops.Dropout():
@@ -124,7 +122,7 @@ def _convolve(op: ops.Convolution, kernel: Any, x: tf.Tensor, shape: Shape) -> t
     sliced = depthwise and down != across  # which TensorFlow's depthwise kernel cannot stride by
     padding = window.padding_name(shape)
     if op.fill:
-        x = _pad(x - np.float32(op.fill), window) + np.float32(op.fill)
+        x = _pad(x - tf.constant(op.fill), window) + tf.constant(op.fill)
     elif padding is None or sliced:
         x = _pad(x, window)
     mode = "SAME" if padding == "same" and not (op.fill or sliced) else "VALID"

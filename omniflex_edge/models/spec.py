@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from pydantic import ValidationError, model_validator
 
@@ -106,10 +106,10 @@ class ModelSpec(Record):
             backbone=Backbone(name=name, origin=origin, nodes=graph.nodes),
         )
 
-    def model_copy(self, *, update: Any = None, deep: bool = False) -> Self:
+    def model_copy(self, *, update: Any = None, deep: bool = False) -> "ModelSpec":
         """Pydantic's own would copy the cached graphs too."""
-        fields = {name: getattr(self, name) for name in type(self).model_fields}
-        return type(self).model_construct(**fields | dict(update or {}))
+        fields = {name: getattr(self, name) for name in ModelSpec.model_fields}
+        return ModelSpec.model_construct(**fields | dict(update or {}))
 
     @model_validator(mode="after")
     def _within_limits(self) -> "ModelSpec":

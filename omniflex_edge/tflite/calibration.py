@@ -13,7 +13,7 @@ from omniflex_edge.support.progress import bar
 from omniflex_edge.tflite.equalize import equalize
 
 LOGITS = "/logits"
-"""In `Calibration.ranges`: the part of the logits' range that a softmax needs."""
+"""In `TfliteCalibration.ranges`: the part of the logits' range that a softmax needs."""
 
 # Softmax makes less than one output step of a logit this far below the best.
 _LOGIT_REACH = 6.0
@@ -29,7 +29,7 @@ class RoundedLayer:
 
 
 @dataclass(frozen=True)
-class Calibration:
+class TfliteCalibration:
     network: Network
     """The equalized network, which the other two describe."""
     ranges: dict[str, tuple[float, float]]
@@ -38,7 +38,7 @@ class Calibration:
     """By the name of the value that each gives."""
 
 
-def calibrate(folded: Network, images: Floats) -> Calibration:
+def calibrate(folded: Network, images: Floats) -> TfliteCalibration:
     flat = np.reshape([0, 0.5, 1], (3, 1, 1, 1)) * np.ones(folded.graph.input_shape)
     network = equalize(folded, np.concatenate([images, flat], dtype=np.float32))
     output, kernels = network.graph.output, _kernels(network)
@@ -75,7 +75,7 @@ def calibrate(folded: Network, images: Floats) -> Calibration:
             rounded = np.round(kernel / scales).astype(np.int8)
             bias = w["bias"] + (taps[node.name] * (kernel - rounded * scales)).sum(0)
             layers[node.name] = RoundedLayer(rounded.T, scales, bias)
-    return Calibration(network, ranges, layers)
+    return TfliteCalibration(network, ranges, layers)
 
 
 def activations(network: Network, image: Floats) -> dict[str, Floats]:

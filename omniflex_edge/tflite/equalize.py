@@ -27,7 +27,7 @@ def equalize(network: Network, images: Floats) -> Network:
         for name in low:
             low[name] = np.minimum(low[name], values[name].min((0, 1, 2)))
             high[name] = np.maximum(high[name], values[name].max((0, 1, 2)))
-    gains = {}
+    gains: dict[str, Floats] = {}
     for group in groups:
         ends = [np.abs(end[name]) for name in group for end in (low, high)]
         used = np.max([end / max(end.max(), 1e-30) for end in ends], axis=0)

@@ -7,12 +7,12 @@ import numpy as np
 
 from omniflex_edge.graph import IMAGE, PIXELS, Grid, Node, Shape, ops
 from omniflex_edge.tflite.attention import attention
-from omniflex_edge.tflite.calibration import LOGITS, Calibration
+from omniflex_edge.tflite.calibration import LOGITS, TfliteCalibration
 from omniflex_edge.tflite.operators import PROBABILITIES, Operators
 from omniflex_edge.tflite.write import ACTIVATIONS, PADDINGS, TensorHandle
 
 
-def build(calibration: Calibration, bits: int, tiles: int = 1, logits: bool = False) -> bytes:
+def build(calibration: TfliteCalibration, bits: int, tiles: int = 1, logits: bool = False) -> bytes:
     """The file, with activations of `bits` after the feature map, and attention in `tiles` parts.
 
     Its output is int8 probabilities or, with `logits`, those at the width of the activations.
@@ -21,7 +21,7 @@ def build(calibration: Calibration, bits: int, tiles: int = 1, logits: bool = Fa
 
 
 class _Lowering:
-    def __init__(self, calibration: Calibration, bits: int, tiles: int, logits: bool) -> None:
+    def __init__(self, calibration: TfliteCalibration, bits: int, tiles: int, logits: bool) -> None:
         self.network, self.graph = calibration.network, calibration.network.graph
         self.add, self.tiles, self.logits = Operators(calibration), tiles, logits
         self.values: dict[str, TensorHandle] = {}

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from omniflex_edge.graph import Floats, Grid
-from omniflex_edge.tflite.calibration import Calibration
+from omniflex_edge.tflite.calibration import TfliteCalibration
 from omniflex_edge.tflite.write import TensorHandle, Writer
 
 PROBABILITIES = Grid(8, 1 / 256, -128)
@@ -22,7 +22,7 @@ _MAX_RESCALING = 128  # XNNPACK refuses an operator whose output is 256 times fi
 
 
 class Operators:
-    def __init__(self, calibration: Calibration) -> None:
+    def __init__(self, calibration: TfliteCalibration) -> None:
         self.calibration, self.writer = calibration, Writer()
         self.apply = self.writer.apply
         self._views: dict[tuple[object, ...], TensorHandle] = {}

@@ -28,7 +28,7 @@ _FEWEST_TICKS = 100
 
 
 @dataclass(frozen=True)
-class Subject:
+class BoardSubject:
     """What should be on the board."""
 
     folder: Path
@@ -37,7 +37,7 @@ class Subject:
     images: Pixels
 
 
-def run(link: Link, subject: Subject, target: Target | None, cc: str | None) -> BoardRun:
+def run(link: Link, subject: BoardSubject, target: Target | None, cc: str | None) -> BoardRun:
     model = Library.load(subject.folder).model
     session = RunnerSession(link)
     said = session.greeting
@@ -84,7 +84,9 @@ def run(link: Link, subject: Subject, target: Target | None, cc: str | None) -> 
     return found.model_copy(update={"notes": tuple(_notes(found, said, slowest.ticks, paint))})
 
 
-def _check_greeting(said: Greeting, subject: Subject, classes: int, target: Target | None) -> None:
+def _check_greeting(
+    said: Greeting, subject: BoardSubject, classes: int, target: Target | None
+) -> None:
     shape = (subject.images[0].size, classes)
     if (
         not said.weights_id.startswith(subject.weights_id)

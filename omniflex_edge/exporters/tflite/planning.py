@@ -15,7 +15,7 @@ from omniflex_edge.support.errors import CheckFailedError
 from omniflex_edge.support.progress import bar
 from omniflex_edge.support.units import format_count
 from omniflex_edge.tflite import lower
-from omniflex_edge.tflite.calibration import Calibration
+from omniflex_edge.tflite.calibration import TfliteCalibration
 from omniflex_edge.tflite.read import read
 
 _CLEAR_LEAD = 2 / 256
@@ -35,7 +35,7 @@ class Candidate:
         return self.limit is None or self.arena_bytes <= self.limit
 
 
-def choose(job: ExportJob, calibration: Calibration) -> tuple[Candidate, str]:
+def choose(job: ExportJob, calibration: TfliteCalibration) -> tuple[Candidate, str]:
     """The file to ship, and the reason for its precision."""
     chosen, reason = _by_precision(job, calibration, job.options.logits)
     # Steps of 1/256 cannot rank many classes of like probability.
@@ -71,7 +71,9 @@ def _agreement(job: ExportJob, chosen: Candidate) -> float:
     return 100 * float(np.mean(found.argmax(1) == job.expected.argmax(1)))
 
 
-def _by_precision(job: ExportJob, calibration: Calibration, logits: bool) -> tuple[Candidate, str]:
+def _by_precision(
+    job: ExportJob, calibration: TfliteCalibration, logits: bool
+) -> tuple[Candidate, str]:
     precision, target = job.options.precision, job.options.target
     tiled = cache(lambda bits: _fewest_tiles(job, calibration, bits, logits))
     if precision != "auto":
@@ -117,7 +119,9 @@ def _candidate(job: ExportJob, content: bytes, bits: int, tiles: int) -> Candida
     return Candidate(bits, tiles, size, content, min(limits, default=None))
 
 
-def _fewest_tiles(job: ExportJob, calibration: Calibration, bits: int, logits: bool) -> Candidate:
+def _fewest_tiles(
+    job: ExportJob, calibration: TfliteCalibration, bits: int, logits: bool
+) -> Candidate:
     """The first tiling that fits, or else the smallest of all."""
     graph = calibration.network.graph
     maps = [graph.shapes[node.name] for node in graph.nodes if isinstance(node.op, ops.Attention)]

@@ -66,7 +66,7 @@ class KerasModel:
 
 def parse(file: KerasFile) -> KerasModel:
     """Layers that cannot be imported are kept, as `Unsupported` with the `reason` for it."""
-    root = _Parser().layer(file.config)
+    root = _ConfigParser().layer(file.config)
     if root.kind not in vocabulary.MODELS:
         raise InputError(
             f"it is a {foreign.printable(file.config['class_name'])}, whose layers are wired by "
@@ -83,7 +83,7 @@ def parse(file: KerasFile) -> KerasModel:
     return KerasModel(root, _input_shape(root), calls)
 
 
-class _Parser:
+class _ConfigParser:
     def __init__(self) -> None:
         self._count = 0
 

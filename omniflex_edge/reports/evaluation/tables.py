@@ -3,7 +3,7 @@
 from collections import Counter
 
 from omniflex_edge.evaluation.predictions import Predictions
-from omniflex_edge.evaluation.results import Comparison, Evaluation
+from omniflex_edge.evaluation.results import Evaluation, ModelComparison
 from omniflex_edge.reports.evaluation.verdict import of_evaluation
 from omniflex_edge.reports.tables import Table
 
@@ -133,7 +133,7 @@ def empty_frames(evaluation: Evaluation) -> Table:
     )
 
 
-def baseline(comparison: Comparison) -> Table:
+def baseline(comparison: ModelComparison) -> Table:
     pairs = zip(comparison.scores.per_class, comparison.baseline_scores.per_class, strict=True)
     return Table(
         f"Against {comparison.bundle} ({comparison.format})",

@@ -1,7 +1,7 @@
 """What a reader of an evaluation needs first."""
 
 from omniflex_edge.doubt import frames
-from omniflex_edge.evaluation.results import Comparison, Evaluation
+from omniflex_edge.evaluation.results import Evaluation, ModelComparison
 from omniflex_edge.reports.verdict import Tone, Verdict
 
 _SIGNIFICANT = 0.05
@@ -28,7 +28,7 @@ def of_evaluation(evaluation: Evaluation) -> Verdict:
     return Verdict(tone, headline, lines)
 
 
-def comparison_line(comparison: Comparison) -> str:
+def comparison_line(comparison: ModelComparison) -> str:
     ours, theirs = comparison.scores, comparison.baseline_scores
     if comparison.p_value >= _SIGNIFICANT:
         outcome = "No clear difference from"
@@ -41,7 +41,7 @@ def comparison_line(comparison: Comparison) -> str:
     )
 
 
-def _is_worse(comparison: Comparison | None) -> bool:
+def _is_worse(comparison: ModelComparison | None) -> bool:
     return bool(
         comparison and comparison.p_value < _SIGNIFICANT and comparison.lost > comparison.gained
     )
