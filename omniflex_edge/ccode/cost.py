@@ -15,7 +15,7 @@ from typing import Any
 
 from omniflex_edge.ccode.arithmetic import EXP_TABLE
 from omniflex_edge.ccode.integer import IntegerNode
-from omniflex_edge.ccode.layout import CONVOLUTIONS, KERNELS, ROWS_AT_ONCE, Layout, Step
+from omniflex_edge.ccode.layout import CONVOLUTIONS, KERNELS, Layout, Step
 from omniflex_edge.ccode.lower import Lowering
 from omniflex_edge.ccode.paths import PATHS
 from omniflex_edge.ccode.schedule import LANES, round_up
@@ -26,7 +26,7 @@ from omniflex_edge.support.errors import InputError
 FITTED = Path(__file__).with_name("cost.json")
 
 _STAGES = {
-    **dict.fromkeys(("pixels", "conv", "image", "select", "tokens"), "stem"),
+    **dict.fromkeys(("pixels", "conv", "sliding", "image", "select", "tokens"), "stem"),
     **dict.fromkeys(("max_pool", "average_pool", "sum", "rescale"), "pool"),
     "contrast": "graph",
 }
@@ -82,7 +82,7 @@ def parts(layout: Layout) -> Counter[str]:
     nodes = [step.node for step in layout.steps if step.kernel in (*CONVOLUTIONS, "depthwise")]
     found = {"always": 1, "steps": len(layout.steps)} | {k: min(counts[k], 1) for k in KERNELS}
     found["position"] = any(node.position for node in nodes)
-    found["other_windows"] = any(n.kind == "depthwise" and n.window.taps != 9 for n in nodes)
+    found["other_windows"] = any(n.kind == "depthwise" and n.window.size != (3, 3) for n in nodes)
     return Counter(found)
 
 
@@ -99,7 +99,7 @@ def _step_bytes(layout: Layout, step: Step) -> int:
     fill = layout.pitch(node.inputs[0]) if any(node.window.padding) else 0
     position = round_up(rows * columns, LANES) * pitch * node.position
     match step.kernel:
-        case "pixels" | "pointwise" | "conv" | "dense":
+        case "pixels" | "pointwise" | "conv" | "sliding" | "dense":
             return (depth + 8) * round_up(node.channels, 4) + fill + 2 * position
         case "depthwise":
             return (layout.path.depthwise_bytes * depth + 8) * pitch + fill
@@ -164,13 +164,13 @@ def _convolution_loops(layout: Layout, step: Step, positions: int) -> dict[str, 
     groups, channels = -(-positions // LANES), round_up(node.channels, 4)
     found = {
         "groups": groups,
-        "calls": groups * (1 if layout.blends(node) else -(-channels // ROWS_AT_ONCE)),
+        "calls": groups * (1 if layout.fuses(node) else -(-channels // layout.path.rows_at_once)),
         "inputs": groups * depth,
         "outputs": groups * channels,
         "products": groups * channels * depth,
         "positioned": groups * channels * node.position,
     }
-    if step.kernel == "pointwise":
+    if step.kernel in ("pointwise", "sliding"):
         return found
     down, along = _clear(node, layout.graph.input_of(node))
     if step.kernel == "pixels":

@@ -12,7 +12,6 @@ from omniflex_edge.ccode.layout import (
     CONVOLUTIONS,
     FILL_BYTES,
     KERNELS,
-    ROWS_AT_ONCE,
     Layout,
     Step,
 )
@@ -44,7 +43,7 @@ def source(model: QuantizedModel, name: str, summary: str) -> str:
         name=name,
         NAME=name.upper(),
         summary=summary,
-        constants=_constants(model, paths[0].layout, attention),
+        constants=_constants(model, attention),
         arrays=_attention_arrays(model, attention) if attention else [],
         attention=bool(attention),
         paths=paths,
@@ -66,8 +65,8 @@ def layout(model: QuantizedModel, path: KernelPath) -> Layout:
     return Layout(model.graph, path)
 
 
-def _constants(model: QuantizedModel, layout: Layout, attention: IntegerNode | None) -> _Fields:
-    graph, counts = model.graph, Counter(step.kernel for step in layout.steps)
+def _constants(model: QuantizedModel, attention: IntegerNode | None) -> _Fields:
+    graph = model.graph
     products = [node for node in graph.nodes if node.kind not in ("add", "sum", "contrast")]
     constants: _Fields = {
         "CLASS_COUNT": model.spec.classes,
@@ -75,18 +74,12 @@ def _constants(model: QuantizedModel, layout: Layout, attention: IntegerNode | N
         "HAS_SHIFTS": int(any(node.shift for node in products if node.kind != "rescale")),
         "HAS_POSITION": int(any(node.position for node in products)),
         "HAS_ATTENTION": int(bool(attention)),
-        "ONLY_NINE_TAPS": int(all(n.window.taps == 9 for n in products if n.kind == "depthwise")),
+        "ONLY_3X3": int(all(n.window.size == (3, 3) for n in products if n.kind == "depthwise")),
         "AFFINE_SHIFT": arithmetic.AFFINE_SHIFT,
         "POSITION_SHIFT": arithmetic.POSITION_SHIFT,
         "HEAD_SHIFT": arithmetic.HEAD_SHIFT,
         "RING_SHIFT": _RING_SHIFT,
-        "ROWS_AT_ONCE": ROWS_AT_ONCE,
     }
-    first = 0
-    for kernel in KERNELS:
-        constants[f"{kernel.upper()}_FIRST"] = first if counts[kernel] else 0
-        constants[f"{kernel.upper()}_STEPS"] = counts[kernel]
-        first += counts[kernel]
     if attention:
         numbers, tokens = model.numbers[attention.name], graph.positions(attention)
         constants |= {
@@ -121,12 +114,19 @@ class _PathSource:
     def __init__(self, model: QuantizedModel, layout: Layout) -> None:
         self.model, self.layout, self.path = model, layout, layout.path
         steps = layout.steps
-        blended = [layout.blends(step.node) for step in steps if step.kernel in CONVOLUTIONS]
+        fused = [layout.fuses(step.node) for step in steps if step.kernel in CONVOLUTIONS]
         self.constants: _Fields = {
             "PLANNED_BYTES": layout.workspace_bytes,
-            "BLENDED_STEPS": sum(blended),
-            "UNBLENDED_STEPS": len(blended) - sum(blended),
+            "ROWS_AT_ONCE": self.path.rows_at_once,
+            "FUSED_STEPS": sum(fused),
+            "UNFUSED_STEPS": len(fused) - sum(fused),
+            "BLENDED_SUMS": int(layout.blends_sums),
         }
+        first, counts = 0, Counter(step.kernel for step in steps)
+        for kernel in KERNELS:
+            self.constants[f"{kernel.upper()}_FIRST"] = first if counts[kernel] else 0
+            self.constants[f"{kernel.upper()}_STEPS"] = counts[kernel]
+            first += counts[kernel]
         self.arrays: list[_Array] = []
         self._names: dict[tuple[str, bytes], str] = {}
         order = sorted(range(len(steps)), key=lambda index: KERNELS.index(steps[index].kernel))
@@ -200,9 +200,9 @@ class _PathSource:
             case "pixels":
                 # Lanes past the end of the map read padding, even where there is none.
                 fill = np.resize(numbers.get("fill", np.int8(0)), FILL_BYTES)
-                return self._convolution(node, numbers["weights"]) | {"fill": fill}
-            case "pointwise" | "conv":
-                return self._convolution(node, self._by_pitch(node)) | {"fill": fill}
+                return self._convolution(step, numbers["weights"]) | {"fill": fill}
+            case "pointwise" | "conv" | "sliding":
+                return self._convolution(step, self._by_pitch(node)) | {"fill": fill}
             case "depthwise":
                 weights, scales = path.depthwise(Affine.of(numbers), short)
                 return {"weights": weights, "scales": scales, "fill": fill}
@@ -237,26 +237,27 @@ class _PathSource:
             -1, outputs
         )
 
-    def _convolution(self, node: IntegerNode, weights: Integers) -> dict[str, Integers | None]:
-        numbers, path = self.model.numbers[node.name], self.path
+    def _convolution(self, step: Step, weights: Integers) -> dict[str, Integers | None]:
+        node, numbers, path = step.node, self.model.numbers[step.node.name], self.path
         layer = Affine.of(numbers)._replace(weights=weights)
-        if isinstance(path, Dsp) and self.layout.blends(node):
-            return {"weights": path.blend(layer)}
+        if isinstance(path, Dsp) and self.layout.fuses(node):
+            return {"weights": path.fuse(layer, node.window.size[0] * (step.kernel == "sliding"))}
+        pack = path.blend if isinstance(path, Dsp) and self.layout.blends_sums else path.matrix
         position = None
         if node.position:
             position = pad(numbers["position"].reshape(-1, node.channels), 1, path.multiple)
             position = pad(position, 0, LANES).reshape(-1, LANES, position.shape[1]).swapaxes(1, 2)
         scales = path.scales(layer.multiplier, layer.bias, not self.model.graph.long_multipliers)
-        return {"weights": path.matrix(weights), "scales": scales, "position": position}
+        return {"weights": pack(weights), "scales": scales, "position": position}
 
     def _attention(self, step: Step) -> None:
         node, layout, path = step.node, self.layout, self.path
-        numbers, blended = self.model.numbers[node.name], layout.blends(node)
+        numbers, fused = self.model.numbers[node.name], layout.fuses(node)
         self.constants |= {
             "TOKEN_PITCH": layout.pitch(node.name),
             "TOKEN_SLOTS": layout.token_slots(node),
             "ATTENTION_BYTES": layout.scratch_bytes(step),
-            "BLENDED_QUERIES": int(blended),
+            "FUSED_QUERIES": int(fused),
         }
 
         def by_head(array: Integers) -> list[Integers]:
@@ -267,8 +268,8 @@ class _PathSource:
         heads = [Affine(*parts) for parts in zip(*map(by_head, query), strict=True)]
         output = self._padded_inputs(numbers["output_weights"], node.channels)
         arrays = {"output_weights": path.matrix(pad(output, 1, path.multiple), wide=True)}
-        if isinstance(path, Dsp) and blended:
-            arrays["query_weights"] = np.stack([path.blend(head) for head in heads])
+        if isinstance(path, Dsp) and fused:
+            arrays["query_weights"] = np.stack([path.fuse(head) for head in heads])
         else:
             arrays["query_weights"] = np.stack([path.matrix(head.weights) for head in heads])
             scales = [path.scales(h.multiplier, h.bias, not node.wide_queries) for h in heads]

@@ -1,7 +1,7 @@
 """An integer graph as one kernel path's steps, with their schedule and their places in RAM."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, get_args
 
@@ -15,6 +15,7 @@ Kernel = Literal[
     "pixels",
     "pointwise",
     "conv",
+    "sliding",
     "depthwise",
     "add",
     "max_pool",
@@ -31,10 +32,8 @@ Kernel = Literal[
 ]
 KERNELS: tuple[Kernel, ...] = get_args(Kernel)
 """In the order in which `forward.c` tells them apart."""
-CONVOLUTIONS: tuple[Kernel, ...] = ("pixels", "pointwise", "conv")
+CONVOLUTIONS: tuple[Kernel, ...] = ("pixels", "pointwise", "conv", "sliding")
 
-ROWS_AT_ONCE = 64
-"""Of a convolution's weights. Their sums wait in RAM to be requantized."""
 FILL_BYTES = 12
 """Of the padding of a convolution of the image."""
 
@@ -59,7 +58,7 @@ class Layout:
 
     def __init__(self, graph: IntegerGraph, path: KernelPath, plain: Collection[str] = ()) -> None:
         self.graph, self.path, self._plain = graph, path, plain
-        self.steps = _steps(graph)
+        self.steps = [self._faster(step) for step in _steps(graph)]
 
     @cached_property
     def schedule(self) -> schedule.Schedule:
@@ -74,10 +73,15 @@ class Layout:
         """The step that holds each result."""
         return {step.result: index for index, step in reversed(list(enumerate(self.steps)))}
 
-    def blends(self, node: IntegerNode) -> bool:
-        """Whether a convolution, or attention's queries, go through `multiply_blended`."""
+    def fuses(self, node: IntegerNode) -> bool:
+        """Whether a convolution, or attention's queries, are requantized within the product."""
         unusual = node.position or node.shift or node.wide_queries or node.name in self._plain
         return self.path.blended and not unusual
+
+    @property
+    def blends_sums(self) -> bool:
+        """Whether the other convolutions have blended weights all the same."""
+        return self.path.blended and not self._plain
 
     def pitch(self, name: str) -> int:
         return self.path.padded(self.graph.shapes[name][2])
@@ -98,9 +102,11 @@ class Layout:
 
     def scratch_bytes(self, step: Step) -> int:
         node, path = step.node, self.path
+        if step.kernel == "sliding":
+            return path.vector_bytes * self.depth(step) // 2
         if step.kernel in CONVOLUTIONS:
             depth = path.padded(self.depth(step))
-            sums = 0 if self.blends(node) else 16 * min(round_up(node.channels, 4), ROWS_AT_ONCE)
+            sums = 0 if self.fuses(node) else 16 * min(round_up(node.channels, 4), path.rows_at_once)
             patches = LANES * depth + FILL_BYTES if step.kernel == "pixels" else 0
             return path.vector_bytes * depth + max(sums, patches)
         if step.kernel in ("depthwise", "max_pool", "average_pool"):
@@ -116,6 +122,13 @@ class Layout:
             return self.graph.input_shape
         pools = step.kernel in ("sum", "contrast", "tokens")
         return self.graph.input_of(step.node) if pools else self.graph.shapes[step.node.name]
+
+    def _faster(self, step: Step) -> Step:
+        window, columns = step.node.window, self.extent(step)[1]
+        slides = (window.size[1], window.stride[1], columns % LANES) == (3, 1, 0)
+        if step.kernel == "conv" and slides and self.fuses(step.node):
+            return replace(step, kernel="sliding")
+        return step
 
     def _task(self, step: Step) -> Task:
         node, (rows, columns, channels) = step.node, self.extent(step)

@@ -27,7 +27,9 @@ class KernelPath(ABC):
     depthwise_group: ClassVar[int] = 4
     depthwise_bytes: ClassVar[int] = 1
     blended: ClassVar[bool] = False
-    """Whether it has `multiply_blended`."""
+    """Whether it has products of blended weights."""
+    rows_at_once: ClassVar[int] = 64
+    """Of a convolution's weights, whose sums wait in RAM to be requantized."""
 
     def padded(self, count: int) -> int:
         return round_up(count, self.multiple)
@@ -49,7 +51,10 @@ class KernelPath(ABC):
         group = self.depthwise_group
         weights = pad(layer.weights, 1, group).reshape(len(layer.weights), -1, group)
         scales = pad(self.scales(layer.multiplier, layer.bias, short), 0, group)
-        return weights.transpose(1, 0, 2), scales
+        return weights.transpose(1, 0, 2), self.depthwise_scales(scales)
+
+    def depthwise_scales(self, scales: Integers) -> Integers:
+        return scales
 
     def dense(self, weights: Integers) -> Integers:
         blocks = pad(weights, 1, 4).reshape(-1, self.dense_block, round_up(weights.shape[1], 4))
@@ -65,6 +70,7 @@ class KernelPath(ABC):
 
 class Portable(KernelPath):
     name, vector_bytes, wide_bytes, dense_block = "portable", 16, 16, 1
+    rows_at_once = 32
 
     def matrix(self, weights: Integers, *, wide: bool = False) -> Integers:
         return (self._rows(weights) + 128).astype(np.uint8)
@@ -83,20 +89,27 @@ class Dsp(KernelPath):
     def can_blend(self, weights: Integers) -> bool:
         return bool(weights.min() > -128 and largest_sums(weights).max() < 2**23)
 
-    def blend(self, layer: Affine) -> Integers:
+    def blend(self, weights: Integers) -> Integers:
         """The bytes that `multiply_blended` reads."""
-        rows = self._rows(layer.weights)
+        rows = self._rows(weights)
         rows[1::2] -= rows[::2] < 0  # the even row borrows, as an int16's low byte
-        tiles = self._tiles(rows, len(layer.weights))
-        scales = self.scales(layer.multiplier, layer.bias, short=False)
-        return np.hstack([tiles, _as_bytes(scales.astype("<i4"), len(tiles))])
+        return self._tiles(rows, len(weights))
+
+    def fuse(self, layer: Affine, sliding_rows: int = 0) -> Integers:
+        """The same for `multiply_fused`, or for `multiply_sliding` with a window of so many rows."""
+        tiles = self.blend(layer.weights)
+        if sliding_rows:
+            tiles = tiles.reshape(len(tiles), sliding_rows, 3, -1, 4).swapaxes(2, 3)
+        scales = self.scales(layer.multiplier, layer.bias, short=False).astype("<i4")
+        return np.hstack([_as_bytes(part, len(tiles)) for part in (tiles, scales)])
 
     def depthwise(self, layer: Affine, short: bool) -> tuple[Integers, None]:
         taps = pad(layer.weights, 1, 4).astype("<i2").reshape(len(layer.weights), -1, 4)
         even, groups = len(taps) // 2 * 2, taps.shape[1]
         pairs = taps[:even].reshape(-1, 2, groups, 4).transpose(2, 0, 3, 1)
-        scales = self.scales(layer.multiplier, layer.bias, short).astype("<i4")
-        parts = pairs, taps[even:].transpose(1, 0, 2), scales
+        multiplier, bias = self.scales(layer.multiplier, layer.bias, short).astype("<i4").T
+        parts = [pairs, taps[even:].transpose(1, 0, 2), multiplier]
+        parts.insert(len(parts) if short else 0, bias)
         return np.hstack([_as_bytes(part, groups) for part in parts]), None
 
     def _tiles(self, rows: Integers, depth: int) -> Integers:
@@ -116,9 +129,8 @@ class Helium(KernelPath):
     def scales(self, multiplier: Integers, bias: Integers, short: bool) -> Integers:
         return super().scales(multiplier, bias - short * 2 ** (AFFINE_SHIFT - 1), short)
 
-    def depthwise(self, layer: Affine, short: bool) -> tuple[Integers, Integers]:
-        weights, scales = super().depthwise(layer, short)
-        return weights, np.reshape(scales, (-1, 4, 2, 2)).transpose(0, 2, 3, 1)  # type: ignore[arg-type]
+    def depthwise_scales(self, scales: Integers) -> Integers:
+        return scales.reshape(-1, 4, 2, 2).transpose(0, 2, 3, 1)
 
     def add_scales(self, scales: Integers) -> Integers:
         return scales.reshape(-1, 4, 3).transpose(0, 2, 1)

@@ -11,7 +11,7 @@ import numpy as np
 from omniflex_edge.graph import IMAGE, PIXELS, Floats, Grid, Network, Quantization, Shape, ops
 from omniflex_edge.graph.builder import Builder
 from omniflex_edge.support.errors import InputError
-from omniflex_edge.tflite import foreign
+from omniflex_edge.tflite import foreign, multipliers
 from omniflex_edge.tflite.read import Operator, Subgraph, Tensor
 
 _RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
@@ -31,7 +31,8 @@ class Lifted:
 def lift(subgraph: Subgraph, name: str = "the model") -> Lifted:
     """The layers up to the logits. `name` stands for the file in error messages."""
     try:
-        return _lift(subgraph)
+        with np.errstate(all="ignore"):
+            return _lift(subgraph)
     except ValueError as error:
         cause = error if isinstance(error, InputError) else foreign.reason(error)
         raise InputError(f"{name} cannot be imported: {cause}") from None
@@ -257,19 +258,16 @@ class _Lifter:
             add = ops.Add(activation=_activation(op))
             return self._append(add, op.output, self._node(first), self._node(second))
         data, constant = (second, first) if first.constant else (first, second)
-        on = grid(constant)
-        values = (constant.values.astype(np.float64) - constant.zero_point) * on.scale
-        if values.size not in (1, constant.depth) or constant.depth not in (
-            1,
-            self._shape(data)[2],
-        ):
+        on, activation, channels = grid(constant), _activation(op), self._shape(data)[2]
+        if constant.size != constant.depth or constant.depth not in (1, channels):
             raise ValueError("by a constant that differs from position to position")
-        values, activation = values.ravel(), _activation(op)
+        values = (constant.values.ravel().astype(np.float64) - on.zero_point) * on.scale
         if op.name == "MUL":
             return self._scale(data, op.output, values, 0, activation)
-        if op.name == "SUB" and first.constant:
-            return self._scale(data, op.output, -1, values, activation)
-        return self._scale(data, op.output, 1, values if op.name == "ADD" else -values, activation)
+        gain, weight = multipliers.of_sum(grid(data), on, grid(op.output))
+        if op.name == "SUB":
+            gain, weight = (-gain, weight) if first.constant else (gain, -weight)
+        return self._scale(data, op.output, gain, values * weight, activation)
 
     def _concatenate(self, op: Operator) -> _Value:
         if any(t.size != t.depth for t in (*op.inputs, op.output)) or _activation(op) != "linear":
@@ -294,12 +292,9 @@ class _Lifter:
     ) -> _Value:
         """`data * gain + offset`. It needs no layer where it leaves every integer as it is."""
         value, before, after = self._value(data), grid(data), grid(output)
-        integers = np.arange(-128, 128)[:, None]
-        real = (integers - before.zero_point) * before.scale * gain + offset
-        unchanged = (
-            after.round(ops.Activate(activation=activation).activate(real)) == integers
-        ).all()
-        if unchanged and (before == after or value == _Value(IMAGE)):
+        ones = np.ones(self._shape(data)[2])
+        kept = multipliers.keeps_integers(ones * gain, ones * offset, activation, before, after)
+        if kept and (before == after or value == _Value(IMAGE)):
             return value
         return self._channelwise(data, output, gain, offset, activation)
 
@@ -313,11 +308,8 @@ class _Lifter:
     ) -> _Value:
         ones = np.ones(self._shape(data)[2])
         kernel, window = ones * gain, ops.Window(padding=self._value(data).padding)
-        # With a scale for each channel, any gain is exactly 127 steps, and the bias has fine ones.
-        scales = np.where(kernel, np.abs(kernel), grid(output).scale / grid(data).scale) / 127
-        step = scales * grid(data).scale
+        scales, bias = multipliers.as_kernel(kernel, ones * offset, grid(data), grid(output))
         op = ops.DepthwiseConv(window=window, activation=activation)
-        bias = np.round(ones * offset / step) * step
         return self._weighted(op, data, output, kernel.reshape(1, 1, -1, 1), scales, bias)
 
     def _weighted(
@@ -404,6 +396,6 @@ def _weights(op: Operator, axis: int) -> tuple[Floats, Floats, Floats]:
         raise ValueError("without a valid scale for its weights")
     if channels != op.output.depth or (bias and bias.size != channels):
         raise ValueError("whose weights do not suit its output")
-    scales = np.ones(channels) * kernel.scales
+    scales = multipliers.of_kernel(np.ones(channels) * kernel.scales, on, grid(op.output))
     real = np.moveaxis(np.moveaxis(kernel.values, axis, -1) * scales, -1, axis)
     return real, scales, (_constant(bias).ravel() if bias else 0) * scales * on.scale

@@ -30,6 +30,10 @@ EDGES = {
     "peaked-attention": (spec_of("hybrid", (5, 7, 3), "40x3s1", heads=2), {"sharpness": 300}),
     "widest": (spec_of("hybrid", (3, 2, 1), "256x3s1", heads=1), {"brightest": 60}),
     "most-heads": (spec_of("flexivit", (3, 3, 1), "9x3s1", heads=16), {}),
+    "sliding-windows": (
+        spec_of("omnivig", (6, 10, 1), "5x3s1,9x3s1:valid,6x1x3s1,7x4x3s2x1:pad0.2.2.0,4x3s1"),
+        {},
+    ),
     "pooled-image": (spec_of("omnivig", (9, 7, 3), "max2s1,6x3s1,avg3s2", position=True), {}),
     "deep-and-wide": (
         spec_of(

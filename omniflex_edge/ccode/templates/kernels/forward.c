@@ -20,6 +20,9 @@ ALWAYS_INLINE int forward(const uint8_t *image, int8_t *work, int32_t *logits)
         if (IS(PIXELS)) stage_stem_pixels(image, work, index, at);
         else if (IS(POINTWISE)) stage_pointwise(work, index, at);
         else if (IS(CONV)) stage_stem(work, index, at);
+#if SLIDING_STEPS
+        else if (IS(SLIDING)) stage_stem_sliding(work, index, at->y++);
+#endif
         else if (IS(DEPTHWISE)) stage_depthwise(work, index, at->y++);
         else if (IS(ADD)) stage_add(work, index, at->y++);
         else if (IS(MAX_POOL)) stage_pool_max(work, index, at->y++);

@@ -169,7 +169,7 @@ ALWAYS_INLINE void depthwise_taps(const step_t *step, const int8_t *from, const 
 ALWAYS_INLINE void depthwise(const step_t *step, const int8_t *from, const int32_t *taps,
                              int32_t positions, int8_t *to)
 {
-    if (ONLY_NINE_TAPS || step->depth == 9) depthwise_taps(step, from, taps, 9, positions, to);
+    if (ONLY_3X3 || step->depth == 9) depthwise_taps(step, from, taps, 9, positions, to);
     else depthwise_taps(step, from, taps, step->depth, positions, to);
 }
 

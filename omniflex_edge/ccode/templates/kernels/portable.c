@@ -75,14 +75,18 @@ typedef struct {
     "lsls " #lane ", #8\n asrs " #lane ", #8\n mov r3, " #sum "\n subs r3, " #lane "\n asrs r3, #8\n"
 #define ADD_EARLIER(lane, offset) "ldr r5, [r7, #" #offset "]\n adds " #lane ", r5\n"
 
+#define SAVE_REGISTERS \
+    "push {r4-r7}\n mov r4, r8\n mov r5, r9\n mov r6, r10\n mov r7, r11\n push {r4-r7}\n"
+#define RESTORE_REGISTERS \
+    "pop {r4-r7}\n mov r8, r4\n mov r9, r5\n mov r10, r6\n mov r11, r7\n pop {r4-r7}\n"
+
 /* Thumb-1 has too few registers for a compiler to do well here. r4 walks the matrix, r5 the vectors
  * and r7 the sums; the first seven words of `product_t` go on the stack. */
 #define PRODUCT(product, TERMS, SETUP) \
     do { \
         register const product_t *r0 __asm__("r0") = (product); \
         __asm__ volatile( \
-            ".syntax unified\n push {r4-r7}\n" \
-            "mov r4, r8\n mov r5, r9\n mov r6, r10\n mov r7, r11\n push {r4-r7}\n" \
+            ".syntax unified\n" SAVE_REGISTERS \
             "ldm r0!, {r1-r7}\n push {r1-r7}\n" \
             "ldm r0!, {r1-r4}\n mov r12, r1\n mov r11, r2\n mov r7, r3\n" SETUP \
             "1: mov r3, sp\n ldm r3!, {r0-r2, r5}\n mov r8, r0\n mov r9, r1\n mov r10, r2\n" \
@@ -95,8 +99,7 @@ typedef struct {
             ADD_EARLIER(r0, 0) ADD_EARLIER(r1, 4) ADD_EARLIER(r2, 8) ADD_EARLIER(r3, 12) \
             "4: stm r7!, {r0-r3}\n ldr r0, [sp, #20]\n adds r4, r0\n" \
             "ldr r0, [sp, #16]\n cmp r7, r0\n beq 5f\n b 1b\n" \
-            "5: add sp, #28\n pop {r4-r7}\n" \
-            "mov r8, r4\n mov r9, r5\n mov r10, r6\n mov r11, r7\n pop {r4-r7}\n" \
+            "5: add sp, #28\n" RESTORE_REGISTERS \
             : "+r"(r0) : : "r1", "r2", "r3", "r12", "lr", "cc", "memory"); \
     } while (0)
 
@@ -184,26 +187,81 @@ NEVER_INLINE void multiply(const uint8_t *weights, int32_t rows, int32_t depth,
     product(weights, 0, rows, depth, BYTE_RUN, vectors, sums);
 }
 
+/* The sums of a few channels, at one position. */
+typedef struct {
+    const int8_t *from;
+    const int32_t *taps, *taps_end;
+    int32_t *sums, *sums_end;
+    const int8_t *weights;
+} taps_t;
+
+#if CORTEX_M && !defined(__thumb2__) && defined(__ARMEL__)
+
+/* Bytes 0 and 3 of the input in r0, times those of the weights in r1. */
+#define OUTER_BYTES(low, high) \
+    "sxtb r2, r0\n sxtb r3, r1\n muls r2, r3\n add " #low ", r2\n" \
+    "asrs r2, r0, #24\n asrs r3, r1, #24\n muls r2, r3\n add " #high ", r2\n"
+
+/* A word at a time, since a signed byte takes three cycles to load. The sums are in r8-r11. */
+NEVER_INLINE void sum_taps(const taps_t *arguments)
+{
+    register const taps_t *r0 __asm__("r0") = arguments;
+    __asm__ volatile(
+        ".syntax unified\n" SAVE_REGISTERS
+        "ldm r0!, {r2-r7}\n mov r12, r3\n mov lr, r6\n movs r6, r2\n push {r5}\n"
+        "1: movs r0, #0\n mov r8, r0\n mov r9, r0\n mov r10, r0\n mov r11, r0\n mov r5, r12\n"
+        "2: ldm r5!, {r0}\n ldr r0, [r6, r0]\n ldm r7!, {r1}\n" OUTER_BYTES(r8, r11)
+        "rev16 r0, r0\n rev16 r1, r1\n" OUTER_BYTES(r9, r10) "cmp r5, r4\n bne 2b\n"
+        "mov r0, r8\n mov r1, r9\n mov r2, r10\n mov r3, r11\n ldr r5, [sp]\n"
+        "stm r5!, {r0-r3}\n str r5, [sp]\n adds r6, #4\n cmp r5, lr\n bne 1b\n"
+        "add sp, #4\n" RESTORE_REGISTERS
+        : "+r"(r0) : : "r1", "r2", "r3", "r12", "lr", "cc", "memory");
+}
+
+#else
+
+ALWAYS_INLINE void sum_taps(const taps_t *of)
+{
+    const int8_t *from = of->from, *w = of->weights;
+    for (int32_t *sums = of->sums; sums != of->sums_end; sums += 4, from += 4) {
+        int32_t a = 0, b = 0, c = 0, d = 0;
+        UNROLL(1)
+        for (const int32_t *tap = of->taps; tap != of->taps_end; ++tap, w += 4) {
+            const int8_t *x = from + *tap;
+            a += x[0] * w[0], b += x[1] * w[1], c += x[2] * w[2], d += x[3] * w[3];
+        }
+        sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
+    }
+}
+
+#endif
+
+NEVER_INLINE void requantize_channels(const step_t *step, const taps_t *of, int32_t first, int8_t *to)
+{
+    const int32_t *scales = step->scales + 2 * first, *sums = of->sums, *const stop = of->sums_end;
+    const int32_t zero_point = step->zero_point, shift = HAS_SHIFTS * step->shift;
+    UNROLL(1)
+    for (; sums != stop; sums += 2, scales += 4, to += 2) {
+        OPAQUE(scales);
+        to[0] = activation(sums[0], scales[0], scales[1], zero_point, shift);
+        to[1] = activation(sums[1], scales[2], scales[3], zero_point, shift);
+    }
+}
+
 ALWAYS_INLINE void depthwise(const step_t *step, const int8_t *from, const int32_t *taps,
                              int32_t positions, int8_t *to)
 {
-    const int32_t pitch = step->output.pitch, zero_point = step->zero_point;
-    const int32_t shift = HAS_SHIFTS * step->shift;
-    const int32_t *const taps_end = taps + step->depth;
-    for (; positions > 0; --positions, from += (step->stride_x - 1) * pitch) {
-        const int8_t *w = (const int8_t *)step->weights;
-        const int32_t *scales = step->scales;
-        for (const int8_t *stop = to + pitch; to != stop; to += 4, from += 4, scales += 8) {
-            int32_t a = 0, b = 0, c = 0, d = 0;
-            UNROLL(1)
-            for (const int32_t *tap = taps; tap != taps_end; ++tap, w += 4) {
-                const int8_t *x = from + *tap;
-                a += x[0] * w[0], b += x[1] * w[1], c += x[2] * w[2], d += x[3] * w[3];
-            }
-            to[0] = activation(a, scales[0], scales[1], zero_point, shift);
-            to[1] = activation(b, scales[2], scales[3], zero_point, shift);
-            to[2] = activation(c, scales[4], scales[5], zero_point, shift);
-            to[3] = activation(d, scales[6], scales[7], zero_point, shift);
+    const int32_t pitch = step->output.pitch;
+    int32_t sums[16];
+    taps_t of;
+    of.taps = taps, of.taps_end = taps + step->depth, of.sums = sums;
+    for (; positions > 0; --positions, from += step->stride_x * pitch, to += pitch) {
+        UNROLL(1)
+        for (int32_t c = 0; c < pitch; c += 16) {
+            of.from = from + c, of.sums_end = sums + smaller(pitch - c, 16);
+            of.weights = (const int8_t *)step->weights + c * step->depth;
+            sum_taps(&of);
+            requantize_channels(step, &of, c, to + c);
         }
     }
 }

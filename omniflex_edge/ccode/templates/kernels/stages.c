@@ -30,9 +30,9 @@ ALWAYS_INLINE void project(int8_t *work, const step_t *step, int32_t x, int32_t 
     const int32_t pitch = step->output.pitch, depth = step->depth;
     int32_t *vectors = words_at(work, step->scratch), *sums = after_vectors(work, step);
     int8_t *to = row_at(work, &step->output, y) + x * pitch;
-#if BLENDED_STEPS
-    if (!UNBLENDED_STEPS || !step->scales) {
-        multiply_blended(weights, pitch, depth, vectors, to, step->zero_point);
+#if FUSED_STEPS
+    if (!UNFUSED_STEPS || !step->scales) {
+        multiply_fused(weights, pitch, depth, vectors, to, step->zero_point);
         return;
     }
 #endif
@@ -41,7 +41,11 @@ ALWAYS_INLINE void project(int8_t *work, const step_t *step, int32_t x, int32_t 
     for (int32_t done = 0; done < step->channels; done += ROWS_AT_ONCE) {
         const int32_t rows = smaller(step->channels - done, ROWS_AT_ONCE);
         const int32_t *scales = step->scales + 2 * done;
+#if BLENDED_SUMS
+        multiply_blended(weights + done * depth, rows, depth, vectors, sums);
+#else
         multiply(weights + done * depth, rows, depth, vectors, sums);
+#endif
         if (HAS_POSITION && step->position) {
             const int16_t *position = step->position + (y * step->output.columns + x) * pitch;
             requantize(sums, scales, rows, position + 4 * done, to + done, pitch, 0, 0);
@@ -62,7 +66,7 @@ NEVER_INLINE void gather_edge_pixels(const uint8_t *image, int index, int32_t to
     const int32_t start = larger(first, 0), count = smaller(first + run, bytes) - start;
     const int32_t bottom = smaller(top + step->window_rows, step->input.rows);
     volatile int32_t *word = patch;
-    UNROLL(4)
+    UNROLL(1)
     for (int32_t i = 0; i < step->depth; i += 12, word += 3) {
 #if PIXELS_STEPS > 1
         OPAQUE(i);
@@ -185,6 +189,35 @@ NEVER_INLINE void stage_stem(int8_t *work, int index, cursor_t *at)
     move_to(at, x, columns);
 }
 
+#if SLIDING_STEPS
+/* A convolution three wide at a stride of 1, whose rows are whole groups of four positions. */
+NEVER_INLINE void stage_stem_sliding(int8_t *work, int index, int32_t y)
+{
+    const step_t *step = STEP_OF(SLIDING, index);
+    const int32_t pitch = step->input.pitch, top = y * step->stride_y - step->pad_top;
+    const int32_t pairs = step->window_rows * pitch >> 1;
+    int8_t *to = row_at(work, &step->output, y);
+    const int8_t *const stop = to + step->output.row_bytes;
+    OMNIFLEX_STAGE(STAGE_STEM);
+    for (int32_t left = -step->pad_left * pitch; to != stop; left += 4 * pitch) {
+        int32_t *vectors = words_at(work, step->scratch);
+        UNROLL(1)
+        for (y = top; y != top + step->window_rows; ++y, vectors += 3 * pitch) {
+            const int inside = (uint32_t)y < (uint32_t)step->input.rows;
+            const uint32_t width = inside ? (uint32_t)step->input.row_bytes : 0;
+            const int8_t *row = row_at(work, &step->input, inside ? y : 0);
+#define COLUMN(i) ((uint32_t)(left + i * pitch) < width ? row + (left + i * pitch) : step->fill)
+            pack_columns(vectors, COLUMN(0), COLUMN(1), COLUMN(2), pitch);
+            pack_columns(vectors + 3, COLUMN(3), COLUMN(4), COLUMN(5), pitch);
+#undef COLUMN
+        }
+        multiply_sliding((const uint8_t *)step->weights, step->output.pitch, pairs,
+                         words_at(work, step->scratch), to, step->zero_point);
+        to += 4 * step->output.pitch;
+    }
+}
+#endif
+
 /* A 1x1 convolution with no stride or padding. Its four inputs lie side by side. */
 NEVER_INLINE void stage_pointwise(int8_t *work, int index, cursor_t *at)
 {
@@ -203,21 +236,21 @@ NEVER_INLINE void stage_pointwise(int8_t *work, int index, cursor_t *at)
 
 /* List the workspace offsets of the taps of output (x, y), and count them. A tap in the padding
  * gets the offset `fill`, or is left out if that is 0. */
-ALWAYS_INLINE int32_t find_taps(int8_t *work, const step_t *step, int32_t x, int32_t y, int32_t fill)
+ALWAYS_INLINE int32_t find_taps(int8_t *work, const step_t *step, int32_t x, int32_t y, int32_t fill,
+                                int is_3x3)
 {
     const int32_t pitch = step->input.pitch, top = y * step->stride_y - step->pad_top;
     const int32_t left = (x * step->stride_x - step->pad_left) * pitch;
-    const int32_t right = left + step->window_columns * pitch;
+    const int32_t rows = step->input.rows, bytes = step->input.row_bytes;
+    const int32_t height = is_3x3 ? 3 : step->window_rows, length = is_3x3 ? 3 : step->window_columns;
     int32_t *const taps = words_at(work, step->scratch), *tap = taps;
-    UNROLL(1)
-    for (y = top; y != top + step->window_rows; ++y) {
-        const int inside = (uint32_t)y < (uint32_t)step->input.rows;
-        const uint32_t width = inside ? (uint32_t)step->input.row_bytes : 0;
+    for (y = top; y != top + height; ++y) {
+        const int inside = (uint32_t)y < (uint32_t)rows;
+        const uint32_t width = inside ? (uint32_t)bytes : 0;
         const int32_t row = (int32_t)(row_at(work, &step->input, inside ? y : 0) - work);
-        UNROLL(1)
-        for (int32_t along = left; along != right; along += pitch) {
-            if ((uint32_t)along < width) *tap++ = row + along;
-            else if (fill) *tap++ = fill;
+        for (int32_t i = 0, along = left; i < length; ++i, along += pitch) {
+            const int32_t offset = (uint32_t)along < width ? row + along : fill;
+            if (is_3x3 || offset) *tap++ = offset;
         }
     }
     return (int32_t)(tap - taps);
@@ -241,10 +274,11 @@ NEVER_INLINE void stage_depthwise(int8_t *work, int index, int32_t y)
     if (step->fill) {
         const int32_t *from = (const int32_t *)(const void *)step->fill;
         volatile int32_t *copy = words_at(work, fill);
+        UNROLL(4)
         for (int32_t i = 0; i < pitch >> 2; ++i) copy[i] = from[i];
     }
     for (int32_t x = 0, run; x < step->output.columns; x += run) {
-        find_taps(work, step, x, y, fill);
+        find_taps(work, step, x, y, fill, ONLY_3X3);
         run = run_length(step, x, y);
         depthwise(step, work, words_at(work, step->scratch), run, to + x * pitch);
     }
@@ -255,7 +289,7 @@ ALWAYS_INLINE void pool(int8_t *work, const step_t *step, int32_t y, int average
     const int32_t pitch = step->output.pitch, *taps = words_at(work, step->scratch);
     int8_t *to = row_at(work, &step->output, y);
     for (int32_t x = 0; x < step->output.columns;) {
-        const int32_t count = find_taps(work, step, x, y, 0), stop = x + run_length(step, x, y);
+        const int32_t count = find_taps(work, step, x, y, 0, 0), stop = x + run_length(step, x, y);
         for (const int8_t *from = work; x != stop; ++x, to += pitch, from += step->stride_x * pitch) {
             if (average) average_pool(step, from, taps, count, to);
             else max_pool(step, from, taps, count, to);

@@ -43,8 +43,8 @@ NEVER_INLINE void stage_queries(attention_t *work, const uint8_t *store, int32_t
         load_token(store, (uint32_t)token, work->tokens + lane * TOKEN_PITCH);
     }
     pack_tokens(vectors, work->tokens);
-#if BLENDED_QUERIES
-    multiply_blended(weights, TOKEN_PITCH, TOKEN_PITCH, vectors, work->queries, 0);
+#if FUSED_QUERIES
+    multiply_fused(weights, TOKEN_PITCH, TOKEN_PITCH, vectors, work->queries, 0);
 #else
     const int32_t *scales = query_scales + head * 2 * TOKEN_PITCH;
     prepare(vectors, TOKEN_PITCH);
