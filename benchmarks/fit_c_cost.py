@@ -35,6 +35,7 @@ PATHS = {
 }
 ATTENTION_STAGES = ("queries", "scores", "softmax", "context", "output", "norm")
 WIDTHS = [8, 10, 12, 16, 24, 32, 48, 64, 96, 128]
+VARIANTS = [{}, {"fusion": "gated"}, {}, {"depth": 2}, {}, {"window": 5}]
 MAX_MACS = 4e6
 MARGINS = {"code": 1024, "stack": 96}
 """Bytes on top of the tightest bound that covers every shape seen."""
@@ -95,6 +96,7 @@ def random_specs(count):
                 stem=parse_stem(random_stem(rng, found % 3)),
                 heads=rng.choice([1, 2, 4]),
                 position=rng.random() < 0.5,
+                **VARIANTS[found // 4 % len(VARIANTS)] if found % 4 == 2 else {},
             )
             if found % 4 == 3:
                 spec = imported(spec, rng, found // 12 % 3)
@@ -190,7 +192,7 @@ def fit(core, specs, seen):
 
 
 @click.command(help=__doc__)
-@click.option("--shapes", default=72, show_default=True)
+@click.option("--shapes", default=96, show_default=True)
 def main(shapes):
     specs = list(random_specs(shapes))
     seen = [observe(spec) for spec in specs]

@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 from omniflex_edge import datasets
 from omniflex_edge.models.recipes import RecipeName
+from omniflex_edge.models.spec import Fusion
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.training.options import TrainOptions
 
@@ -33,6 +34,10 @@ class RunOptions(DataOptions, total=False):
     recipe: RecipeName | None
     backbone: PathLike | None
     mirror: bool | None
+    fusion: Fusion | None
+    window: int | None
+    depth: int | None
+    matched: bool
     runs_dir: PathLike | None
 
 

@@ -31,7 +31,13 @@ from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.files import locked
 from omniflex_edge.support.progress import log
 from omniflex_edge.training import store
-from omniflex_edge.training.options import choose_recipe, choose_spec, fine_tuning, run_key
+from omniflex_edge.training.options import (
+    TrainOptions,
+    choose_recipe,
+    choose_spec,
+    fine_tuning,
+    run_key,
+)
 from omniflex_edge.training.start import Start
 
 
@@ -121,8 +127,9 @@ def _going_on(
             f"{path} is not a run or a bundle that was trained here. To go on from a Keras file, "
             "give that file as --backbone"
         )
-    for name in ("stem", "width", "heads", "position", "backbone"):
-        if getattr(chosen, name):
+    shaping = ("stem", "width", "heads", "position", "backbone")
+    for name in (*shaping, "fusion", "window", "depth", "matched"):
+        if getattr(chosen, name) != getattr(TrainOptions(), name):
             raise InputError(f"--weights decides the model, so --{name} cannot be given too")
     if model not in (None, spec.model):
         raise InputError(f"{path} holds a {spec.model} model, but --model says {model}")

@@ -28,6 +28,8 @@ CONTEXT_STEPS = 16
 MAX_CONTEXT = 4095
 RESIDUAL_SHIFT = 9
 NORM_BITS = 14
+MAX_NORMALIZED = 2**NORM_BITS + 64
+GATE_SHIFT = 8
 HEAD_SHIFT = 10
 EXP_STEP = 1 / 40
 EXP_TABLE = np.round(255 * np.exp(-EXP_STEP * np.arange(256))).astype(np.uint8)
@@ -64,13 +66,19 @@ def largest_features(graph: IntegerGraph, node: IntegerNode) -> Integers:
     for name, _, size in node.parts:
         source = graph.by_name[name]
         pooled = 255 * graph.positions(source) >> source.shift
-        bounds.append(np.full(size, 2**NORM_BITS + 64 if source.kind == "attention" else pooled))
+        bounds.append(np.full(size, MAX_NORMALIZED if source.kind == "attention" else pooled))
     return np.concatenate(bounds)
 
 
 def max_sharpness(node: IntegerNode) -> int:
     """The largest factor by which the gap between two attention scores can be multiplied."""
-    return SUM_LIMIT // (255 * (2048 if node.wide_queries else 128) * node.channels)
+    gap = 255 * (2048 if node.wide_queries else 128) * node.channels
+    return SUM_LIMIT // (gap + node.gated * max_gate(node))
+
+
+def max_gate(node: IntegerNode) -> int:
+    """The largest multiplier of a gate. It also bounds what the gate adds to a gap in scores."""
+    return 255 * 128 * node.channels
 
 
 def check_bounds(graph: IntegerGraph, node: IntegerNode, numbers: Numbers) -> None:
@@ -109,6 +117,11 @@ def check_bounds(graph: IntegerGraph, node: IntegerNode, numbers: Numbers) -> No
         require("epsilon", numbers["epsilon"], 1, 2**22)
         reach = Affine.of(numbers, "output_").reach(MAX_CONTEXT, int(numbers["output_shift"]))
         require("residual", reach + 128 * magnitude(numbers["skip"]))
+        if node.gated:
+            require("gate", numbers["gate_multiplier"], 0, max_gate(node))
+        if node.gives_map:
+            scaled = MAX_NORMALIZED * magnitude(numbers["map_multiplier"])
+            require("tokens", scaled + magnitude(numbers["map_bias"]))
 
 
 def within(what: str, values: ArrayLike, low: float, high: float) -> None:

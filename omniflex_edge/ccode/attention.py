@@ -1,6 +1,8 @@
 """The integers of an attention layer."""
 
 import math
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from omniflex_edge.ccode.arithmetic import (
     AFFINE_SHIFT,
     CONTEXT_STEPS,
     EXP_STEP,
+    GATE_SHIFT,
     MAX_CONTEXT,
     NORM_BITS,
     RESIDUAL_SHIFT,
@@ -17,6 +20,7 @@ from omniflex_edge.ccode.arithmetic import (
     Integers,
     Numbers,
     int32,
+    max_gate,
     max_sharpness,
 )
 from omniflex_edge.ccode.integer import IntegerNode
@@ -30,12 +34,25 @@ _MAX_NARROW_ERROR = 0.03
 """The share of the normalized output by which 8-bit queries may differ from 12-bit ones."""
 
 
+class ScoreFormat(NamedTuple):
+    """What the kernels are compiled for, and so what all of a model's attention layers share."""
+
+    wide_queries: bool = False
+    shift: int = 16
+
+
 def quantize_attention(
-    node: IntegerNode, weights: dict[str, Floats], maps: Integers, coding: Coding
+    node: IntegerNode,
+    weights: dict[str, Floats],
+    values: Mapping[str, Integers],
+    codings: Mapping[str, Coding],
+    least: ScoreFormat,
 ) -> tuple[IntegerNode, Numbers]:
-    """`maps` are the layer's inputs on the calibration images."""
+    """`values` hold its inputs. It may need wider queries than `least`, or a smaller shift."""
     w = {part: array.astype(np.float64) for part, array in weights.items()}
-    images, (scale, zero) = maps.reshape(len(maps), -1, node.channels), coding
+    inputs, (scale, zero) = reference.tokens_and_gates(node, values), codings[node.inputs[0]]
+    images = [tokens for tokens, _ in inputs]
+    gate_scale = codings[node.inputs[1]].scale if node.gated else np.zeros(node.heads)
     rng = np.random.default_rng(0)
     groups = [rng.permutation(tokens)[:_QUERIES_PER_IMAGE] for tokens in images]
     per_head = np.tile(scale, node.heads)
@@ -50,8 +67,8 @@ def quantize_attention(
     bias += np.tile((ZERO - zero) * CONTEXT_STEPS, node.heads) @ kernel
 
     def contexts(node: IntegerNode, numbers: Numbers, count: int) -> list[Integers]:
-        pairs = zip(groups[:count], images, strict=False)
-        return [reference.contexts(node, numbers, group, tokens) for group, tokens in pairs]
+        pairs = zip(groups[:count], inputs, strict=False)
+        return [reference.contexts(node, numbers, group, *read) for group, read in pairs]
 
     def normalized(node: IntegerNode, numbers: Numbers) -> Floats:
         attended = np.concatenate(contexts(node, numbers, _TRIAL_IMAGES)) @ kernel + bias
@@ -60,9 +77,11 @@ def quantize_attention(
         return (residual - residual.mean(1, keepdims=True)) / spread
 
     widened = node.model_copy(update={"wide_queries": True})
-    narrow, wide = (node, _queries(node, query)), (widened, _queries(widened, query))
-    error = np.std(normalized(*narrow) - normalized(*wide))
-    node, numbers = wide if error > _MAX_NARROW_ERROR else narrow
+    narrow, wide = ((n, _queries(n, query, gate_scale, least.shift)) for n in (node, widened))
+    widen = (
+        least.wide_queries or np.std(normalized(*narrow) - normalized(*wide)) > _MAX_NARROW_ERROR
+    )
+    node, numbers = wide if widen else narrow
 
     output = Observed.of(kernel, bias, contexts(node, numbers, len(images)))
     epsilon = math.sqrt(node.channels * LAYER_NORM_EPSILON)
@@ -79,20 +98,28 @@ def quantize_attention(
 
 def pooled_coding(tokens: int, channels: int) -> Coding:
     """Of the features that attention gives."""
-    unit = math.sqrt(channels) * 2 ** ((tokens - 1).bit_length() - NORM_BITS) / tokens
+    unit = token_unit(channels) * 2 ** (tokens - 1).bit_length() / tokens
     return Coding(np.full(channels, unit), np.zeros(channels))
 
 
-def _queries(node: IntegerNode, layer: Observed) -> Numbers:
+def token_unit(channels: int) -> float:
+    """The real value of one step of `reference.normalized`."""
+    return math.sqrt(channels) / 2**NORM_BITS
+
+
+def _queries(node: IntegerNode, layer: Observed, gate_scale: Floats, max_shift: int) -> Numbers:
     finer = 2 ** (AFFINE_SHIFT - WIDE_QUERY_SHIFT) if node.wide_queries else 1
     needed = np.maximum(
         np.maximum(layer.high, -layer.low) / 127, layer.reach() * 2**AFFINE_SHIFT / ROOM
     )
     steps = needed.reshape(node.heads, -1).max(1) / finer / EXP_STEP + TINY
-    shift = int(np.clip(np.floor(np.log2(max_sharpness(node) / steps.max())), 1, 16))
+    gate_span = gate_scale * 2**GATE_SHIFT / EXP_STEP
+    steps = np.maximum(steps, gate_span / max_gate(node))
+    shift = int(np.clip(np.floor(np.log2(max_sharpness(node) / steps.max())), 1, max_shift))
     sharpness = np.ceil(steps * 2**shift)
     scale = np.repeat(sharpness / 2**shift * EXP_STEP * finer, node.channels)
-    return {
+    gate = {"gate_multiplier": int32(gate_span * 2**shift / sharpness)} if node.gated else {}
+    return gate | {
         **layer.to_int8(Coding(scale, np.zeros_like(scale)), 0.5 / finer).named("query_"),
         # A head past the limit already gives all its weight to the best score.
         "sharpness": int32(np.minimum(sharpness, max_sharpness(node))),

@@ -13,6 +13,7 @@ from omniflex_edge.ccode import reference
 from omniflex_edge.ccode.arithmetic import (
     AFFINE_SHIFT,
     HEAD_SHIFT,
+    MAX_NORMALIZED,
     POSITION_SHIFT,
     ZERO,
     Integers,
@@ -29,7 +30,7 @@ from omniflex_edge.ccode.assembly import (
     repeats,
     selection,
 )
-from omniflex_edge.ccode.attention import pooled_coding, quantize_attention
+from omniflex_edge.ccode.attention import ScoreFormat, pooled_coding, quantize_attention, token_unit
 from omniflex_edge.ccode.integer import PRODUCTS, READ_FEATURES, IntegerNode
 from omniflex_edge.ccode.lower import Lowering
 from omniflex_edge.ccode.observed import ROOM, TINY, Coding, Observed
@@ -52,9 +53,17 @@ class Calibration:
     def __init__(self, weights: Weights, training: Split) -> None:
         self._network = weights.folded
         self.lowering = Lowering(self._network.graph)
-        self._graph, self._assembly = self.lowering.graph, Assembly(self.lowering)
+        self._graph, self._score_format = self.lowering.graph, ScoreFormat()
         pixels = self._images(training)
         reference.check_images(weights.spec, pixels)
+        self._quantize_all(pixels)
+        while len(self._formats_used) > 1:  # a later attention layer needed more than an earlier
+            self._quantize_all(pixels)
+        logit_scale = float(self.codings[self._graph.nodes[-1].name].scale[0])
+        self.model = self._assembly.model(weights.spec, logit_scale)
+
+    def _quantize_all(self, pixels: Pixels) -> None:
+        self._assembly, self._formats_used = Assembly(self.lowering), set[ScoreFormat]()
         channels, self._count = pixels.shape[3], len(pixels)
         self.codings = {IMAGE: Coding(np.full(channels, 1 / 255), np.full(channels, float(ZERO)))}
         self._values = {IMAGE: reference.activations(pixels)}
@@ -64,8 +73,6 @@ class Calibration:
             for name in node.sources:
                 if last_reader[name] is node:
                     self._values.pop(name, None)
-        logit_scale = float(self.codings[self._graph.nodes[-1].name].scale[0])
-        self.model = self._assembly.model(weights.spec, logit_scale)
 
     def _images(self, training: Split) -> Pixels:
         graph = self._graph
@@ -91,10 +98,7 @@ class Calibration:
         elif node.kind == "head":
             self._head(node)
         elif node.kind == "attention":
-            weights = self._network.weights_of(self.lowering.origins[node.name][0])
-            maps = self._values[node.inputs[0]]
-            coding = pooled_coding(self._graph.positions(node), node.channels)
-            self._finish(*quantize_attention(node, weights, maps, self.read(node)), coding)
+            self._attention(node)
         elif node.kind == "select":
             index, (scale, zero) = repeats(self.lowering, node), self.read(node)
             self._finish(node, selection(index), Coding(scale[index], zero[index]))
@@ -179,6 +183,22 @@ class Calibration:
         multiplier = numbers["multiplier"] = int32(gains / coding.scale * 2**AFFINE_SHIFT)
         numbers["bias"] = int32((coding.zero + 0.5) * 2**AFFINE_SHIFT - (multiplier * zeros).sum(0))
         self._finish(node.model_copy(update={"shift": AFFINE_SHIFT}), numbers, coding)
+
+    def _attention(self, node: IntegerNode) -> None:
+        w = self._network.weights_of(self.lowering.origins[node.name][0])
+        node, numbers = quantize_attention(node, w, self._values, self.codings, self._score_format)
+        self._score_format = ScoreFormat(node.wide_queries, int(numbers["score_shift"]))
+        self._formats_used.add(self._score_format)
+        if not node.gives_map:
+            self._finish(node, numbers, pooled_coding(self._graph.positions(node), node.channels))
+            return
+        tokens, unit = reference.normalized(node, numbers, self._values), token_unit(node.channels)
+        low, high = tokens.min((0, 1, 2)) * unit, tokens.max((0, 1, 2)) * unit
+        finest = np.full(node.channels, 2 * MAX_NORMALIZED * unit * 2**AFFINE_SHIFT / ROOM)
+        coding = self._covering(node, low, high, finest)
+        numbers["map_multiplier"] = int32(unit / coding.scale * 2**AFFINE_SHIFT)
+        numbers["map_bias"] = int32((coding.zero + 0.5) * 2**AFFINE_SHIFT)
+        self._finish(node, numbers, coding)
 
     def _rescale(self, node: IntegerNode) -> None:
         scale, zero = self.read(node)

@@ -82,6 +82,8 @@ def parts(layout: Layout) -> Counter[str]:
     nodes = [step.node for step in layout.steps if step.kernel in (*CONVOLUTIONS, "depthwise")]
     found = {"always": 1, "steps": len(layout.steps)} | {k: min(counts[k], 1) for k in KERNELS}
     found["position"] = any(node.position for node in nodes)
+    found["stacked"] = len(layout.graph.attention) > 1
+    found["gated"] = any(node.gated for node in layout.graph.attention)
     found["other_windows"] = any(n.kind == "depthwise" and n.window.size != (3, 3) for n in nodes)
     return Counter(found)
 
@@ -112,7 +114,10 @@ def _step_bytes(layout: Layout, step: Step) -> int:
         case "head":
             return (2 * depth + 4 * (not step.part)) * node.channels
         case "attention":
-            return node.heads * ((2 * pitch + 8) * pitch + 4) + 12 * node.channels + len(EXP_TABLE)
+            per_head = (2 * pitch + 8) * pitch + 4 + 4 * node.gated
+            return (
+                node.heads * per_head + (12 + 8 * node.gives_map) * node.channels + len(EXP_TABLE)
+            )
     return 0
 
 
@@ -148,6 +153,8 @@ def _step_loops(layout: Layout, step: Step, turns: int) -> dict[str, int]:
             "projections": passes * pitch**2,
             "scores": passes * slots,
             "score_products": passes * slots * pitch,
+            "gated_scores": passes * slots * node.gated,
+            "map_outputs": groups * pitch * node.gives_map,
         }
     if step.kernel in ("dense", "head"):
         return {

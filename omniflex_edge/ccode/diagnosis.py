@@ -10,7 +10,7 @@ import numpy as np
 from omniflex_edge.ccode import reference
 from omniflex_edge.ccode.arithmetic import CONTEXT_STEPS, EXP_STEP, ZERO, Affine, Integers
 from omniflex_edge.ccode.calibrate import Calibration
-from omniflex_edge.ccode.integer import GIVE_FEATURES, IntegerNode
+from omniflex_edge.ccode.integer import IntegerNode
 from omniflex_edge.datasets.base import Pixels, Split
 from omniflex_edge.graph import Floats, Network, ops
 from omniflex_edge.models.weights import Weights
@@ -51,9 +51,10 @@ def _compare(calibrated: Calibration, network: Network, image: Pixels) -> Iterat
     for float_node in network.graph.nodes:
         name, node = float_node.name, model.graph.by_name.get(float_node.name)
         if node and isinstance(float_node.op, ops.Attention):
-            steps = float_node.op.steps(network.weights_of(float_node), exact[node.inputs[0]][0])
-            yield from _attention(calibrated, node, values[node.inputs[0]], steps)
-        if node and node.kind not in GIVE_FEATURES:
+            inputs = (exact[source][0] for source in node.inputs)
+            steps = float_node.op.steps(network.weights_of(float_node), *inputs)
+            yield from _attention(calibrated, node, values, steps)
+        if node and not node.gives_features:
             yield (
                 name,
                 "int32" if node is model.graph.nodes[-1] else "int8",
@@ -66,10 +67,13 @@ def _compare(calibrated: Calibration, network: Network, image: Pixels) -> Iterat
 
 
 def _attention(
-    calibrated: Calibration, node: IntegerNode, x: Integers, exact: dict[str, Floats]
+    calibrated: Calibration,
+    node: IntegerNode,
+    values: dict[str, Integers],
+    exact: dict[str, Floats],
 ) -> Iterator[_Comparison]:
     numbers, (scale, zero) = calibrated.model.numbers[node.name], calibrated.read(node)
-    tokens = x.reshape(-1, node.channels)
+    ((tokens, gate),) = reference.tokens_and_gates(node, values)
     group = tokens[:: (stride := max(len(tokens) // 64, 1))]
     shape = len(group), node.heads, node.channels
     queries = reference.queries(Affine.of(numbers, "query_"), group, node.wide_queries)
@@ -78,7 +82,7 @@ def _attention(
     expected = exact["queries"].reshape(-1, *shape[1:])[::stride] * scale
     dtype = "int12" if node.wide_queries else "int8"
     yield f"{node.name}/queries", dtype, queries.reshape(shape) * unit, expected
-    contexts = reference.contexts(node, numbers, group, tokens).reshape(shape)
+    contexts = reference.contexts(node, numbers, group, tokens, gate).reshape(shape)
     expected = exact["context"][::stride].reshape(shape)
     yield (
         f"{node.name}/context",

@@ -38,14 +38,13 @@ class _Array:
 def source(model: QuantizedModel, name: str, summary: str) -> str:
     """The text of `<name>.c`."""
     paths = [_PathSource(model, layout(model, path)) for path in PATHS.values()]
-    attention = next((node for node in model.graph.nodes if node.kind == "attention"), None)
     return _TEMPLATES.get_template("library.c.j2").render(
         name=name,
         NAME=name.upper(),
         summary=summary,
-        constants=_constants(model, attention),
-        arrays=_attention_arrays(model, attention) if attention else [],
-        attention=bool(attention),
+        constants=_constants(model),
+        exp_table=_declare("exp_table", arithmetic.EXP_TABLE),
+        attention=bool(model.graph.attention),
         paths=paths,
     )
 
@@ -65,8 +64,9 @@ def layout(model: QuantizedModel, path: KernelPath) -> Layout:
     return Layout(model.graph, path)
 
 
-def _constants(model: QuantizedModel, attention: IntegerNode | None) -> _Fields:
+def _constants(model: QuantizedModel) -> _Fields:
     graph = model.graph
+    attention = next(iter(graph.attention), None)  # the others have the same shape and format
     products = [node for node in graph.nodes if node.kind not in ("add", "sum", "contrast")]
     constants: _Fields = {
         "CLASS_COUNT": model.spec.classes,
@@ -90,26 +90,17 @@ def _constants(model: QuantizedModel, attention: IntegerNode | None) -> _Fields:
             "WIDE_QUERIES": int(attention.wide_queries),
             "WIDE_QUERY_SHIFT": arithmetic.WIDE_QUERY_SHIFT,
             "SCORE_SHIFT": int(numbers["score_shift"]),
-            "OUTPUT_SHIFT": int(numbers["output_shift"]),
+            "GATE_SHIFT": arithmetic.GATE_SHIFT,
+            "HAS_GATES": int(any(node.gated for node in graph.attention)),
+            "HAS_TOKEN_MAPS": int(any(node.gives_map for node in graph.attention)),
             "RESIDUAL_SHIFT": arithmetic.RESIDUAL_SHIFT,
-            "NORM_EPSILON": int(numbers["epsilon"]),
             "NORM_BITS": arithmetic.NORM_BITS,
         }
     return constants
 
 
-def _attention_arrays(model: QuantizedModel, node: IntegerNode) -> list[_Array]:
-    numbers = model.numbers[node.name]
-    scales = [numbers[part] for part in ("output_multiplier", "output_bias", "skip")]
-    return [
-        _declare("exp_table", arithmetic.EXP_TABLE),
-        _declare("head_sharpness", numbers["sharpness"]),
-        _declare("output_scales", np.stack(scales, axis=1)),
-    ]
-
-
 class _PathSource:
-    """What one kernel path compiles: its `constants`, its `arrays` and each `step_t`'s fields."""
+    """What one kernel path compiles: `constants`, `arrays`, `steps` and attention `layers`."""
 
     def __init__(self, model: QuantizedModel, layout: Layout) -> None:
         self.model, self.layout, self.path = model, layout, layout.path
@@ -128,6 +119,7 @@ class _PathSource:
             self.constants[f"{kernel.upper()}_STEPS"] = counts[kernel]
             first += counts[kernel]
         self.arrays: list[_Array] = []
+        self.layers: list[_Fields] = []
         self._names: dict[tuple[str, bytes], str] = {}
         order = sorted(range(len(steps)), key=lambda index: KERNELS.index(steps[index].kernel))
         self.steps = [self._fields(index) for index in order]
@@ -274,7 +266,18 @@ class _PathSource:
             arrays["query_weights"] = np.stack([path.matrix(head.weights) for head in heads])
             scales = [path.scales(h.multiplier, h.bias, not node.wide_queries) for h in heads]
             arrays["query_scales"] = np.stack(scales)
-        self.arrays += [_declare(name, array) for name, array in arrays.items()]
+        rescaling = [numbers[part] for part in ("output_multiplier", "output_bias", "skip")]
+        arrays |= {"output_scales": np.stack(rescaling, axis=1), "sharpness": numbers["sharpness"]}
+        if node.gated:
+            arrays["gate_multipliers"] = numbers["gate_multiplier"]
+        if node.gives_map:
+            arrays["map_scales"] = np.stack(
+                [numbers["map_multiplier"], numbers["map_bias"]], axis=1
+            )
+        self.constants["QUERY_BYTES"] = arrays["query_weights"][0].nbytes
+        prefix = f"attention{len(self.layers)}"
+        fields: _Fields = {part: self._store(f"{prefix}_{part}", a) for part, a in arrays.items()}
+        self.layers.append(fields | {p: int(numbers[p]) for p in ("output_shift", "epsilon")})
 
 
 def _braced(*numbers: int) -> str:

@@ -30,7 +30,6 @@ Kind = Literal[
     "head",
 ]
 PRODUCTS: tuple[Kind, ...] = ("conv", "depthwise", "dense")
-GIVE_FEATURES: tuple[Kind, ...] = ("sum", "contrast", "attention")
 READ_FEATURES: tuple[Kind, ...] = ("rescale", "head")
 WINDOWED: tuple[Kind, ...] = ("conv", "depthwise", "max_pool", "average_pool")
 
@@ -68,6 +67,17 @@ class IntegerNode(Record):
     heads: Annotated[int, Field(ge=1, le=MAX_HEADS)] = 1
     wide_queries: bool = False
     """Whether attention's queries have 12 bits, and not 8."""
+    gives_map: bool = False
+    """Whether attention gives every token, and not their sum."""
+
+    @property
+    def gives_features(self) -> bool:
+        return self.kind in ("sum", "contrast", "attention") and not self.gives_map
+
+    @property
+    def gated(self) -> bool:
+        """Whether attention has a second input, with a bias for each key and head."""
+        return self.kind == "attention" and len(self.inputs) == 2
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -89,8 +99,9 @@ class IntegerGraph(Record):
         read = {name for node in self.nodes for name in node.sources}
         if any(node.name not in read or node.kind == "head" for node in self.nodes[:-1]):
             raise ValueError("it has more than one output")
-        if sum(node.kind == "attention" for node in self.nodes) > 1:
-            raise ValueError("the C library takes one attention layer at most")
+        kinds = {(self.positions(n), n.channels, n.heads, n.wide_queries) for n in self.attention}
+        if len(kinds) > 1:
+            raise ValueError("its attention layers differ in their tokens, width or heads")
         work = sum(math.prod(self.shapes[node.name]) * self.depth(node) for node in self.nodes)
         if work > MAX_WORK:
             raise ValueError(f"it takes {work:,} operations, and the limit in C is {MAX_WORK:,}")
@@ -110,12 +121,16 @@ class IntegerGraph(Record):
                     f"the layer {node.name} is too large for the C library, which takes maps and "
                     f"windows of up to {MAX_SIDE:,} a side, and {MAX_CHANNELS:,} channels"
                 )
-            features.update([node.name] * (node.kind in GIVE_FEATURES))
+            features.update([node.name] * node.gives_features)
         return shapes
 
     @cached_property
     def by_name(self) -> dict[str, IntegerNode]:
         return {node.name: node for node in self.nodes}
+
+    @property
+    def attention(self) -> list[IntegerNode]:
+        return [node for node in self.nodes if node.kind == "attention"]
 
     def input_of(self, node: IntegerNode) -> Shape:
         return self.shapes[node.inputs[0]]
@@ -152,6 +167,10 @@ class IntegerGraph(Record):
             types = _affine_types("query_", c, wide) | _affine_types("output_", wide, c)
             types |= {"sharpness": ("int32", (node.heads,)), "skip": ("int32", (c,))}
             types |= dict.fromkeys(("score_shift", "output_shift", "epsilon"), ("int32", ()))
+            if node.gated:
+                types["gate_multiplier"] = ("int32", (node.heads,))
+            if node.gives_map:
+                types |= dict.fromkeys(("map_multiplier", "map_bias"), ("int32", (c,)))
         if node.position:
             types["position"] = ("int8" if node.kind == "add" else "int16", self.shapes[node.name])
         return types
@@ -168,7 +187,7 @@ def _affine_types(prefix: str, depth: int, outputs: int) -> ArrayTypes:
 
 
 def _output_shape(node: IntegerNode, shapes: dict[str, Shape]) -> Shape:
-    if node.kind in (*WINDOWED, "add", "select"):
+    if node.kind in (*WINDOWED, "add", "select") or node.gives_map:
         return node.window.output_shape(shapes[node.inputs[0]], node.channels)
     return 1, 1, node.channels
 
@@ -184,6 +203,8 @@ def _follows(node: IntegerNode, shapes: dict[str, Shape], features: set[str]) ->
         return False
     if node.kind not in WINDOWED and node.window != Window():
         return False
+    if node.gives_map and node.kind != "attention":
+        return False
     if node.kind in READ_FEATURES:
         within = all(
             name in features and 0 <= start < start + size <= shapes[name][2]
@@ -191,7 +212,7 @@ def _follows(node: IntegerNode, shapes: dict[str, Shape], features: set[str]) ->
         )
         whole = node.kind == "head" or sum(part.size for part in node.parts) == node.channels
         return bool(node.parts) and within and whole and not node.inputs
-    count = 1 + (node.kind == "add" and not node.position)
+    count = 1 + (node.kind == "add" and not node.position) + node.gated
     if node.parts or len(node.inputs) != count:
         return False
     if any(name not in shapes or name in features for name in node.inputs):
@@ -201,7 +222,9 @@ def _follows(node: IntegerNode, shapes: dict[str, Shape], features: set[str]) ->
         return True
     if node.kind in ("max_pool", "average_pool") and not node.window.padding_name(shape):
         return False
-    if node.kind == "attention" and (rows * columns > MAX_ATTENTION_TOKENS or channels > MAX_WIDTH):
-        return False
+    if node.kind == "attention":
+        gate_suits = all(shapes[name] == (rows, columns, node.heads) for name in node.inputs[1:])
+        small = rows * columns <= MAX_ATTENTION_TOKENS and channels <= MAX_WIDTH
+        return gate_suits and small and node.channels == channels
     alike = all(shapes[name] == shape for name in node.inputs)
     return alike and node.channels == channels * (1 + (node.kind == "contrast"))

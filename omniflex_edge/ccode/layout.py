@@ -106,7 +106,9 @@ class Layout:
             return path.vector_bytes * self.depth(step) // 2
         if step.kernel in CONVOLUTIONS:
             depth = path.padded(self.depth(step))
-            sums = 0 if self.fuses(node) else 16 * min(round_up(node.channels, 4), path.rows_at_once)
+            sums = (
+                0 if self.fuses(node) else 16 * min(round_up(node.channels, 4), path.rows_at_once)
+            )
             patches = LANES * depth + FILL_BYTES if step.kernel == "pixels" else 0
             return path.vector_bytes * depth + max(sums, patches)
         if step.kernel in ("depthwise", "max_pool", "average_pool"):
@@ -136,7 +138,9 @@ class Layout:
         totals = {
             "sum": 4 * pitch,
             "contrast": 8 * pitch,
-            "attention": 4 * channels,
+            "attention": round_up(rows * columns, LANES) * pitch
+            if node.gives_map
+            else 4 * channels,
             "tokens": self.path.padded(rows * columns) * pitch * self.path.token_copies,
         }
         has_map = step.kernel not in totals and node is not self.graph.nodes[-1] and not step.part
@@ -145,7 +149,7 @@ class Layout:
         )
         return Task(
             inputs=tuple(self.makers[name] for name in step.inputs),
-            rows=rows,
+            rows=1 if step.reads_whole else rows,
             columns=columns,
             position_bytes=pitch * (has_map or step.kernel == "image"),
             total_bytes=totals.get(step.kernel, 0),
@@ -167,8 +171,8 @@ def _steps(graph: IntegerGraph) -> list[Step]:
         if IMAGE in inputs and not any(step.kernel == "image" for step in steps):
             steps.append(Step("image", node, (), IMAGE))
         if node.kind == "attention":
-            steps.append(Step("tokens", node, inputs, tokens := f"{name}/tokens"))
-            steps.append(Step("attention", node, (tokens,), name))
+            steps.append(Step("tokens", node, inputs[:1], tokens := f"{name}/tokens"))
+            steps.append(Step("attention", node, (tokens, *inputs[1:]), name))
         elif node.parts:
             for index, part in enumerate(node.parts):
                 # A later part adds to the first one's result, and so reads it.

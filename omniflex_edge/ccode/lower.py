@@ -60,10 +60,10 @@ class Lowering:
             case ops.Contrast():
                 self.features[node.name] = (Part(self._sums(source), shape[2], shape[2]),)
             case ops.Attention():
-                if not self._only_averaged(node):
-                    raise InputError(f"in C, only a global mean can follow the layer {node.name}")
-                self._add(node, "attention", self._map(source), heads=op.heads)
-                self.features[node.name] = (Part(node.name, 0, shape[2]),)
+                pooled, maps = self._only_averaged(node), map(self._map, node.inputs)
+                self._add(node, "attention", *maps, heads=op.heads, gives_map=not pooled)
+                if pooled:
+                    self.features[node.name] = (Part(node.name, 0, shape[2]),)
 
     def _product(self, node: Node, shape: Shape) -> None:
         op, source, channels = node.op, node.inputs[0], self._folded.shapes[node.name][2]

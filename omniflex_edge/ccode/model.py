@@ -42,6 +42,8 @@ class QuantizedModel:
                         f"array {node.name}/{part} is {found.get(part)}, not {expected.get(part)}"
                     )
             check_bounds(graph, node, numbers)
+        if len({int(self.numbers[node.name]["score_shift"]) for node in graph.attention}) > 1:
+            raise InputError("its attention layers differ in their score shift")
 
     def save(self, path: Path) -> None:
         arrays: dict[str, np.ndarray | np.generic] = {

@@ -96,7 +96,7 @@ class Dsp(KernelPath):
         return self._tiles(rows, len(weights))
 
     def fuse(self, layer: Affine, sliding_rows: int = 0) -> Integers:
-        """The same for `multiply_fused`, or for `multiply_sliding` with a window of so many rows."""
+        """The same for `multiply_fused`, or `multiply_sliding` with a window of so many rows."""
         tiles = self.blend(layer.weights)
         if sliding_rows:
             tiles = tiles.reshape(len(tiles), sliding_rows, 3, -1, 4).swapaxes(2, 3)

@@ -9,6 +9,7 @@ import numpy as np
 from omniflex_edge.ccode.arithmetic import (
     AFFINE_SHIFT,
     EXP_TABLE,
+    GATE_SHIFT,
     HEAD_SHIFT,
     NORM_BITS,
     POSITION_SHIFT,
@@ -98,8 +99,11 @@ def compute(
                 found.append((peaks - x).sum((1, 2), keepdims=True, dtype=np.int64))
             return np.concatenate(found, axis=-1) >> node.shift
         case "attention":
-            images = x.reshape(len(x), -1, node.channels)
-            return np.stack([_attention(node, numbers, tokens) for tokens in images])[:, None, None]
+            tokens = normalized(node, numbers, values)
+            if node.gives_map:
+                scaled = tokens * numbers["map_multiplier"] + numbers["map_bias"]
+                return _saturate(scaled >> AFFINE_SHIFT)
+            return tokens.sum((1, 2), keepdims=True) >> (graph.positions(node) - 1).bit_length()
         case "head":
             terms = (image.reshape(-1, 1) * numbers["weights"] >> HEAD_SHIFT for image in x)
             return (np.stack([each.sum(0) for each in terms]) + numbers["bias"])[:, None, None]
@@ -146,12 +150,28 @@ def queries(layer: Affine, tokens: Integers, wide: bool) -> Integers:
     return _saturate(scaled >> AFFINE_SHIFT)
 
 
-def contexts(node: IntegerNode, numbers: Numbers, group: Integers, tokens: Integers) -> Integers:
+def tokens_and_gates(
+    node: IntegerNode, values: Mapping[str, Integers]
+) -> list[tuple[Integers, Integers | None]]:
+    """What attention reads of each image, with a row for each token."""
+    tokens, *gates = (
+        values[n].reshape(len(values[n]), -1, values[n].shape[3]) for n in node.inputs
+    )
+    return [(each, gates[0][index] if gates else None) for index, each in enumerate(tokens)]
+
+
+def contexts(
+    node: IntegerNode, numbers: Numbers, group: Integers, tokens: Integers, gate: Integers | None
+) -> Integers:
     """For each token of `group`, every head's weighted mean of the tokens, from 0 to 4,095."""
     shift, found = int(numbers["score_shift"]), []
     heads = np.split(queries(Affine.of(numbers, "query_"), group, node.wide_queries), node.heads, 1)
-    for head, sharpness in zip(heads, numbers["sharpness"], strict=True):
-        scores = _product(head, tokens.T)
+    for index, sharpness in enumerate(numbers["sharpness"]):
+        scores = _product(heads[index], tokens.T)
+        if gate is not None:
+            scores += (
+                gate[:, index].astype(np.int32) * numbers["gate_multiplier"][index] >> GATE_SHIFT
+            )
         gaps = (scores.max(1, keepdims=True) - scores) * sharpness + (1 << shift >> 1) >> shift
         weights = EXP_TABLE.take(gaps, mode="clip")
         total = weights.sum(1, keepdims=True, dtype=np.int64)
@@ -162,17 +182,21 @@ def contexts(node: IntegerNode, numbers: Numbers, group: Integers, tokens: Integ
     return np.hstack(found)
 
 
-def _attention(node: IntegerNode, numbers: Numbers, tokens: Integers) -> Integers:
-    """The sum of `normalize(token + attention)` over one image's tokens, within 15 bits."""
-    groups = (tokens[batch] for batch in batches(len(tokens), len(tokens)))
-    total = np.sum([_normalized(node, numbers, group, tokens).sum(0) for group in groups], axis=0)
-    return total >> (len(tokens) - 1).bit_length()
+def normalized(node: IntegerNode, numbers: Numbers, values: Mapping[str, Integers]) -> Integers:
+    """The map of `normalize(token + attention)`, each token a vector of length 2**14."""
+    found = []
+    for tokens, gate in tokens_and_gates(node, values):
+        for batch in batches(len(tokens), len(tokens)):
+            context = contexts(node, numbers, tokens[batch], tokens, gate)
+            found.append(_add_and_normalize(node, numbers, tokens[batch], context))
+    return np.concatenate(found).reshape(read(node, values).shape)
 
 
-def _normalized(node: IntegerNode, numbers: Numbers, group: Integers, tokens: Integers) -> Integers:
-    """`normalize(token + attention)` for each token of `group`, as a vector of length 2**14."""
+def _add_and_normalize(
+    node: IntegerNode, numbers: Numbers, group: Integers, context: Integers
+) -> Integers:
     output, epsilon = Affine.of(numbers, "output_"), numbers["epsilon"]
-    sums = _product(contexts(node, numbers, group, tokens), output.weights).astype(np.int64)
+    sums = _product(context, output.weights).astype(np.int64)
     sums = (sums >> numbers["output_shift"]) * output.multiplier
     residual = sums + group * numbers["skip"] + output.bias >> RESIDUAL_SHIFT
     total = residual.sum(1, keepdims=True)
@@ -183,7 +207,7 @@ def _normalized(node: IntegerNode, numbers: Numbers, group: Integers, tokens: In
     centred = centred + (1 << drop >> 1) >> drop
     squares = (centred * centred).sum(1, keepdims=True) + (epsilon >> drop) ** 2
     reciprocal = (1 << NORM_BITS + 15) // np.sqrt(squares).astype(np.int64)
-    return centred * reciprocal >> 15
+    return (centred * reciprocal >> 15).astype(np.int32)
 
 
 def _product(left: Integers, right: Integers) -> Integers:

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 MODEL = click.Choice(["omnivig", "flexivit", "hybrid"], case_sensitive=False)
+FUSION = click.Choice(["sum", "weighted", "gated"], case_sensitive=False)
+MATCHED_HELP = "Widen flexivit until it has as many parameters as the hybrid."
 DATASET_HELP = (
     "digits (the default), usps, mnist, fashion-mnist, svhn, cifar10, cifar100, stl10, "
     "an .npz file, or a folder or .zip with a folder of pictures per class."
@@ -53,6 +55,10 @@ run_options = _together(
     click.option("--width", type=int, help="Channels that the stem or backbone ends in."),
     click.option("--heads", type=int, help="Attention heads.  [default: 4]"),
     click.option("--position", is_flag=True, help="Add a learned bias for each position."),
+    click.option("--fusion", type=FUSION, help="How the hybrid joins branches.  [default: sum]"),
+    click.option("--window", type=int, help="The graph's neighbourhood: 3, 5 or 7.  [default: 3]"),
+    click.option("--depth", type=int, help="Layers stacked on the feature map.  [default: 1]"),
+    click.option("--matched", is_flag=True, help=MATCHED_HELP),
     click.option(
         "--recipe",
         type=click.Choice(["paper", "tuned"]),

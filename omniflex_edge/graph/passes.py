@@ -122,6 +122,8 @@ def _to_depthwise(draft: Draft, step: DraftNode) -> None:
         case ops.BatchNorm():
             gain, offset = op.gain_and_offset(step.weights)
             step.op = ops.DepthwiseConv(activation=op.activation)
+        case ops.Gain():
+            gain, step.op = step.weights["gamma"], ops.DepthwiseConv()
         case ops.Scale():
             gain, offset = _constants(op, channels)
             step.op = ops.DepthwiseConv()
@@ -154,7 +156,7 @@ def _hoist_mean(draft: Draft, step: DraftNode) -> None:
     before = draft.feeder(step)
     if not (isinstance(step.op, ops.Mean) and before and before.activation == "linear"):
         return
-    if isinstance(before.op, ops.Add) or _is_pointwise(before):
+    if isinstance(before.op, ops.Add | ops.Gain) or _is_pointwise(before):
         means = [draft.prepend_to(before, i, "mean", ops.Mean()) for i in range(len(before.inputs))]
         draft.shapes[before.name] = draft.shapes[step.name]
         draft.bypass(step)

@@ -32,6 +32,7 @@ def recognize(network: Network, dropout: float, images: Floats) -> Weights | Non
             heads=next((n.op.heads for n in attention if isinstance(n.op, ops.SelfAttention)), 4),
             position=bool(position),
             dropout=dropout,
+            window=next((n.op.size for n in graph.nodes if isinstance(n.op, ops.Contrast)), 3),
         )
         if not len(arrays) == len(network.arrays) == len(spec.graph.weight_shapes):
             return None

@@ -80,9 +80,9 @@ def _lower(
         case ops.PositionBias():
             return _map(x) + w["bias"]
         case ops.Attention():
-            return _attend(w, x, shape, _weigh_in_tiles)
+            return _attend(w, inputs, shape, _weigh_in_tiles)
         case ops.SelfAttention():
-            normalized = _attend(op.fold(w, tf), x, shape, _weigh_for_training)
+            normalized = _attend(op.fold(w, tf), inputs, shape, _weigh_for_training)
             return normalized * w["norm_gamma"] + w["norm_beta"]
         case ops.BatchNorm():
             live = training is not None
@@ -93,6 +93,8 @@ def _lower(
             if training is not None:
                 training.statistics |= zip(map(node.key, op.STATISTICS), moments, strict=True)
             return y
+        case ops.Gain():
+            return x * w["gamma"][0, 0, :, 0]
         case ops.Scale():
             return x * tf.constant(op.gain) + tf.constant(op.offset)
         case ops.Pad():
@@ -139,13 +141,21 @@ def _pool(op: ops.MaxPool | ops.AveragePool, x: tf.Tensor, shape: Shape) -> tf.T
 
 
 def _attend(
-    w: Mapping[str, Any], x: tf.Tensor, shape: Shape, weigh: Callable[..., tf.Tensor]
+    w: Mapping[str, Any], inputs: list[Any], shape: Shape, weigh: Callable[..., tf.Tensor]
 ) -> tf.Tensor:
     """`weigh` goes from queries and tokens to `softmax(queries @ tokens.T) @ tokens`."""
     n, (wide, c) = shape[0] * shape[1], w["output_kernel"].shape
-    rows, tokens = tf.reshape(x, (-1, c)), tf.reshape(x, (-1, n, c))
-    queries = tf.reshape(rows @ w["query_kernel"] + w["query_bias"], (-1, n * wide // c, c))
-    context = tf.reshape(weigh(queries, tokens), (-1, wide))
+    rows, tokens = tf.reshape(inputs[0], (-1, c)), tf.reshape(inputs[0], (-1, n, c))
+    heads, kernel, bias = wide // c, w["query_kernel"], w["query_bias"]
+    if gated := len(inputs) > 1:
+        # The gate becomes more channels of the keys, and each head's queries have a 1 in its own.
+        tokens = tf.concat([tokens, tf.reshape(inputs[1], (-1, n, heads))], -1)
+        kernel = tf.pad(tf.reshape(kernel, (c, heads, c)), ((0, 0), (0, 0), (0, heads)))
+        bias = tf.concat([tf.reshape(bias, (heads, c)), tf.eye(heads)], -1)
+        kernel, bias = tf.reshape(kernel, (c, -1)), tf.reshape(bias, (-1,))
+    queries = tf.reshape(rows @ kernel + bias, (-1, n * heads, tokens.shape[2]))
+    context = weigh(queries, tokens)
+    context = tf.reshape(context[..., :c] if gated else context, (-1, wide))
     residual = context @ w["output_kernel"] + w["output_bias"] + rows
     centred = residual - tf.reduce_mean(residual, -1, keepdims=True)
     variance = tf.reduce_mean(centred * centred, -1, keepdims=True)

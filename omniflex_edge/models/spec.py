@@ -14,6 +14,8 @@ from omniflex_edge.support.errors import InputError
 
 ModelName = Literal["omnivig", "flexivit", "hybrid"]
 MODELS: tuple[ModelName, ...] = get_args(ModelName)
+Fusion = Literal["sum", "weighted", "gated"]
+WINDOWS = (3, 5, 7)
 
 MAX_ATTENTION_TOKENS = 4096
 MAX_GRAPH_TOKENS = 16384
@@ -24,6 +26,7 @@ MAX_CHANNELS = 2048
 MAX_WIDTH = 256
 """Of the tokens that attention reads."""
 MAX_HEADS = 16
+MAX_DEPTH = 8
 MAX_KERNEL = 16
 MAX_STEM_LAYERS = 128
 
@@ -87,6 +90,11 @@ class ModelSpec(Record):
     normalized: bool = False
     """Whether the stem centres its input, and has batch normalization after every kernel."""
     backbone: Backbone | None = None
+    fusion: Fusion = "sum"
+    window: int = 3
+    """The side of the graph branch's neighbourhood."""
+    depth: int = 1
+    """How many of the model's layers are stacked on the feature map."""
 
     @classmethod
     def create(cls, **fields: object) -> "ModelSpec":
@@ -118,6 +126,7 @@ class ModelSpec(Record):
         _require("the number of colour channels", self.input_shape[2], 1, MAX_INPUT_CHANNELS)
         _require("the number of classes", self.classes, 2, MAX_CLASSES)
         _require("the number of heads", self.heads, 1, MAX_HEADS)
+        self._check_variant()
         least = 0 if self.backbone else 1
         _require("the number of stem layers", len(self.stem), least, MAX_STEM_LAYERS)
         _require("the dropout rate", self.dropout, 0, 0.95)
@@ -134,6 +143,15 @@ class ModelSpec(Record):
         if (shape := self.graph.shapes[self.graph.output]) != (1, 1, self.classes):
             raise ValueError(f"the model ends in a map of {shape}, not in one score for each class")
         return self
+
+    def _check_variant(self) -> None:
+        _require("the depth", self.depth, 1, MAX_DEPTH)
+        if self.window not in WINDOWS:
+            raise ValueError(f"the window must be 3, 5 or 7, but is {self.window}")
+        if self.window != 3 and not self.has_graph:
+            raise ValueError(f"--window is for the graph branch, and {self.model} has none")
+        if self.fusion != "sum" and self.model != "hybrid":
+            raise ValueError(f"--fusion joins the hybrid's two branches, and {self.model} has one")
 
     def _check_tokens(self) -> None:
         limit = MAX_ATTENTION_TOKENS if self.has_attention else MAX_GRAPH_TOKENS
@@ -165,6 +183,12 @@ class ModelSpec(Record):
         return ",".join(map(str, self.stem))
 
     @property
+    def variant_text(self) -> str:
+        """The flags by which the head differs from the paper's, each with a space before it."""
+        chosen = self.model_dump(include={"fusion", "window", "depth"}, exclude_defaults=True)
+        return "".join(f" --{name} {value}" for name, value in chosen.items())
+
+    @property
     def trunk_text(self) -> str:
         """What gives the feature map, in words."""
         parts = [f"the backbone {self.backbone}"] * bool(self.backbone)
@@ -187,22 +211,36 @@ class ModelSpec(Record):
         if self.model == "imported":
             return self.trunk
         builder = Builder(self.input_shape, self.trunk.nodes)
-        features, branches = builder.last, []
-        if self.has_graph:
-            builder.add("contrast", ops.Contrast())
-            update = builder.add("graph", ops.Conv(channels=self.width))
-            branches.append(builder.add("updated", ops.Add(), features, update))
-        if self.has_attention:
-            op = ops.SelfAttention(heads=self.heads)
-            node = Node(name="attention", op=op, inputs=(features,), prefix="")
-            branches.append(builder.append(node))
-        if len(branches) > 1:
-            builder.add("fused", ops.Add(), *branches)
+        for layer in range(1, self.depth + 1):
+            self._add_layer(builder, "" if layer == 1 else str(layer))
         builder.add("mean", ops.Mean())
         if self.dropout:
             builder.add("dropout", ops.Dropout(rate=self.dropout))
         builder.add("head", ops.Dense(channels=self.classes))
         return builder.graph()
+
+    def _add_layer(self, builder: Builder, number: str) -> None:
+        features, branches, gate = builder.last, {}, []
+        if self.has_graph:
+            contrast = builder.add(f"contrast{number}", ops.Contrast(size=self.window))
+            update = builder.add(f"graph{number}", ops.Conv(channels=self.width))
+            branches["graph"] = builder.add(f"updated{number}", ops.Add(), features, update)
+            if self.fusion == "gated":
+                biases = ops.Conv(channels=self.heads, bias=False)
+                gate = [builder.add(f"graph{number}_gate", biases, contrast)]
+        if self.has_attention:
+            node = Node(
+                name=f"attention{number}",
+                op=ops.SelfAttention(heads=self.heads),
+                inputs=(features, *gate),
+                prefix=None if number else "",
+            )
+            branches["attention"] = builder.append(node)
+        if self.fusion == "weighted":
+            for name, branch in branches.items():
+                branches[name] = builder.add(f"{name}{number}_share", ops.Gain(), branch)
+        if len(branches) > 1:
+            builder.add(f"fused{number}", ops.Add(), *branches.values())
 
     @cached_property
     def folded_graph(self) -> Graph:
@@ -237,10 +275,11 @@ class ModelSpec(Record):
         return self._by_part(self.folded_graph)
 
     def _by_part(self, graph: Graph) -> Macs:
-        macs = graph.macs
-        names = () if self.model == "imported" else ("graph", "attention", "head")
-        parts = [macs.pop(name, 0) for name in names] or [0, 0, 0]
-        return Macs(sum(macs.values()), *parts)
+        parts = dict.fromkeys(Macs._fields, 0)
+        for name, count in graph.macs.items():
+            named = [part for part in parts if name.startswith(part)]
+            parts[named[0] if named and name not in self.trunk.shapes else "stem"] += count
+        return Macs(**parts)
 
 
 def _require(what: str, value: float, low: float, high: float) -> None:

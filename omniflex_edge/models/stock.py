@@ -12,6 +12,7 @@ from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Weights
 
 layers = keras.layers
+_PROJECTIONS = ("query", "key", "value", "output")
 
 
 # Stored runs name this class by its module, so it must stay here.
@@ -66,13 +67,21 @@ def _lower(node: Node, inputs: list[Any], shape: Shape, activation: str) -> Any:
             x = PositionBias(name=name)(_map(x))
         case ops.SelfAttention():
             tokens = layers.Reshape((shape[0] * shape[1], shape[2]))(x)
-            attended = layers.MultiHeadAttention(op.heads, shape[2], name=name)(tokens, tokens)
+            if len(inputs) > 1:
+                attended = _gated_attention(name, tokens, inputs[1], op.heads)
+            else:
+                attended = layers.MultiHeadAttention(op.heads, shape[2], name=name)(tokens, tokens)
             norm = layers.LayerNormalization(epsilon=LAYER_NORM_EPSILON, name=node.key("norm"))
             x = layers.Reshape(shape)(norm(layers.Add()([tokens, attended])))
         case ops.Attention():
             raise ValueError("folded attention has no stock layer")
         case ops.BatchNorm():
             x = layers.BatchNormalization(epsilon=op.epsilon, name=name)(x)
+        case ops.Gain():
+            gain = layers.DepthwiseConv2D(
+                1, use_bias=False, depthwise_initializer="ones", name=name
+            )
+            x = gain(_map(x))
         case ops.Scale():
             x = layers.Rescaling(list(op.gain), list(op.offset))(x)
         case ops.Pad():
@@ -84,6 +93,20 @@ def _lower(node: Node, inputs: list[Any], shape: Shape, activation: str) -> Any:
         case _:
             assert_never(op)
     return x if activation == "linear" else layers.ReLU(6 if activation == "relu6" else None)(x)
+
+
+def _gated_attention(name: str, tokens: Any, gate: Any, heads: int) -> Any:
+    """`MultiHeadAttention` can mask a score but not add to it, so these are its parts."""
+    _, count, width = tokens.shape
+    query, key, value = (
+        layers.EinsumDense("bnc,chk->bnhk", (None, heads, width), None, "hk", name=f"{name}_{part}")
+        for part in _PROJECTIONS[:3]
+    )
+    output = layers.EinsumDense("bnhk,hkc->bnc", (None, width), None, "c", name=f"{name}_output")
+    scores = keras.ops.einsum("bnhk,bmhk->bhnm", query(tokens), key(tokens))
+    bias = layers.Permute((3, 1, 2))(layers.Reshape((1, count, heads))(gate))
+    weights = layers.Softmax()(keras.ops.add(layers.Rescaling(width**-0.5)(scores), bias))
+    return output(keras.ops.einsum("bhnm,bmhk->bnhk", weights, value(tokens)))
 
 
 def _flat(x: Any) -> Any:
@@ -126,7 +149,12 @@ def variables(model: keras.Model, spec: ModelSpec) -> dict[str, keras.Variable]:
     """The variables of a model made by `build`, under the graph's names for them."""
     layer_names = []
     for node in filter(spec.graph.parts, spec.graph.nodes):
-        layer_names += [node.name, *[node.key("norm")] * isinstance(node.op, ops.SelfAttention)]
+        if not isinstance(node.op, ops.SelfAttention):
+            layer_names.append(node.name)
+        elif len(node.inputs) > 1:
+            layer_names += [*(f"{node.name}_{part}" for part in _PROJECTIONS), node.key("norm")]
+        else:
+            layer_names += [node.name, node.key("norm")]
     found = [variable for name in layer_names for variable in model.get_layer(name).weights]
     return dict(zip(spec.graph.weight_shapes, found, strict=True))
 

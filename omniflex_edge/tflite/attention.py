@@ -9,19 +9,31 @@ from omniflex_edge.tflite.write import TensorHandle
 
 
 def attention(
-    add: Operators, name: str, tokens: TensorHandle, heads: int, tiles: int
+    add: Operators,
+    name: str,
+    tokens: TensorHandle,
+    gate: TensorHandle | None,
+    heads: int,
+    tiles: int,
 ) -> TensorHandle:
-    """`tokens` is (1, tokens, width), and decides the bits of every step."""
+    """`tokens` is (1, tokens, width), and decides the bits of every step. `gate` has as many."""
     (_, count, width), bits = tokens.shape, tokens.grid.bits
     # Without adj_y, TFLite Micro keeps a transposed copy for every matmul, for good.
     values = add.apply("TRANSPOSE", [tokens, (0, 2, 1)], (1, width, count), tokens.grid)
+    if gate:
+        gate = add.apply("TRANSPOSE", [gate, (0, 2, 1)], (1, heads, count), gate.grid)
     parts, start = [], 0
     for size in (count // tiles + (tile < count % tiles) for tile in range(tiles)):
         own, shape = tokens, (1, size, width)
         if tiles > 1:
             own = add.apply("SLICE", [tokens, (0, start, 0), shape], shape, tokens.grid)
         queries = add.view(add.dense(own, f"{name}/queries"), (1, size * heads, width))
-        scores = add.matmul(queries, tokens, f"{name}/scores")
+        scores = add.matmul(queries, tokens, f"{name}/{'ungated' if gate else 'scores'}")
+        if gate:
+            step = max(scores.grid.scale, gate.grid.scale)
+            gated = add.grid(f"{name}/scores", bits, step)
+            by_head = add.binary("ADD", add.view(scores, (size, heads, count)), gate, gated)
+            scores = add.view(by_head, scores.shape)
         grid = None if bits == 16 else add.grid(f"{name}/weights", bits)
         weights = add.softmax(scores, f"{name}/weights", grid)
         context = add.matmul(weights, values, f"{name}/context")

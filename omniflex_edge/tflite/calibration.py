@@ -84,7 +84,7 @@ def activations(network: Network, image: Floats) -> dict[str, Floats]:
     for node in network.graph.nodes:
         w, inputs = network.weights_of(node), [found[name] for name in node.inputs]
         if isinstance(node.op, ops.Attention):
-            steps = node.op.steps(w, inputs[0][0])
+            steps = node.op.steps(w, *(x[0] for x in inputs))
             result = steps.pop("normalized").reshape(inputs[0].shape)
             found |= {f"{node.name}/{step}": values for step, values in steps.items()}
         else:

@@ -25,7 +25,8 @@ class _Lowering:
         self.network, self.graph = calibration.network, calibration.network.graph
         self.add, self.tiles, self.logits = Operators(calibration), tiles, logits
         self.values: dict[str, TensorHandle] = {}
-        # Nothing narrows a tensor again, so a node is wide only if all that follow it are.
+        self.attention_bits = bits
+        # A node's result is wide only if all that follow it can be.
         self.bits: dict[str, int] = {}
         for node in reversed(self.graph.nodes):
             able = isinstance(node.op, ops.Attention | ops.Mean | ops.Concat) or self.classifies(
@@ -76,7 +77,9 @@ class _Lowering:
                 grid = Grid(8, x.grid.scale, -128)
                 return add.binary("SUB", self.pool(op.pool(shape), source), x, grid, name)
             case ops.Attention():
-                return attention(add, name, self.tokens(source, bits), op.heads, self.tiles)
+                x, *gate = (self.tokens(each, self.attention_bits) for each in node.inputs)
+                y = attention(add, name, x, gate[0] if gate else None, op.heads, self.tiles)
+                return y if y.grid.bits == bits else add.quantize(y, self.grid(name))
             case ops.Mean():
                 x, readers = self.tokens(source, bits), self.graph.readers[name]
                 joined = [reader.name for reader in readers if isinstance(reader.op, ops.Concat)]

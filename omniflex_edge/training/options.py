@@ -1,13 +1,14 @@
 """What to train and how: the paper's settings for a dataset, changed by the user's options."""
 
+import bisect
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.models import paper
 from omniflex_edge.models.recipes import Recipe, RecipeName
-from omniflex_edge.models.spec import MODELS, Backbone, ModelSpec
+from omniflex_edge.models.spec import MAX_WIDTH, MODELS, Backbone, Fusion, ModelSpec
 from omniflex_edge.models.stem import StemLayer, parse_stem
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.training import classes, traits
@@ -33,6 +34,10 @@ class TrainOptions:
     recipe: RecipeName | None = None
     backbone: str | None = None
     mirror: bool | None = None
+    fusion: Fusion = "sum"
+    window: int = 3
+    depth: int = 1
+    matched: bool = False
 
 
 def choose_spec(
@@ -41,6 +46,8 @@ def choose_spec(
     """`backbone` is the one that the options name."""
     if model not in MODELS:
         raise InputError(f"there is no model {model!r}: choose from {', '.join(MODELS)}")
+    if options.matched:
+        return _matched(model, dataset, replace(options, matched=False), backbone)
     setup, tuned = _setup(dataset), _recipe_name(dataset, options) == "tuned"
     text = setup.stem if options.stem is None and not backbone else options.stem
     stem = [] if text is None else list(parse_stem(text))
@@ -59,7 +66,27 @@ def choose_spec(
         dropout=max(setup.dropout, tuned_dropout(dataset) * tuned),
         normalized=tuned,
         backbone=backbone,
+        fusion=options.fusion,
+        window=options.window,
+        depth=options.depth,
     )
+
+
+def _matched(
+    model: str, dataset: Dataset, options: TrainOptions, backbone: Backbone | None
+) -> ModelSpec:
+    """FLEXIVIT at the width that brings it nearest to the hybrid's number of parameters."""
+    if model != "flexivit":
+        raise InputError(f"--matched widens flexivit to the hybrid's size, and this is {model}")
+    goal = choose_spec("hybrid", dataset, options, backbone).parameters
+
+    def at(width: int) -> ModelSpec:
+        return choose_spec(model, dataset, replace(options, width=width), backbone)
+
+    widths = range(1, MAX_WIDTH + 1)
+    above = bisect.bisect(widths, goal, key=lambda width: at(width).parameters)
+    either_side = map(at, widths[max(above - 1, 0) : above + 1])
+    return min(either_side, key=lambda spec: abs(spec.parameters - goal))
 
 
 def tuned_dropout(dataset: Dataset) -> float:

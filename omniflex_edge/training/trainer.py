@@ -57,7 +57,7 @@ class Trainer:
             [variable for name, variable in self._learned.items() if not name.endswith("kernel")]
         )
         self.optimizer.build(list(self._learned.values()))
-        scores = spec.heads * spec.tokens**2 if spec.has_attention else spec.tokens
+        scores = spec.depth * spec.heads * spec.tokens**2 if spec.has_attention else spec.tokens
         self._piece = max(1, _SCORES_AT_ONCE[device_name()[:3]] // scores)
         images = tf.TensorSpec((None, *spec.input_shape))
         rows = tf.TensorSpec((None, spec.classes))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from omniflex_edge.ccode.cost import estimate
@@ -24,12 +26,15 @@ def test_estimates_agree_with_emulation(tmp_path, spec, core):
     folder = cases.write(cases.quantized(spec), tmp_path)
     found, guess = measure(folder, core, cases.noise(spec, 1), extremes=False), estimate(spec, core)
     assert guess.instructions == pytest.approx(found.instructions, rel=0.15)
+    assert guess.cycles == pytest.approx(found.cycles, rel=0.15)
     assert 0 <= guess.ram_bytes - found.ram_bytes < 512
     assert 0 <= guess.flash_bytes - found.flash_bytes < 6144
 
 
 def test_cores_that_share_a_build_share_an_estimate():
-    assert all(estimate(UNSEEN[1], c) == estimate(UNSEEN[1], BUILT_FOR[c]) for c in CORES)
+    for core in CORES:
+        own, shared = (estimate(UNSEEN[1], each) for each in (core, BUILT_FOR[core]))
+        assert replace(own, cycles=None) == replace(shared, cycles=None)
     with pytest.raises(InputError, match="cortex-m85"):
         estimate(UNSEEN[1], "cortex-a53")
 

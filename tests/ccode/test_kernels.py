@@ -11,10 +11,11 @@ import pytest
 
 from omniflex_edge.ccode import reference
 from omniflex_edge.ccode.quantize import quantize
+from omniflex_edge.models.weights import Weights
 from omniflex_edge.runtimes.c import CSession
 from tests.ccode import cases
 from tests.ccode.cases import GCC, spec_of
-from tests.graph.random_graphs import random_pixels, random_weights
+from tests.graph.random_graphs import VARIANTS, random_pixels, random_weights
 
 PATHS = ["cortex-m0plus", "cortex-m4", "cortex-m55"]
 
@@ -54,7 +55,7 @@ def check(model, folder, cores=PATHS, cc=None, flags=()):
     return images
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [*range(8), *VARIANTS])
 def test_random_graphs(tmp_path, seed):
     weights = random_weights(seed)
     pixels = random_pixels(weights, 264)
@@ -77,6 +78,16 @@ def test_shapes_at_the_limits(tmp_path, edge):
     spec, options = EDGES[edge]
     model = cases.quantized(spec, **options)
     assert edge != "peaked-attention" or model.graph.by_name["attention"].wide_queries
+    check(model, tmp_path)
+
+
+def test_stacked_layers_all_widen_their_queries_if_the_last_needs_it(tmp_path):
+    spec = spec_of("hybrid", (5, 7, 3), "40x3s1", heads=2, fusion="gated", depth=2)
+    arrays = Weights.random(spec).arrays
+    arrays["query_kernel"] /= 100
+    arrays["attention2_query_kernel"] *= 300
+    model = quantize(Weights(spec, arrays), cases.split(cases.noise(spec, 4)))
+    assert [node.wide_queries for node in model.graph.attention] == [True, True]
     check(model, tmp_path)
 
 

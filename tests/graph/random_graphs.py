@@ -5,11 +5,29 @@ import numpy as np
 from omniflex_edge.graph import Node, ops
 from omniflex_edge.graph.builder import Builder
 from omniflex_edge.models.spec import MODELS, Backbone, ModelSpec
+from omniflex_edge.models.stem import parse_stem
 from omniflex_edge.models.weights import Weights
+
+VARIANTS = {
+    "weighted": {"model": "hybrid", "fusion": "weighted", "window": 5},
+    "gated": {"model": "hybrid", "fusion": "gated", "heads": 5},
+    "gated-stack": {"model": "hybrid", "fusion": "gated", "depth": 2},
+    "weighted-stack": {"model": "hybrid", "fusion": "weighted", "depth": 2, "heads": 1},
+    "attention-stack": {"model": "flexivit", "depth": 3, "heads": 2},
+    "graph-stack": {"model": "omnivig", "depth": 2, "window": 7},
+}
 
 
 def random_weights(seed):
-    """Odd seeds end in one of the paper's heads, and even ones in a plain classifier."""
+    """Odd seeds end in one of the paper's heads, and even ones in a plain classifier.
+
+    The name of one of `VARIANTS` may stand for a seed.
+    """
+    if seed in VARIANTS:
+        stem = parse_stem("10x3s2")
+        return Weights.random(
+            ModelSpec(input_shape=(9, 6, 2), classes=4, stem=stem, **VARIANTS[seed])
+        )
     rng = np.random.default_rng(seed)
     shape = (*map(int, rng.integers(7, 20, 2)), int(rng.choice([1, 2, 3])))
     builder, classes = Builder(shape), int(rng.integers(2, 9))

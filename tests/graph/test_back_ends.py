@@ -9,9 +9,9 @@ from omniflex_edge.exporters import floats
 from omniflex_edge.graph import ops
 from omniflex_edge.models import forward, stock
 from omniflex_edge.runtimes.onnx import OnnxSession
-from tests.graph.random_graphs import random_pixels, random_weights
+from tests.graph.random_graphs import VARIANTS, random_pixels, random_weights
 
-SEEDS = range(24)
+SEEDS = [*VARIANTS, *range(24)]
 
 
 @pytest.fixture(params=SEEDS)
@@ -45,7 +45,7 @@ def test_tensorflow(case):
         np.testing.assert_allclose(forward.probabilities(network, images), expected, atol=2e-5)
 
 
-@pytest.mark.parametrize("case", SEEDS[:12], indirect=True)
+@pytest.mark.parametrize("case", SEEDS[:16], indirect=True)
 def test_onnx(case, tmp_path):
     weights, images, expected = case
     (tmp_path / "model.onnx").write_bytes(floats.to_onnx(weights.folded))

@@ -11,7 +11,7 @@ from omniflex_edge.runtimes.tflm import TflmSession
 from omniflex_edge.tflite import lower
 from omniflex_edge.tflite.calibration import calibrate
 from omniflex_edge.tflite.read import read
-from tests.graph.random_graphs import random_weights
+from tests.graph.random_graphs import VARIANTS, random_weights
 
 # Model, picture, stem, heads, position bias, classes and tiles.
 CASES = {
@@ -22,7 +22,7 @@ CASES = {
     "rows past 512": ("hybrid", (24, 24, 1), "8x3s1", 1, False, 4, 2),
     "many classes": ("omnivig", (6, 6, 3), "16x3s1", 4, False, 600, 1),
 }
-CASES |= {f"random graph {seed}": seed for seed in range(18)}
+CASES |= {f"random graph {seed}": seed for seed in [*range(18), *VARIANTS]}
 TOLERANCE = {8: 0.08, 16: 0.02}
 OLD_RUNTIME = """
 import sys, numpy, pathlib
@@ -37,7 +37,7 @@ numpy.save(sys.argv[3], found)
 def built(request, tmp_path_factory):
     """A file of random weights, images with constant ones among them, and the float answers."""
     case, bits = request.param
-    if isinstance(CASES[case], int):
+    if not isinstance(CASES[case], tuple):
         weights, tiles, tolerance = random_weights(CASES[case]), 2, 0.08
     else:
         name, shape, stem, heads, position, classes, tiles = CASES[case]

@@ -8,7 +8,7 @@ from omniflex_edge.graph.ops.base import Activated, Activation, Op
 from omniflex_edge.graph.ops.convolution import Conv, Convolution, DepthwiseConv
 from omniflex_edge.graph.ops.dense import Dense
 from omniflex_edge.graph.ops.elementwise import Activate, Add, Concat, Dropout, Pad, PositionBias
-from omniflex_edge.graph.ops.normalization import BatchNorm, Scale
+from omniflex_edge.graph.ops.normalization import BatchNorm, Gain, Scale
 from omniflex_edge.graph.ops.pooling import AveragePool, Contrast, MaxPool, Mean
 from omniflex_edge.graph.ops.window import Window
 
@@ -25,7 +25,7 @@ FoldedOp = (
     | Contrast
     | Attention
 )
-AnyOp = FoldedOp | SelfAttention | BatchNorm | Scale | Pad | Activate | Dropout
+AnyOp = FoldedOp | SelfAttention | BatchNorm | Gain | Scale | Pad | Activate | Dropout
 
 __all__ = [
     "Activate",
@@ -44,6 +44,7 @@ __all__ = [
     "DepthwiseConv",
     "Dropout",
     "FoldedOp",
+    "Gain",
     "MaxPool",
     "Mean",
     "Op",

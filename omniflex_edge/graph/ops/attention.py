@@ -1,11 +1,12 @@
 """Self-attention with its residual connection and layer normalization, as one operator.
 
-Each position of the map is a token. docs/models.md derives the folded form.
+Each position of the map is a token. A second input is a gate: a map with a channel for each head,
+which is added to every score that has that position as its key. docs/models.md derives the fold.
 """
 
 from collections.abc import Mapping
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import PositiveInt
@@ -15,14 +16,24 @@ from omniflex_edge.graph.ops.base import Arrays, Floats, Op, Shape, WeightShapes
 LAYER_NORM_EPSILON = 1e-3
 
 
-class Attention(Op):
+class _Heads(Op):
+    INPUTS: ClassVar[range] = range(1, 3)
+
+    heads: PositiveInt
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        if shapes[1:] not in ((), ((*shapes[0][:2], self.heads),)):
+            raise ValueError(f"its gate is {shapes[1]}, not one value for each token and head")
+        return shapes[0]
+
+
+class Attention(_Heads):
     """The folded form: tokens serve as keys and values, and the norm has no gain or offset.
 
     Heads are the outer index of the queries and the contexts.
     """
 
     kind: Literal["attention"] = "attention"
-    heads: PositiveInt
 
     def weight_shapes(self, *shapes: Shape) -> WeightShapes:
         width = shapes[0][2]
@@ -34,32 +45,35 @@ class Attention(Op):
         rows, columns, width = shapes[0]
         return 2 * self.heads * rows * columns * width * (width + rows * columns)
 
-    def steps(self, w: Arrays, features: Floats) -> dict[str, Floats]:
+    def steps(self, w: Arrays, features: Floats, gate: Floats | None = None) -> dict[str, Floats]:
         """Every intermediate result for one HWC map, for quantizers to calibrate on."""
         tokens = features.reshape(-1, features.shape[-1])
         # One row per token and head, the token being the outer index.
         queries = (tokens @ w["query_kernel"] + w["query_bias"]).reshape(-1, tokens.shape[1])
         scores = queries @ tokens.T
+        found = {"queries": queries}
+        if gate is not None:
+            found["ungated"] = scores
+            scores = scores + np.tile(gate.reshape(-1, self.heads).T, (len(tokens), 1))
         weights = softmax(scores)
         context = (weights @ tokens).reshape(len(tokens), -1)
         attended = context @ w["output_kernel"] + w["output_bias"]
         residual = tokens + attended
         centred = residual - residual.mean(-1, keepdims=True)
         variance = (centred * centred).mean(-1, keepdims=True) + LAYER_NORM_EPSILON
-        found = {"queries": queries, "scores": scores, "weights": weights, "context": context}
+        found |= {"scores": scores, "weights": weights, "context": context}
         found |= {"attended": attended, "residual": residual, "centred": centred}
         return found | {"variance": variance, "normalized": centred / np.sqrt(variance)}
 
     def compute(self, w: Arrays, *inputs: Floats) -> Floats:
-        (x,) = inputs
-        return np.stack([self.steps(w, one)["normalized"] for one in x]).reshape(x.shape)
+        maps = [self.steps(w, *one)["normalized"] for one in zip(*inputs, strict=True)]
+        return np.stack(maps).reshape(inputs[0].shape)
 
 
-class SelfAttention(Op):
+class SelfAttention(_Heads):
     """`LayerNorm(Z + MultiHeadAttention(Z))` with keys as wide as `Z`: equations 5 and 6."""
 
     kind: Literal["self_attention"] = "self_attention"
-    heads: PositiveInt
 
     def weight_shapes(self, *shapes: Shape) -> WeightShapes:
         c, heads = shapes[0][2], self.heads

@@ -41,3 +41,15 @@ class Scale(Op):
     def compute(self, w: Arrays, *inputs: Floats) -> Floats:
         (x,) = inputs
         return x * np.array(self.gain, x.dtype) + np.array(self.offset, x.dtype)
+
+
+class Gain(Op):
+    """A learned weight for each channel, which starts at 1."""
+
+    kind: Literal["gain"] = "gain"
+
+    def weight_shapes(self, *shapes: Shape) -> WeightShapes:
+        return {"gamma": (1, 1, shapes[0][2], 1)}
+
+    def compute(self, w: Arrays, *inputs: Floats) -> Floats:
+        return inputs[0] * w["gamma"].ravel()

@@ -32,8 +32,8 @@ ALWAYS_INLINE int forward(const uint8_t *image, int8_t *work, int32_t *logits)
         else if (IS(SUM)) stage_pool_global(work, index, at->y++);
         else if (IS(CONTRAST)) stage_graph(work, index, at->y++);
 #if HAS_ATTENTION
-        else if (IS(TOKENS)) stage_stem_tokens(work, at->y++);
-        else if (IS(ATTENTION)) attend(work);
+        else if (IS(TOKENS)) stage_stem_tokens(work, index, at->y++);
+        else if (IS(ATTENTION)) attend(work, index);
 #endif
         else if (IS(DENSE)) stage_dense(work, index, logits);
         else if (IS(RESCALE)) stage_pool_rescale(work, index, logits);

@@ -14,6 +14,16 @@
  *   pool_tokens    add them to per-channel sums, each lane times its factor
  */
 
+/* The constants of one attention layer. A model's layers all have the same shape. */
+typedef struct {
+    const uint8_t *query_weights, *output_weights;
+    const int32_t *query_scales, *sharpness;
+    const int32_t *output_scales;    /* a multiplier, a bias and the token's multiplier per channel */
+    const int32_t *gate_multipliers; /* for each head, if there is a gate */
+    const int32_t *map_scales;       /* if the tokens leave as a map, and not as their sum */
+    int32_t output_shift, epsilon;
+} layer_t;
+
 /* How one lane's weighted sums become means. */
 typedef struct {
     int32_t total[4], drop[4], reciprocal[4];

@@ -132,13 +132,13 @@ ALWAYS_INLINE void pack_contexts(const int32_t *sums, const divisors_t *by, int3
     }
 }
 
-ALWAYS_INLINE void add_tokens(int32_t *sums, const int8_t *tokens, spread_t *of)
+ALWAYS_INLINE void add_tokens(const layer_t *layer, int32_t *sums, const int8_t *tokens, spread_t *of)
 {
     const uint32x4_t lanes = vmulq_n_u32(vidupq_n_u32(0, 1), TOKEN_PITCH);
-    const int32_t *scale = output_scales;
+    const int32_t *scale = layer->output_scales, shift = layer->output_shift;
     int32x4_t total = vdupq_n_s32(0), low = vdupq_n_s32(INT32_MAX), high = vdupq_n_s32(INT32_MIN);
     for (int c = 0; c < TOKEN_CHANNELS; ++c, sums += 4, scale += 3) {
-        int32x4_t value = vshlq_r_s32(vldrwq_s32(sums), -OUTPUT_SHIFT);
+        int32x4_t value = vshlq_r_s32(vldrwq_s32(sums), -shift);
         value = vmlaq_n_s32(vdupq_n_s32(scale[1]), value, scale[0]);
         value = vmlaq_n_s32(value, vldrbq_gather_offset_s32(tokens + c, lanes), scale[2]);
         value = vshrq_n_s32(value, RESIDUAL_SHIFT);

@@ -19,17 +19,18 @@ ALWAYS_INLINE int32_t weighted_mean(int32_t sum, divisor_t by)
     return (int32_t)((((uint32_t)sum >> by.drop) * by.reciprocal + by.half) >> 19);
 }
 
-ALWAYS_INLINE void add_tokens(int32_t *restrict sums, const int8_t *restrict tokens, spread_t *of)
+ALWAYS_INLINE void add_tokens(const layer_t *layer, int32_t *restrict sums,
+                              const int8_t *restrict tokens, spread_t *of)
 {
     UNROLL(1)
     for (int lane = 0; lane < 4; ++lane) {
         const int8_t *token = tokens + lane * TOKEN_PITCH;
-        const int32_t *scale = output_scales;
+        const int32_t *scale = layer->output_scales, shift = layer->output_shift;
         int32_t total = 0, low = INT32_MAX, high = INT32_MIN;
         int32_t *at = sums + lane;
         UNROLL(1)
         for (const int8_t *stop = token + TOKEN_CHANNELS; token != stop; at += 4, scale += 3) {
-            const int32_t sum = (*at >> OUTPUT_SHIFT) * scale[0] + scale[1];
+            const int32_t sum = (*at >> shift) * scale[0] + scale[1];
             const int32_t value = *at = (sum + *token++ * scale[2]) >> RESIDUAL_SHIFT;
             OPAQUE(scale);
             total += value, low = smaller(low, value), high = larger(high, value);
