@@ -1,13 +1,12 @@
-"""The C library against TFLite Micro with CMSIS-NN, and against the float models.
+"""The C library against TFLite Micro with CMSIS-NN, and against the models that it was made from.
 
 OMNIFLEX_EDGE_SHARED names the folder with the trained models and TFLite Micro's figures. Arguments
-choose some models by name. Needs qemu-system-arm; GCC's figures need arm-none-eabi-gcc. Exits 1 on
-a missed bar. Emulated figures are cached, as they are for `budget`.
+choose some models by name. Needs qemu-system-arm. Exits 1 on a missed bar. Emulated figures are
+cached, as they are for `budget`.
 """
 
 import csv
 import os
-import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -17,40 +16,45 @@ import click
 import numpy as np
 
 from omniflex_edge import datasets
+from omniflex_edge.api.importing import import_model
 from omniflex_edge.ccode.generate import write_library
 from omniflex_edge.ccode.quantize import quantize
-from omniflex_edge.cortexm import targets
+from omniflex_edge.cortexm import latency, targets
 from omniflex_edge.cortexm.budget import make_row
-from omniflex_edge.cortexm.cores import COUNTED_CORES, TIMING
+from omniflex_edge.cortexm.cores import COUNTED_CORES
 from omniflex_edge.cortexm.emulation import measure
-from omniflex_edge.cortexm.emulation.firmware import STAGES
 from omniflex_edge.cortexm.emulation.rows import to_cost
 from omniflex_edge.cortexm.toolchain import find_compiler
 from omniflex_edge.datasets import Preprocessing, Split
-from omniflex_edge.exporters import c
-from omniflex_edge.exporters.job import ExportJob, ExportOptions
-from omniflex_edge.models import fold, paper
-from omniflex_edge.models.spec import MODELS, ModelSpec, parse_stem
+from omniflex_edge.models import paper
+from omniflex_edge.models.spec import MODELS
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.reports.tables import Table, to_csv, to_markdown, to_terminal
+from omniflex_edge.runtimes.c import CSession
 from omniflex_edge.support.files import write_text
 from omniflex_edge.support.units import format_count, format_size, format_time
 
 
 class Bar(NamedTuple):
-    times_fewer: tuple[int, int, int]
+    times_fewer: tuple[float, float, float]
+    """On M0+, M4 and M55. In instructions, but for MLPerf's where cycles are counted."""
     ram_kib: int
-    flash_kib: int
+    flash_kib: int | None = None
+    """On M4. Without one, three quarters of TFLite Micro's on every core."""
+    record: float | None = None
+    """How much faster than CMSIS-NN the best engine was on an M4 board."""
 
 
 BARS = {
+    "mlperf-resnet": Bar((2.5, 2.2, 1.6), 28, record=2.4),
+    "mlperf-kws": Bar((2.5, 1.9, 1.6), 14, record=2.3),
+    "mlperf-vww": Bar((2.5, 2.8, 1.6), 52, record=3.4),
     "omnivig-digits": Bar((10, 10, 10), 3, 6),
     "omnivig-cifar10": Bar((8, 10, 10), 15, 10),
     "hybrid-digits": Bar((7, 7, 8), 7, 24),
     "hybrid-usps": Bar((7, 7, 8), 20, 24),
     "hybrid-cifar10": Bar((5, 5, 7), 100, 56),
 }
-MIN_AGREEMENT, MAX_ACCURACY_CHANGE = 97, 1
 TEST_IMAGES = {
     "omnivig-digits": 360,
     "flexivit-digits": 360,
@@ -58,20 +62,9 @@ TEST_IMAGES = {
     "hybrid-usps": 2007,
     "hybrid-fashion-mnist-c32": 500,
     "hybrid-cifar10": 300,
+    "sharp-flexivit": 500,
 }
-UNTRAINED = {
-    "omnivig-cifar10": paper.SETUPS["cifar10"].spec("omnivig"),
-    "strided-mnist": ModelSpec(
-        model="omnivig",
-        input_shape=(28, 28, 1),
-        classes=10,
-        stem=parse_stem("16x3s2,32x3s2,64x3s1"),
-        position=True,
-    ),
-}
-FLOORS = {"cortex-m0plus": 1.5, "cortex-m4": 0.5, "cortex-m55": 1 / 16}
-"""Arithmetic alone: three multiplies and three adds for 4 MACs, SMLAD for 2, VMLADAVA for 16."""
-GCC = "arm-none-eabi-gcc"
+MIN_AGREEMENT, MAX_ACCURACY_CHANGE = 98, 1
 REFERENCE = Path(__file__).parents[1] / "profiles" / "reference"
 
 
@@ -80,101 +73,123 @@ def load_dataset(name, shared):
         return datasets.load(shared / "data/samples/cifar10.npz")
     if "fashion-mnist" in name:
         return datasets.load("fashion-mnist", Path("/usr/share/datasets"))
-    return datasets.load(name.partition("-")[2], shared / "data")
+    return datasets.load("mnist" if "sharp" in name else name.partition("-")[2], shared / "data")
 
 
 def load_weights(name, shared):
-    if name in UNTRAINED:
-        return Weights.random(UNTRAINED[name])
-    from omniflex_edge.models.importing import import_weights
+    if name == "omnivig-cifar10":
+        return Weights.random(paper.SETUPS["cifar10"].spec("omnivig"))
+    if name.startswith("mlperf"):
+        return import_model(shared / "tflm/models" / f"{name}.tflite", None)
+    return import_model(shared / ("cases" if "sharp" in name else "models") / f"{name}.keras", None)
 
-    return import_weights(shared / "models" / f"{name}.keras")
+
+def load_tflm(shared):
+    found = {}
+    for name in ("totals.csv", "cycles.csv"):
+        with (shared / "tflm" / name).open() as stream:
+            for row in csv.DictReader(stream):
+                key = row.pop("model"), row.pop("core")
+                found.setdefault(key, {}).update({k: int(v) for k, v in row.items() if v})
+    return found
 
 
-def agreement_row(name, job, session, missed):
-    images, labels = job.test.floats(), job.test.labels
-    found = session.predict(images).argmax(1)
-    expected = fold.probabilities(job.model, images).argmax(1)
-    pairs = (found, expected), (found, labels), (expected, labels)
+def write(model, folder):
+    """Returns an image of noise."""
+    spec = model.spec
+    noise = np.random.default_rng(0).integers(0, 256, (1, *spec.input_shape), np.uint8)
+    write_library(
+        model,
+        folder,
+        name="model",
+        class_names=[str(index) for index in range(spec.classes)],
+        preprocessing=Preprocessing.for_shape(spec.input_shape),
+        golden=noise,
+    )
+    return noise
+
+
+def agreement_row(name, weights, folder, test, missed):
+    found = CSession(folder).predict(test.floats()).argmax(1)
+    expected = weights.folded.logits(test.floats()).argmax(1)
+    pairs = (found, expected), (found, test.labels), (expected, test.labels)
     agreement, accuracy, float_accuracy = scores = [100 * np.mean(a == b) for a, b in pairs]
     if agreement < MIN_AGREEMENT:
         missed.append(f"{name}: agreement of {MIN_AGREEMENT}%")
     if round(abs(accuracy - float_accuracy), 6) > MAX_ACCURACY_CHANGE:
         missed.append(f"{name}: accuracy within {MAX_ACCURACY_CHANGE} point")
-    return name, str(len(labels)), *(f"{score:.1f}%" for score in scores)
+    return name, str(len(test)), *(f"{score:.1f}%" for score in scores)
 
 
 def bar_row(name, found, tflm, missed):
-    """Only the default compiler answers to the bars, so `missed` may be None."""
     bar, core = BARS[name], found.core
-    fewer = int(tflm["instructions"]) / found.instructions
+    fewer = {"instructions": tflm["instructions"] / found.instructions}
+    if "cycles" in tflm:
+        fewer["cycles"] = tflm["cycles"] / found.cycles
+    unit = "cycles" if bar.record and "cycles" in fewer else "instructions"
     least = bar.times_fewer[COUNTED_CORES.index(core)]
-    ram = None if core == "cortex-m55" else bar.ram_kib
-    flash = bar.flash_kib if core == "cortex-m4" else None
-    met = {
-        f"{least}x fewer instructions": fewer >= least,
-        f"{ram} KiB of RAM": not ram or found.ram_bytes <= ram * 1024,
-        f"{flash} KiB of flash": not flash or found.flash_bytes <= flash * 1024,
-    }
-    if missed is not None:
-        missed += [f"{name} on {core}: {what}" for what, good in met.items() if not good]
+    met = {f"{least}x fewer {unit}": fewer[unit] >= least}
+    if bar.record or core != "cortex-m55":
+        met[f"{bar.ram_kib} KiB of RAM"] = found.ram_bytes <= bar.ram_kib * 1024
+    if not bar.flash_kib:
+        met["3/4 of the flash"] = found.flash_bytes <= 0.75 * tflm["flash_bytes"]
+    elif core == "cortex-m4":
+        met[f"{bar.flash_kib} KiB of flash"] = found.flash_bytes <= bar.flash_kib * 1024
+    missed += [f"{name} on {core}: {what}" for what, good in met.items() if not good]
     return (
-        *(name, core, format_count(found.instructions), format_count(int(tflm["instructions"]))),
-        *(f"{fewer:.1f}x", f"{least}x"),
-        *(format_size(found.ram_bytes), format_size(int(tflm["arena_bytes"])), str(ram or "")),
-        *(format_size(found.flash_bytes), format_size(int(tflm["flash_bytes"])), str(flash or "")),
+        *(name, core, format_count(found.cycles) if found.cycles else ""),
+        f"{fewer['cycles']:.2f}x" if "cycles" in fewer else "",
+        f"{bar.record}x" if bar.record and core == "cortex-m4" else "",
+        *(format_count(found.instructions), f"{fewer['instructions']:.2f}x", f"{least}x {unit}"),
+        *(format_size(found.ram_bytes), format_size(tflm["arena_bytes"])),
+        *(format_size(found.flash_bytes), format_size(tflm["flash_bytes"])),
     )
 
 
 def stage_row(name, spec, found):
-    per_mac = found.instructions / spec.folded_macs.total
-    shares = (f"{found.stages.get(stage, 0) / found.instructions:.0%}" for stage in STAGES)
-    count = format_count(found.instructions)
-    return name, found.core, count, f"{per_mac:.2f}", f"{FLOORS[found.core]:.2f}", *shares
+    counts = found.stage_cycles or found.stages
+    total, unit = sum(counts.values()), "cycles" if found.cycles else "instructions"
+    ranked = sorted(counts, key=counts.get, reverse=True)
+    shares = ", ".join(f"{stage} {counts[stage] / total:.0%}" for stage in ranked[:4])
+    return name, found.core, f"{total / spec.folded_macs.total:.2f} {unit}", shares
 
 
-def compare(shared, names):
-    with (shared / "tflm" / "totals.csv").open() as stream:
-        tflm = {(row["model"], row["core"]): row for row in csv.DictReader(stream)}
-    bars = {cc: [] for cc in (None, GCC) if cc is None or shutil.which(cc)}
-    stages, agreements, missed = [], [], []
+def compare(shared, names, cc):
+    tflm, bars, stages, agreements, missed = load_tflm(shared), [], [], [], []
     for name in names:
         print(f"Measuring {name}.", file=sys.stderr)
-        options = ExportOptions(verify_images=TEST_IMAGES.get(name, 1))
+        weights = load_weights(name, shared)
+        data = None if weights.quantization else load_dataset(name, shared)
         with tempfile.TemporaryDirectory() as temporary:
-            weights, folder = load_weights(name, shared), Path(temporary)
-            job = ExportJob.create(weights, load_dataset(name, shared), options, folder)
-            session, image = c.write(job).session, job.test[:1].pixels()
+            folder = Path(temporary)
+            image = write(quantize(weights, data and data.train), folder)
             if name in TEST_IMAGES:
-                agreements.append(agreement_row(name, job, session, missed))
-            for core in COUNTED_CORES if name in BARS | UNTRAINED else ():
-                found = measure(folder / "c", core, image)
+                test = data.test.shuffled(TEST_IMAGES[name])
+                agreements.append(agreement_row(name, weights, folder, test, missed))
+            for core in COUNTED_CORES if name in BARS else ():
+                # TFLite Micro's counts are of one image of noise too.
+                found = measure(folder, core, image, cc, extremes=False)
                 if found.instructions is None:
                     missed.append(f"{name} on {core}: unknown without qemu-system-arm")
                     continue
                 stages.append(stage_row(name, weights.spec, found))
-                for cc in bars if name in BARS else ():
-                    built = measure(folder / "c", core, image, cc, extremes=False) if cc else found
-                    bars[cc].append(bar_row(name, built, tflm[name, core], None if cc else missed))
-    figures = ("instructions", "TFLM", "fewer", "bar", "RAM", "TFLM arena", "bar, KiB")
-    columns = ("model", "core", *right(*figures, "flash", "TFLM", "bar, KiB"))
+                bars.append(bar_row(name, found, tflm[name, core], missed))
+    times = right("cycles", "fewer", "record", "instructions", "fewer", "bar")
     tables = [
-        *(
-            Table(f"Emulated, {find_compiler(cc).description}", columns, rows)
-            for cc, rows in bars.items()
-        ),
         Table(
-            "Instructions per MAC of the folded model, and each stage's share",
-            ("model", "core", *right("instructions", "per MAC", "floor", *STAGES)),
-            stages,
+            f"Against TFLite Micro with CMSIS-NN, built with {find_compiler(cc).description}",
+            ("model", "core", *times, *right("RAM", "TFLM arena", "flash", "TFLM")),
+            bars,
+            ["Both are emulated, with no wait states. MLPerf Tiny's records were set on boards."],
         ),
+        Table("Where the time goes", ("model", "core", ">per MAC", "slowest stages"), stages),
         Table(
             "The compiled library against the float model",
             ("model", *right("images", "agreement", "accuracy", "float accuracy")),
             agreements,
         ),
     ]
-    print(to_terminal(tables))
+    print(to_terminal(table for table in tables if table.rows))
     return missed
 
 
@@ -188,19 +203,12 @@ def paper_rows(parts):
             print(f"Measuring {model}-{dataset}.", file=sys.stderr)
             spec = setup.spec(model)
             noise = np.random.default_rng(0).integers(0, 256, (2, *spec.input_shape), np.uint8)
-            quantized = quantize(fold.fold(Weights.random(spec)), Split(noise, np.zeros(2, int)))
+            quantized = quantize(Weights.random(spec), Split(noise, np.zeros(2, int)))
             with tempfile.TemporaryDirectory() as temporary:
                 folder = Path(temporary)
-                write_library(
-                    quantized,
-                    folder,
-                    name="model",
-                    class_names=[str(index) for index in range(spec.classes)],
-                    preprocessing=Preprocessing.for_shape(spec.input_shape),
-                    golden=noise[:1],
-                )
+                image = write(quantized, folder)
                 for part in parts:
-                    found = measure(folder, part.core, noise[:1], extremes=False)
+                    found = measure(folder, part.core, image, extremes=False)
                     yield dataset, spec, make_row(to_cost(f"{model}-{dataset}", found), part)
 
 
@@ -212,28 +220,26 @@ def write_reference():
             (
                 *(dataset, spec.model, f"{spec.tokens} x {spec.width}"),
                 *(format_size(row.ram_bytes), format_size(row.flash_bytes)),
-                format_count(row.instructions),
+                *(format_count(row.instructions), format_count(row.cycles)),
                 *(" to ".join(map(format_time, row.latency_ms)), row.verdict),
             )
             for dataset, spec, row in rows
             if row.target == part.name
         ]
-        timing = TIMING[part.core]
         notes = [
             f"It has {format_size(part.ram_bytes)} of RAM and {format_size(part.flash_bytes)} of "
-            f"flash. Latency is estimated at {timing.low} to {timing.high} cycles per instruction, "
-            f"from {timing.basis}."
+            f"flash. Latency is estimated at {latency.factor(part, 'c')}."
         ]
         notes += [
             "It runs from external flash: cache misses can add to that."
         ] * part.external_flash
-        figures = right("tokens x width", "RAM", "flash", "instructions", "latency")
+        figures = right("tokens x width", "RAM", "flash", "instructions", "cycles", "latency")
         title = f"{part.name}: {part.core} at {part.mhz:g} MHz"
         tables.append(Table(title, ("dataset", "model", *figures, "verdict"), cells, notes))
     method = [
         "Written by: python benchmarks/c_library.py --reference",
-        f"RAM, flash and instructions are emulated. Each library was built with "
-        f"{find_compiler().description} at -O2, and run under Unicorn. No board was used.",
+        "RAM, flash, instructions and cycles at zero wait states are emulated. Each library was "
+        f"built with {find_compiler().description} at -O2, and run under Unicorn. No board was used.",
         "RAM is the image, the workspace and the stack. Flash is the library's code and constants.",
         "Each model has the paper's shape and random weights, and classifies one image of noise. "
         "Values change the cost only slightly, by way of a few branches.",
@@ -244,7 +250,8 @@ def write_reference():
     records = [
         {"dataset": dataset, "model": spec.model}
         | row.model_dump(include={"target", "core", "mhz", "fits", "ram_bytes", "flash_bytes"})
-        | {"instructions": row.instructions, "source": row.sources.instructions}
+        | {"instructions": row.instructions, "cycles": row.cycles}
+        | {"source": row.sources.instructions}
         | {"latency_low_ms": round(row.latency_ms[0], 3)}
         | {"latency_high_ms": round(row.latency_ms[1], 3), "latency_source": row.sources.latency}
         for dataset, spec, row in rows
@@ -255,15 +262,16 @@ def write_reference():
 
 
 @click.command(help=__doc__)
-@click.argument("names", nargs=-1, type=click.Choice(list(TEST_IMAGES | UNTRAINED)))
+@click.argument("names", nargs=-1, type=click.Choice(list(BARS | TEST_IMAGES)))
+@click.option("--cc", help="Another compiler. The bars are set for the default one.")
 @click.option(
     "--reference", is_flag=True, help="Instead, write profiles/reference/cortex-m.md and .csv."
 )
-def main(names, reference):
+def main(names, cc, reference):
     if reference:
         missed = write_reference()
     elif "OMNIFLEX_EDGE_SHARED" in os.environ:
-        missed = compare(Path(os.environ["OMNIFLEX_EDGE_SHARED"]), names or TEST_IMAGES | UNTRAINED)
+        missed = compare(Path(os.environ["OMNIFLEX_EDGE_SHARED"]), names or BARS | TEST_IMAGES, cc)
     else:
         print("Skipped the C benchmark: OMNIFLEX_EDGE_SHARED does not name the trained models.")
         return

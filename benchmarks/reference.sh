@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Writes profiles/reference/ again: all of it, or the parts that the arguments name.
 # The work is kept in build/reference/, so a second call goes on where the first stopped.
-# OMNIFLEX_EDGE_DATA saves downloading USPS, MNIST and Fashion-MNIST.
+# OMNIFLEX_EDGE_DATA names a folder that holds the datasets already.
 set -euo pipefail
 root="$(cd "$(dirname "$0")/.." && pwd)"
 out="$root/profiles/reference"
@@ -17,14 +17,37 @@ cortex-m() {
 }
 
 study() {
-    local whole=(--dataset digits --dataset usps)
-    local graph_only=(--dataset mnist --dataset fashion-mnist --model omnivig)
+    local whole=(--dataset={digits,usps,stl10})
+    local graph_only=(--dataset={mnist,fashion-mnist,cifar10,cifar100} --model omnivig)
     # Train on every core, and time afterwards on one.
     omniflex-edge study --out study "${whole[@]}" --jobs "$(nproc)" --skip latency
     omniflex-edge study --out study "${graph_only[@]}" --jobs "$(nproc)" --skip latency
     omniflex-edge study --out study "${whole[@]}"
     omniflex-edge study --out study "${graph_only[@]}"
     cp study/*.{html,json,csv,png} "$out/study/"
+}
+
+variants_of() {
+    local study=(omniflex-edge study --out variants --jobs "$(nproc)" --skip={latency,noise,saliency})
+    "${study[@]}" "$@" --fusion weighted --fusion gated
+    "${study[@]}" "$@" --window 5 --window 7
+    "${study[@]}" "$@" --depth 2
+    "${study[@]}" "$@" --matched
+}
+
+variants() {
+    local digits=(--dataset digits --seeds 0,1,2,3,4,5,6,7,8,9)
+    variants_of "${digits[@]}"
+    # What a second convolution buys, to judge a second layer by.
+    omniflex-edge study --out variants --skip={latency,noise,saliency} "${digits[@]}" \
+        --stem 32x3s1,32x3s1
+    variants_of --dataset "$(photos)/flowers" --seeds 0,1,2,3,4,5 --backbone mobilenet-v1-0.25:7
+    mkdir -p "$out/variants"
+    cp variants/{study.html,study.json,variants.csv} "$out/variants/"
+}
+
+photos() {
+    echo "${OMNIFLEX_EDGE_SHARED:?must name the folder that holds photos/}/photos"
 }
 
 fit_one() {
@@ -37,7 +60,8 @@ fit_one() {
 }
 
 fit() {
-    local photos="${OMNIFLEX_EDGE_SHARED:?must name the folder that holds photos/}/photos"
+    local photos
+    photos="$(photos)"
     mkdir -p photos
     cp -r --no-preserve=mode "$photos"/{flowers,signs} photos/
     cp -rT photos/flowers photos/flowers-all
@@ -49,10 +73,10 @@ fit() {
     fit_one fashion-mnist fashion-mnist --target nrf52840
 }
 
-[ $# -gt 0 ] || set -- profile cortex-m study fit
+[ $# -gt 0 ] || set -- profile cortex-m study variants fit
 for part in "$@"; do
     case "$part" in
-    profile | cortex-m | study | fit) "$part" ;;
-    *) echo "There is no part '$part': choose from profile, cortex-m, study, fit." >&2 && exit 2 ;;
+    profile | cortex-m | study | variants | fit) "$part" ;;
+    *) echo "There is no part '$part': choose from profile, cortex-m, study, variants, fit." >&2 && exit 2 ;;
     esac
 done

@@ -9,16 +9,17 @@ from typing import Unpack
 
 import numpy as np
 
+from omniflex_edge.api.importing import check_backbone
 from omniflex_edge.api.options import DataOptions, PathLike, check_choice, load_dataset, several
 from omniflex_edge.cortexm import targets
 from omniflex_edge.datasets import NAMES, Dataset, pictures
 from omniflex_edge.jobs import isolation
 from omniflex_edge.jobs.executor import Executor
-from omniflex_edge.models.spec import MODELS
+from omniflex_edge.models.spec import MODELS, Fusion
 from omniflex_edge.reports.study import files
 from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.runs import RECORD_FILE, Run
-from omniflex_edge.studies import grid
+from omniflex_edge.studies import grid, variants
 from omniflex_edge.studies import saliency as maps
 from omniflex_edge.studies.findings import (
     PAPER_SEEDS,
@@ -66,6 +67,13 @@ def study(
     jobs: int = 1,
     threads: int = 1,
     out: PathLike = "profiles/study",
+    fusion: Fusion | Iterable[Fusion] | None = None,
+    window: int | Iterable[int] | None = None,
+    depth: int | Iterable[int] | None = None,
+    matched: bool = False,
+    stem: str | Iterable[str] | None = None,
+    width: int | Iterable[int] | None = None,
+    backbone: PathLike | Iterable[PathLike] | None = None,
     **options: Unpack[DataOptions],
 ) -> StudyReport:
     """Train datasets x models x seeds as the paper does, measure each run, and write the report.
@@ -75,19 +83,40 @@ def study(
     noise study from digits to every dataset. `note` replaces the report's notes. `threads` is
     for each job, and 0 leaves it to TensorFlow.
 
+    `fusion` and the options after it are as for `train`. Each combination of their values is a
+    variant, by default of the hybrid, and is compared with the paper's hybrid.
+
     Raises `StudyFailedError` at the end if any part failed.
     """
     if unknown := sorted(options.keys() - DataOptions.__optional_keys__):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
-    models, numbers, folder = several(model) or list(MODELS), _seeds(seeds), Path(out)
+    trunks = [None if name == "none" else str(name) for name in several(backbone)]
+    values: dict[str, object] = {
+        "fusion": fusion,
+        "window": window,
+        "depth": depth,
+        "matched": matched or None,
+    }
+    values |= {"stem": stem, "width": width, "backbone": trunks}
+    varied = variants.combinations({name: several(value) for name, value in values.items()})
+    usual = (["flexivit"] if matched else ["hybrid"]) if varied else list(MODELS)
+    models, numbers, folder = several(model) or usual, _seeds(seeds), Path(out)
+    for trunk in trunks:
+        check_backbone(trunk)
     for name in models:
         check_choice("model", name, MODELS)
     choices = Choices(targets.load(Path(target)), noise, several(skip), several(redo))
     _check(choices, scheduler, jobs, threads, epochs)
     notes = [text for text in several(note) if text.strip()] if several(note) else None
     with Executor(scheduler, jobs, threads or None) as executor:
-        loaded, missing = _load(_sources(dataset), models, len(numbers), options)
-        trainings = grid.plan(loaded, models, numbers, epochs)
+        sources = _sources(dataset)
+        if varied:
+            loaded, missing = _load(sources, options)
+            trainings = variants.plan(loaded, models, varied, numbers, epochs)
+        else:
+            _announce(_named(sources), models, len(numbers))
+            loaded, missing = _load(sources, options)
+            trainings = grid.plan(loaded, models, numbers, epochs)
         with locked(folder):
             path, writer = folder / files.STATE_FILE, _Writer(folder)
             stored = StudyReport.load(path) if path.exists() else StudyReport()
@@ -179,20 +208,25 @@ def _sources(dataset: PathLike | Iterable[PathLike] | None) -> list[PathLike]:
     return several(name for given in named for name in (NAMES if given == "all" else [given]))
 
 
-def _load(
-    sources: list[PathLike], models: list[str], seeds: int, options: DataOptions
-) -> tuple[list[Dataset], list[JobFailure]]:
-    """All the data first, so that a fault shows now and not after hours.
+def _named(sources: list[PathLike]) -> list[str]:
+    return [source for source in sources if isinstance(source, str) and source in NAMES]
 
-    One of the paper's datasets that cannot be had does not keep the others from running.
-    """
-    named = [source for source in sources if isinstance(source, str) and source in NAMES]
+
+def _announce(named: list[str], models: Sequence[str], seeds: int) -> None:
     if named:
         seconds = math.ceil(grid.published_seconds(named, models, seeds))
         log.info(
             f"Runs in the grid: {len(named) * len(models) * seeds}. With the paper's budgets, "
             f"its NVIDIA T4 trained them in {format_time(1000 * seconds)} (published)."
         )
+
+
+def _load(sources: list[PathLike], options: DataOptions) -> tuple[list[Dataset], list[JobFailure]]:
+    """All the data first, so that a fault shows now and not after hours.
+
+    One of the paper's datasets that cannot be had does not keep the others from running.
+    """
+    named = _named(sources)
     loaded: dict[str, Dataset] = {}
     errors: dict[str, OmniflexError] = {}
     for source in sorted(sources, key=lambda source: source in named):

@@ -83,10 +83,5 @@ def _attention(
     dtype = "int12" if node.wide_queries else "int8"
     yield f"{node.name}/queries", dtype, queries.reshape(shape) * unit, expected
     contexts = reference.contexts(node, numbers, group, tokens, gate).reshape(shape)
-    expected = exact["context"][::stride].reshape(shape)
-    yield (
-        f"{node.name}/context",
-        "int12",
-        (contexts / CONTEXT_STEPS + ZERO - zero) * scale,
-        expected,
-    )
+    real = (contexts / CONTEXT_STEPS + ZERO - zero) * scale
+    yield f"{node.name}/context", "int12", real, exact["context"][::stride].reshape(shape)

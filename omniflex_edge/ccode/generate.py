@@ -58,7 +58,7 @@ def sources(library: Library) -> dict[str, str]:
     """The text of the library's source file and header, by file name."""
     model, info, spec = library.model, library.info, library.model.spec
     description = info.preprocessing.description
-    kind = f"{spec.model} with {spec.trunk_text}, {spec.tokens} tokens and"
+    kind = f"{spec.model}{spec.variant_text} with {spec.trunk_text}, {spec.tokens} tokens and"
     if spec.model == "imported":
         kind = "an imported model with"
     summary = f"An image classifier: {kind} {spec.classes} classes."

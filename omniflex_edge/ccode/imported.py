@@ -106,7 +106,7 @@ class _Adoption:
 
     def _add(self, node: IntegerNode) -> None:
         grid, sources = self._grids[node.name], [self._grids[name] for name in node.inputs]
-        gains = np.float32([source.scale for source in sources]) / np.float32(grid.scale)
+        gains = np.array([source.scale for source in sources], np.float32) / np.float32(grid.scale)
         shift = int(np.clip(_ADD_BITS + 1 - math.frexp(gains.max())[1], 0, _MAX_ADD_SHIFT))
         multiplier = np.round(gains.astype(np.float64) * 2**shift)
         bias = (grid.zero_point + 0.5) * 2**shift - multiplier @ [s.zero_point for s in sources]

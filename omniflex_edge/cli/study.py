@@ -5,7 +5,15 @@ from typing import Any
 import click
 
 import omniflex_edge
-from omniflex_edge.cli.common import DATASET_HELP, MODEL, command, data_options, show
+from omniflex_edge.cli.common import (
+    DATASET_HELP,
+    FUSION,
+    MATCHED_HELP,
+    MODEL,
+    command,
+    data_options,
+    show,
+)
 
 _PHASE = click.Choice(["latency", "int8", "saliency", "noise"])
 
@@ -17,7 +25,12 @@ _PHASE = click.Choice(["latency", "int8", "saliency", "noise"])
     multiple=True,
     help=f"{DATASET_HELP} Repeatable; all is the paper's eight.",
 )
-@click.option("--model", type=MODEL, multiple=True, help="Repeatable.  [default: all three]")
+@click.option(
+    "--model",
+    type=MODEL,
+    multiple=True,
+    help="Repeatable.  [default: all three, or the hybrid for variants]",
+)
 @click.option("--seeds", metavar="N,...", default="0,1,2", show_default=True, help="One run each.")
 @click.option("--epochs", type=int, help="Another budget than the paper's: no reproduction.")
 @click.option(
@@ -41,12 +54,22 @@ _PHASE = click.Choice(["latency", "int8", "saliency", "noise"])
 @click.option(
     "--out", metavar="DIR", default="profiles/study", show_default=True, help="The study's folder."
 )
+@click.option("--fusion", type=FUSION, multiple=True, help="Variant: how branches are joined.")
+@click.option("--window", type=int, multiple=True, help="Variant: the graph's neighbourhood.")
+@click.option("--depth", type=int, multiple=True, help="Variant: the number of layers.")
+@click.option("--matched", is_flag=True, help=f"Variant: {MATCHED_HELP}")
+@click.option("--stem", metavar="LAYER,...", multiple=True, help="Variant: another stem.")
+@click.option("--width", type=int, multiple=True, help="Variant: another width.")
+@click.option("--backbone", metavar="NAME|FILE", multiple=True, help="Variant: a pretrained stem.")
 @data_options
 def study(as_json: bool, **arguments: Any) -> None:
     """Repeat the paper's study, and measure the deployed models too.
 
     Trains datasets x models x seeds, then writes the paper's tables, tests and figures as one
     report. Stop it at any time: the next call goes on from there, and adds to the same report.
+
+    The options for variants are those of `train`, and are repeatable. Each combination of their
+    values is trained, and compared with the paper's hybrid seed by seed.
     """
     from omniflex_edge.reports.study.tables import tables
 

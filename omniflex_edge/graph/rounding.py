@@ -17,7 +17,7 @@ class Moments:
         self._sum = np.zeros(size)
         self._products = np.zeros((size, size)) if size <= _MAX_COMPENSATED_INPUTS else None
 
-    def add(self, inputs: Floats) -> None:
+    def add(self, inputs: NDArray[np.number]) -> None:
         rows = inputs.reshape(-1, len(self._sum)).astype(np.float64)
         self._count += len(rows)
         self._sum += rows.sum(0)

@@ -93,8 +93,19 @@ class SaliencyReport(Document):
     rows: tuple[SaliencyMap, ...]
 
 
+class Variant(Record):
+    """What sets a run apart from the paper's models."""
+
+    name: str
+    """Its model, and the flags with which `train` makes it."""
+    baseline: str
+    """The name of the model that it is compared with."""
+    grid_epochs: int
+    """What the paper's models get in the same study. A backbone may train for fewer."""
+
+
 class Entry(Record):
-    """One run of the main grid, with all that has been measured on it so far."""
+    """One run, with all that has been measured on it so far."""
 
     dataset: DatasetInfo
     model: ModelName
@@ -114,6 +125,7 @@ class Entry(Record):
     int8: tuple[Export, ...] | None = None
     saliency: SaliencyMap | None = None
     noise: Noise | None = None
+    variant: Variant | None = None
 
     @field_validator("dataset")
     @classmethod
@@ -126,9 +138,14 @@ class Entry(Record):
         return dataset
 
     @property
+    def name(self) -> str:
+        return self.variant.name if self.variant else self.model
+
+    @property
     def reproduction(self) -> bool:
-        """Whether it had the paper's data and the paper's budget."""
-        return self.dataset.as_published and self.epochs == paper.SETUPS[self.dataset.name].epochs
+        """Whether it had the paper's model, data and budget."""
+        as_published = self.dataset.as_published and not self.variant
+        return as_published and self.epochs == paper.SETUPS[self.dataset.name].epochs
 
 
 class JobFailure(Record):
@@ -137,9 +154,11 @@ class JobFailure(Record):
     seed: int | None = None
     phase: Step
     error: str
+    variant: str | None = None
 
     def __str__(self) -> str:
-        run = f"{self.model} on {self.dataset}, seed {self.seed}" if self.model else self.dataset
+        name = self.variant or self.model
+        run = f"{name} on {self.dataset}, seed {self.seed}" if name else self.dataset
         return f"{run} ({self.phase}): {self.error}"
 
 
@@ -212,6 +231,36 @@ class Comparison(Record):
     statement: str
 
 
+class Difference(Record):
+    """A variant's accuracy less its baseline's, in points, over the seeds that both have."""
+
+    pairs: int
+    ahead: int
+    mean: float
+    interval: tuple[float, float] | None = None
+    """At 95%, with no correction."""
+    p: float | None = None
+    """Of a two-sided paired t-test."""
+    p_holm: float | None = None
+    """Corrected for the number of variants that were tested on this dataset."""
+    verdict: Literal["better", "worse", "no clear difference", "too few seeds"] = "too few seeds"
+
+
+class VariantSummary(Record):
+    """A variant, or the paper's hybrid, on one dataset."""
+
+    dataset: str
+    name: str
+    baseline: str | None
+    seeds: tuple[int, ...]
+    parameters: int
+    accuracy: Stat
+    difference: Difference | None
+    """None if the baseline has not been run with any of these seeds."""
+    c: Export | None
+    """Of the first seed that was exported."""
+
+
 class Cell(Record):
     dataset: str
     model: ModelName
@@ -219,11 +268,14 @@ class Cell(Record):
 
 
 class StudyReport(Document):
-    """`study.json`. The first four fields are the study's state; the others follow from them."""
+    """`study.json`. The fields up to `notes` are the study's state; the others follow from them."""
 
     KIND = "study"
 
+    format_version: int = 2
     runs: tuple[Entry, ...] = ()
+    """Of the paper's three models."""
+    variant_runs: tuple[Entry, ...] = ()
     set_aside: tuple[Entry, ...] = ()
     """Runs with other data or another budget than their dataset was last asked for with."""
     failures: tuple[JobFailure, ...] = ()
@@ -232,5 +284,6 @@ class StudyReport(Document):
     comparisons: tuple[Comparison, ...] = ()
     published_comparisons: tuple[Comparison, ...] = ()
     noise: tuple[NoiseSummary, ...] = ()
+    variants: tuple[VariantSummary, ...] = ()
     not_run: tuple[Cell, ...] = ()
     """Those of the paper's 72 cells that have no reproduction here."""

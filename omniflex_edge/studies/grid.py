@@ -1,7 +1,7 @@
 """The trainings that a study asks for, and how long they will take."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,8 +10,10 @@ from omniflex_edge.models import paper
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.studies import noise
+from omniflex_edge.studies.findings import Variant
 from omniflex_edge.training import store
 from omniflex_edge.training.options import TrainOptions, choose_recipe, choose_spec, run_key
+from omniflex_edge.training.start import Start
 
 # What training on one image costs one core of a server CPU, roughly.
 _SECONDS_PER_MAC, _SECONDS_PER_FEATURE, _SECONDS_PER_IMAGE = 1.1e-10, 1.5e-8, 3e-5
@@ -23,6 +25,9 @@ class Training:
     spec: ModelSpec
     recipe: Recipe
     note: str = ""
+    variant: Variant | None = None
+    start: Callable[[], Start] | None = None
+    """Gives a backbone's weights. It is called only if there is something to train."""
 
     @cached_property
     def key(self) -> str:
@@ -33,8 +38,12 @@ class Training:
         return store.folder_name(self.spec.model, self.dataset, self.key)
 
     @property
+    def model_name(self) -> str:
+        return self.variant.name if self.variant else self.spec.model
+
+    @property
     def name(self) -> str:
-        return f"{self.spec.model} on {self.dataset.name}, seed {self.recipe.seed}{self.note}"
+        return f"{self.model_name} on {self.dataset.name}, seed {self.recipe.seed}{self.note}"
 
     @property
     def reproduction(self) -> bool:

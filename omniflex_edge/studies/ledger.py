@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from omniflex_edge.store.runs import Run
 from omniflex_edge.studies import summary
-from omniflex_edge.studies.findings import Conditions, Entry, JobFailure, StudyReport
+from omniflex_edge.studies.findings import Conditions, Entry, JobFailure, StudyReport, Variant
 from omniflex_edge.studies.grid import Training
 from omniflex_edge.support.progress import log
 
@@ -24,8 +24,9 @@ class Ledger:
     ) -> None:
         self._on_change = on_change
         self._notes = stored.notes if notes is None else tuple(notes)
-        self._shown = {run.dataset.name: _setting(run) for run in stored.runs}
-        asked = {t.dataset.name: (t.dataset.kind, t.dataset.digest, t.recipe.epochs) for t in grid}
+        current = (*stored.runs, *stored.variant_runs)
+        self._shown = {run.dataset.name: _setting(run) for run in current}
+        asked = {t.dataset.name: (t.dataset.kind, t.dataset.digest, _epochs(t)) for t in grid}
         for name in asked.keys() & self._shown.keys():
             if asked[name] != self._shown[name]:
                 log.warning(
@@ -33,12 +34,12 @@ class Ledger:
                     "aside, and return when they are asked for again."
                 )
         self._shown |= asked
-        self._entries = {run.run: run for run in (*stored.set_aside, *stored.runs)}
-        cells = {(t.dataset.name, t.spec.model, t.recipe.seed) for t in grid}
+        self._entries = {run.run: run for run in (*stored.set_aside, *current)}
+        cells = {(t.dataset.name, t.model_name, t.recipe.seed) for t in grid}
         self._earlier = [
             failure
             for failure in stored.failures
-            if (failure.dataset, failure.model, failure.seed) not in cells
+            if (failure.dataset, failure.variant or failure.model, failure.seed) not in cells
             and failure.phase != "data"
         ]
         self.failures: list[JobFailure] = []
@@ -48,7 +49,8 @@ class Ledger:
         entries = self._entries.values()
         shown = {e.run: e for e in entries if self._shown.get(e.dataset.name) == _setting(e)}
         state = StudyReport(
-            runs=tuple(shown.values()),
+            runs=tuple(entry for entry in shown.values() if not entry.variant),
+            variant_runs=tuple(entry for entry in shown.values() if entry.variant),
             set_aside=tuple(entry for entry in entries if entry.run not in shown),
             failures=(*self._earlier, *self.failures),
             notes=self._notes,
@@ -58,7 +60,7 @@ class Ledger:
     def entry(self, training: Training) -> Entry:
         return self._entries[training.folder]
 
-    def add(self, run: Run, conditions: Conditions | None = None) -> None:
+    def add(self, run: Run, conditions: Conditions | None, variant: Variant | None) -> None:
         """Enter a finished run. What was measured on these very weights stays."""
         record, known = run.record, self._entries.get(run.path.name)
         if known and known.weights_digest == record.weights_digest:
@@ -76,6 +78,7 @@ class Ledger:
             train_seconds=record.train_seconds,
             device=record.device,
             trained=conditions,
+            variant=variant,
         )
         # Another release's recipe may have filled the same cell under another name.
         kept = (entry for entry in self._entries.values() if _cell(entry) != _cell(new))
@@ -93,8 +96,13 @@ class Ledger:
 
 
 def _setting(entry: Entry) -> tuple[str, str, int]:
-    return entry.dataset.kind, entry.dataset.digest, entry.epochs
+    epochs = entry.variant.grid_epochs if entry.variant else entry.epochs
+    return entry.dataset.kind, entry.dataset.digest, epochs
+
+
+def _epochs(training: Training) -> int:
+    return training.variant.grid_epochs if training.variant else training.recipe.epochs
 
 
 def _cell(entry: Entry) -> tuple[object, ...]:
-    return entry.dataset.name, _setting(entry), entry.model, entry.seed
+    return entry.dataset.name, _setting(entry), entry.name, entry.seed

@@ -54,7 +54,7 @@ class Runner:
             if run:
                 self._runs[cell] = run
                 if phase == "training":
-                    self._ledger.add(run, conditions)
+                    self._ledger.add(run, conditions, cell.variant)
             return run is not None
 
         waiting = [c for c in cells if not keep(c, store.finished(self._folder / c.folder, c.key))]
@@ -101,16 +101,17 @@ class Runner:
             checkpoint.save(path)
             progress.epoch(cell, len(checkpoint.history))
 
-        arguments = cell.spec, cell.recipe, cell.dataset
+        arguments = cell.spec, cell.recipe, cell.dataset, cell.start() if cell.start else None
         return Job(cell.name, training.train, arguments, resume, on_epoch, tag=cell)
 
     def _lacks(self, cell: Training, phase: Phase, cells: Sequence[Training]) -> bool:
         choices, entry = self._choices, self._ledger.entry(cell)
-        if phase in choices.skip:
+        # A variant is only scored and costed, and one seed shows its cost.
+        if phase in choices.skip or (cell.variant and phase != "int8"):
             return False
         if phase == "noise" and not (choices.noise or entry.noise):
             return cell.dataset.setup is not None and cell.dataset.name == "digits"
-        if phase == "saliency":
+        if phase == "saliency" or cell.variant:
             alike = (c for c in cells if c.dataset is cell.dataset and c.spec == cell.spec)
             if cell.recipe.seed != min(c.recipe.seed for c in alike):
                 return False
@@ -157,10 +158,15 @@ class Runner:
                 return noise.measure, (weights, dataset, recipe.seed, recipe.epochs)
 
     def _fail(self, cell: Training, phase: Step, error: str | None) -> None:
-        dataset, model, seed = cell.dataset.name, cell.spec.model, cell.recipe.seed
-        self._ledger.fail(
-            JobFailure(dataset=dataset, model=model, seed=seed, phase=phase, error=str(error))
+        failure = JobFailure(
+            dataset=cell.dataset.name,
+            model=cell.spec.model,
+            variant=cell.variant.name if cell.variant else None,
+            seed=cell.recipe.seed,
+            phase=phase,
+            error=str(error),
         )
+        self._ledger.fail(failure)
 
 
 def _shared(conditions: Conditions, alone: bool) -> Conditions:

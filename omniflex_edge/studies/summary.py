@@ -8,7 +8,7 @@ import numpy as np
 
 from omniflex_edge.models import paper
 from omniflex_edge.models.spec import MODELS
-from omniflex_edge.studies import noise, wilcoxon
+from omniflex_edge.studies import noise, paired, wilcoxon
 from omniflex_edge.studies.findings import (
     PAPER_SEEDS,
     Cell,
@@ -19,6 +19,7 @@ from omniflex_edge.studies.findings import (
     Stat,
     StudyReport,
     Summary,
+    VariantSummary,
 )
 
 _T = TypeVar("_T")
@@ -32,6 +33,7 @@ def completed(state: StudyReport) -> StudyReport:
     done = {(run.dataset.name, run.model, run.seed) for run in runs if run.reproduction}
     return StudyReport(
         runs=runs,
+        variant_runs=tuple(sorted(state.variant_runs, key=_order)),
         set_aside=state.set_aside,
         failures=state.failures,
         notes=state.notes,
@@ -39,6 +41,7 @@ def completed(state: StudyReport) -> StudyReport:
         comparisons=_comparisons(runs),
         published_comparisons=published_comparisons(),
         noise=tuple(summary for row in rows for summary in _noise(row)),
+        variants=tuple(_variants(state)),
         not_run=tuple(
             Cell(dataset=dataset, model=model, seed=seed)
             for dataset in paper.SETUPS
@@ -71,12 +74,13 @@ def stat(values: Sequence[float]) -> Stat:
     return Stat(mean=statistics.fmean(values), sd=sd)
 
 
-def _order(run: Entry) -> tuple[int, str, int, int]:
+def _order(run: Entry) -> tuple[int, str, int, str, int]:
     names, name = list(paper.SETUPS), run.dataset.name
     return (
         (names.index(name) if name in names else len(names)),
         name,
         MODELS.index(run.model),
+        run.name,
         run.seed,
     )
 
@@ -99,6 +103,29 @@ def _summary(runs: list[Entry]) -> Summary:
         latencies=_pools(runs),
         published=paper.results()[first.dataset.name, first.model] if first.reproduction else None,
     )
+
+
+def _variants(state: StudyReport) -> Iterable[VariantSummary]:
+    names = {run.dataset.name for run in state.variant_runs}
+    hybrids = [run for run in state.runs if run.model == "hybrid" and run.dataset.name in names]
+    runs = [*hybrids, *state.variant_runs]
+    # The hybrid comes first, since the others are compared with it.
+    runs.sort(key=lambda run: (_order(run)[:2], run.model != "hybrid", run.name, run.seed))
+    for dataset in groups(runs, lambda run: run.dataset.name):
+        rows = groups(dataset, lambda run: run.name)
+        differences = paired.differences(rows)
+        for row in rows:
+            first = row[0]
+            yield VariantSummary(
+                dataset=first.dataset.name,
+                name=first.name,
+                baseline=first.variant.baseline if first.variant else None,
+                seeds=tuple(run.seed for run in row),
+                parameters=first.parameters,
+                accuracy=stat([run.accuracy for run in row]),
+                difference=differences.get(first.name),
+                c=next((e for run in row for e in run.int8 or () if e.format == "c"), None),
+            )
 
 
 def _pools(runs: list[Entry]) -> tuple[Pooled, ...]:

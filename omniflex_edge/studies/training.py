@@ -12,6 +12,7 @@ from omniflex_edge.store.runs import RunRecord
 from omniflex_edge.studies.conditions import Watch
 from omniflex_edge.studies.findings import Conditions
 from omniflex_edge.training import store
+from omniflex_edge.training.start import Start
 
 
 class TrainedRun(NamedTuple):
@@ -28,12 +29,13 @@ def train(
     spec: ModelSpec,
     recipe: Recipe,
     dataset: Dataset,
+    start: Start | None,
     resume: Checkpoint | None,
     on_epoch: Callable[[Checkpoint], None],
 ) -> TrainedRun:
     from omniflex_edge.training import loop, trainer
 
     watch = Watch(trainer.device_name())
-    record, weights = loop.train(spec, recipe, dataset, resume, on_epoch)
+    record, weights = loop.train(spec, recipe, dataset, resume, on_epoch, start)
     conditions = None if resume else watch.conditions()
     return TrainedRun(record, weights, store.keras_file(weights), conditions)

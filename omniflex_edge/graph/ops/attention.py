@@ -51,7 +51,7 @@ class Attention(_Heads):
         # One row per token and head, the token being the outer index.
         queries = (tokens @ w["query_kernel"] + w["query_bias"]).reshape(-1, tokens.shape[1])
         scores = queries @ tokens.T
-        found = {"queries": queries}
+        found: dict[str, Floats] = {"queries": queries}
         if gate is not None:
             found["ungated"] = scores
             scores = scores + np.tile(gate.reshape(-1, self.heads).T, (len(tokens), 1))

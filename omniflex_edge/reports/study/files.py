@@ -5,7 +5,7 @@ import base64
 from omniflex_edge.models import paper
 from omniflex_edge.models.spec import MODELS
 from omniflex_edge.reports.html.page import render
-from omniflex_edge.reports.study import sheets, tables
+from omniflex_edge.reports.study import sheets, tables, variants
 from omniflex_edge.reports.tables import to_csv
 from omniflex_edge.studies.findings import PAPER_SEEDS, SaliencyReport, StudyReport
 from omniflex_edge.studies.summary import groups
@@ -23,6 +23,8 @@ def data(report: StudyReport) -> dict[str, bytes]:
         "wilcoxon.csv": to_csv(sheets.wilcoxon(report)),
         "noise.csv": _csv(sheets.noise(report), "dataset,model,format,sigma,accuracy"),
     }
+    if report.variants or any(run.variant for run in report.set_aside):
+        files["variants.csv"] = _csv(variants.sheet(report), "dataset,name,accuracy,gain")
     return {name: escaped(text).encode() for name, text in files.items()}
 
 
@@ -33,6 +35,7 @@ def page(report: StudyReport) -> dict[str, bytes]:
         "study.html.j2",
         report=report,
         tables=tables,
+        variants=variants.tables(report),
         coverage=_coverage(report),
         models=MODELS,
         seeds=PAPER_SEEDS,

@@ -5,6 +5,7 @@ from statistics import fmean
 
 from omniflex_edge.models import paper
 from omniflex_edge.models.spec import MODELS
+from omniflex_edge.reports.study import variants
 from omniflex_edge.reports.tables import Table
 from omniflex_edge.studies.findings import (
     PAPER_SEEDS,
@@ -30,7 +31,7 @@ def tables(report: StudyReport) -> list[Table]:
     found = []
     for name in datasets(report):
         found += [results(report, name), exports(report, name), noise(report, name)]
-    found.append(comparisons(report))
+    found += [*variants.tables(report), comparisons(report)]
     closing = Table(coverage_line(report), (), (), (*gaps(report), *report.notes))
     return [*(table for table in found if table.rows), closing]
 
