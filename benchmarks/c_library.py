@@ -239,7 +239,7 @@ def write_reference():
     method = [
         "Written by: python benchmarks/c_library.py --reference",
         "RAM, flash, instructions and cycles at zero wait states are emulated. Each library was "
-        f"built with {find_compiler().description} at -O2, and run under Unicorn. No board was used.",
+        f"built with {find_compiler().description} at -O2, and run under Unicorn, not a board.",
         "RAM is the image, the workspace and the stack. Flash is the library's code and constants.",
         "Each model has the paper's shape and random weights, and classifies one image of noise. "
         "Values change the cost only slightly, by way of a few branches.",

@@ -37,7 +37,7 @@ ATTENTION_STAGES = ("queries", "scores", "softmax", "context", "output", "norm")
 WIDTHS = [8, 10, 12, 16, 24, 32, 48, 64, 96, 128]
 VARIANTS = [{}, {"fusion": "gated"}, {}, {"depth": 2}, {}, {"window": 5}]
 MAX_MACS = 4e6
-MARGINS = {"code": 1024, "stack": 96}
+MARGINS = {"code": 1024, "stack": 160}
 """Bytes on top of the tightest bound that covers every shape seen."""
 
 
