@@ -13,12 +13,18 @@ from PIL import Image
 
 import omniflex_edge
 from omniflex_edge import Bundle, Run
+from omniflex_edge.cortexm import targets
+from omniflex_edge.studies.findings import StudyReport
 from omniflex_edge.training.options import TrainOptions, choose_recipe, choose_spec, run_key
+
+BUNDLES = {"bundle": 0.964917, "imported": 0.999816}
+"""Of version 2, with the probability that each one's C gave the first test image."""
 
 
 @pytest.fixture
-def stored(tmp_path):
-    return shutil.copytree(Path(__file__).parent / "fixtures/v1", tmp_path / "v1")
+def stored(request, tmp_path):
+    version = getattr(request, "param", "v1")
+    return shutil.copytree(Path(__file__).parent / "fixtures" / version, tmp_path / version)
 
 
 def assert_whole(record, stored):
@@ -63,6 +69,24 @@ def test_a_bundle_predicts_and_is_profiled(stored, digits):
     assert [(row.target, row.fits) for row in report.budget.rows] == [("sensor", True)] * 2
 
 
+@pytest.mark.parametrize("stored", ["v2"], indirect=True)
+def test_version_2_opens_whole_with_the_same_answers(stored, digits):
+    (path,) = (stored / "runs").iterdir()
+    documents = {
+        path / "run.json": Run.open(path).record,
+        stored / "study/study.json": StudyReport.load(stored / "study/study.json"),
+        **{stored / b / "manifest.json": Bundle.open(stored / b).manifest for b in BUNDLES},
+    }
+    for file, record in documents.items():
+        assert_whole(json.loads(record.to_json()), json.loads(file.read_text()))
+    Image.fromarray(digits.test.pixels()[0, ..., 0]).save(stored / "six.png")
+    for name, probability in BUNDLES.items():
+        (row,) = omniflex_edge.predict(stored / name, stored / "six.png", format="c").rows
+        assert (row.label, row.probability) == ("6", pytest.approx(probability, abs=1e-6))
+    assert targets.load(stored / "part.toml").measured.factor == 1.3
+
+
+@pytest.mark.parametrize("stored", ["v1", "v2"], indirect=True)
 def test_a_budget_serves_as_a_baseline(stored, monkeypatch):
     monkeypatch.chdir(stored)
     report = omniflex_edge.budget(
