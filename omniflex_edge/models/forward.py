@@ -186,7 +186,9 @@ def _weigh_for_training(queries: tf.Tensor, tokens: tf.Tensor) -> tuple[tf.Tenso
         mean = tf.reduce_sum(upstream * context, -1, keepdims=True)
         extended = tf.pad(tokens, ((0, 0), (0, 0), (0, 1)), constant_values=-1)
         scores = weights * tf.matmul(tf.concat([upstream, mean], -1), extended, transpose_b=True)
-        as_keys = tf.matmul(scores, queries, transpose_a=True)
-        return scores @ tokens, as_keys + tf.matmul(weights, upstream, transpose_a=True)
+        # These come out transposed, since transposing the large operand would take longer.
+        as_keys = tf.matmul(queries, scores, transpose_a=True)
+        as_values = tf.matmul(upstream, weights, transpose_a=True)
+        return scores @ tokens, tf.transpose(as_keys + as_values, (0, 2, 1))
 
     return context, gradients
