@@ -8,6 +8,7 @@ import pytest
 
 import omniflex_edge
 from omniflex_edge import InputError
+from omniflex_edge.api.export import default_folder
 from omniflex_edge.models import paper
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.studies import variants
@@ -29,11 +30,12 @@ def test_a_variant_trains_exports_and_has_a_budget(options, tmp_path):
     assert len(rows) == 2 and all(row.fits and row.cycles for row in rows)
 
 
-def test_two_windows_share_neither_a_run_nor_a_digest(digits):
+def test_two_windows_share_neither_a_run_nor_a_bundle(digits):
     specs = [choose_spec("hybrid", digits, TrainOptions(window=side)) for side in (3, 5, 7)]
     recipe, arrays = choose_recipe(digits, TrainOptions()), Weights.random(specs[0]).arrays
     assert len({run_key(spec, recipe, digits) for spec in specs}) == 3
     assert len({Weights(spec, arrays).digest for spec in specs}) == 3
+    assert len({default_folder(Weights(spec, arrays), digits) for spec in specs}) == 3
     assert [bool(paper.published("digits", spec)) for spec in specs] == [True, False, False]
 
 

@@ -101,7 +101,8 @@ def export(
 
 
 def default_folder(weights: Weights, dataset: Dataset) -> Path:
-    return Path("export") / f"{weights.spec.model}-{dataset.name}"
+    variant = weights.spec.variant_text.replace(" --", "-").replace(" ", "-")
+    return Path("export") / f"{weights.spec.model}{variant}-{dataset.name}"
 
 
 def _folder(source: ModelSource, dataset: Dataset) -> Path:
