@@ -26,7 +26,7 @@ def test_a_variant_trains_exports_and_has_a_budget(options, tmp_path):
     assert len(bundle.manifest.artifacts) == len(formats)
     for artifact in bundle.manifest.artifacts.values():
         assert artifact.verification.accuracy > 75 and artifact.verification.agreement >= 96
-    rows = omniflex_edge.budget(bundle, target="nrf52840", out=None).rows
+    rows = omniflex_edge.budget(bundle.path, target="nrf52840").rows
     assert len(rows) == 2 and all(row.fits and row.cycles for row in rows)
 
 

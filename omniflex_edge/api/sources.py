@@ -11,12 +11,13 @@ from omniflex_edge.api.options import PathLike, RunOptions, load_dataset
 from omniflex_edge.datasets import Dataset, Preprocessing, pictures, scoring
 from omniflex_edge.exporters.images import patterns, unlabelled
 from omniflex_edge.exporters.job import Provenance
+from omniflex_edge.models.importers.pixels import probes
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.store import learnt
 from omniflex_edge.store.bundle import MANIFEST_FILE, Bundle
 from omniflex_edge.store.learnt import Learnt
 from omniflex_edge.store.manifest import Manifest
-from omniflex_edge.store.runs import RECORD_FILE, Run, RunRecord
+from omniflex_edge.store.runs import KERAS_FILE, RECORD_FILE, Run, RunRecord
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
 
@@ -54,7 +55,8 @@ class ModelSource:
             span = None if pixel_range is None else importing.parse_pixel_range(pixel_range)
             weights = importing.import_model(path, span)
             if class_names is None:
-                return cls(path, weights)
+                run = _run_saved_as(path, weights)
+                return cls.of_run(run) if run else cls(path, weights)
             names = importing.read_class_names(class_names, weights.spec.classes)
             return cls(path, weights, class_names=names)
         if pixel_range is not None or class_names is not None:
@@ -152,3 +154,17 @@ class ModelSource:
         if self.stored:
             return self.stored.preprocessing
         return Preprocessing.for_shape(self.weights.spec.input_shape)
+
+
+def _run_saved_as(path: Path, weights: Weights) -> Run | None:
+    """The run whose `model.keras` this is, where the file's layers alone do not give its spec."""
+    beside_a_run = path.name == KERAS_FILE and path.with_name(RECORD_FILE).exists()
+    if weights.spec.model != "imported" or not beside_a_run:
+        return None
+    run = Run.open(path.parent)
+    own, spec = run.weights, weights.spec
+    if (own.spec.input_shape, own.spec.classes) != (spec.input_shape, spec.classes):
+        return None
+    images = probes(spec.input_shape)
+    same = np.allclose(own.folded.logits(images), weights.folded.logits(images), 1e-3, 1e-3)
+    return run if same else None

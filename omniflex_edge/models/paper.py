@@ -79,8 +79,8 @@ def published(dataset: str, spec: ModelSpec) -> Published | None:
     setup = SETUPS.get(dataset)
     if setup is None or spec.model == "imported":
         return None
-    if setup.spec(spec.model).model_dump(exclude={"dropout"}) != spec.model_dump(
-        exclude={"dropout"}
-    ):
+    training_only = {"dropout", "normalized"}
+    own = setup.spec(spec.model).model_dump(exclude=training_only)
+    if own != spec.model_dump(exclude=training_only):
         return None
     return results()[dataset, spec.model]

@@ -28,7 +28,8 @@ def test_a_bundles_profile(cli, digits_bundle, tmp_path):
     assert [row.format for row in report.rows] == ["onnx", "tflite", "c"]
     for row in report.rows:
         warm, single = row.timing.warm, row.timing.batch1
-        assert (row.parameters, row.paper_macs) == (18570, 2162688)
+        # Batch normalization has two parameters a channel, in place of the stem's bias.
+        assert (row.parameters, row.paper_macs) == (18570 + 32, 2162688)
         assert row.executed_macs == spec.folded_macs.total
         assert row.published.params == 18570
         assert (warm.images, len(warm.samples_ms)) == (40, 10)

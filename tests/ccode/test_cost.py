@@ -26,7 +26,7 @@ def test_estimates_agree_with_emulation(tmp_path, spec, core):
     folder = cases.write(cases.quantized(spec), tmp_path)
     found, guess = measure(folder, core, cases.noise(spec, 1), extremes=False), estimate(spec, core)
     assert guess.instructions == pytest.approx(found.instructions, rel=0.15)
-    assert guess.cycles == pytest.approx(found.cycles, rel=0.15)
+    assert guess.cycles == (found.cycles and pytest.approx(found.cycles, rel=0.15))
     assert 0 <= guess.ram_bytes - found.ram_bytes < 512
     assert 0 <= guess.flash_bytes - found.flash_bytes < 6144
 

@@ -7,9 +7,11 @@ import pytest
 from unicorn import arm_const as arm
 
 from omniflex_edge.ccode import reference
+from omniflex_edge.ccode.quantize import quantize
 from omniflex_edge.cortexm.emulation import measurement, with_unicorn
 from omniflex_edge.support.errors import InputError
 from tests.ccode import cases
+from tests.graph.random_graphs import VARIANTS, random_weights
 
 # Every buffer is on the heap and has its exact size, so that the sanitizer sees one byte too far.
 CLASSIFY = """
@@ -57,11 +59,12 @@ def emulate_program(folder, core, body, *sources):
     return built, lambda: measurement.emulate(built, b"\0", cases.SMALL).logits
 
 
-@pytest.mark.parametrize("seed", range(6, 10))
+@pytest.mark.parametrize("seed", [*range(8, 12), *VARIANTS])
 def test_the_host_build_is_clean_under_sanitizers(tmp_path, seed):
     cases.need("gcc")
-    spec = cases.random_spec(seed)
-    model = cases.quantized(spec, sharpness=10 ** (seed - 7), brightest=20)
+    weights = random_weights(seed)
+    spec = weights.spec
+    model = quantize(weights, cases.split(cases.noise(spec, 4, brightest=20)))
     (cases.write(model, tmp_path) / "main.c").write_text(CLASSIFY)
     flags = ["-std=c99", "-pedantic", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     run(tmp_path, "gcc", *flags, *cases.WARNINGS, "main.c", "model.c", "-o", "main")
@@ -130,7 +133,7 @@ def test_the_self_test_passes_and_times_across_a_wrap(tmp_path, small, core):
 
 def test_two_libraries_share_a_firmware_and_a_damaged_one_fails_its_self_test(tmp_path, small):
     cases.write(small, tmp_path, "eyes")
-    cases.write(cases.quantized(cases.random_spec(0)), tmp_path, "ears")
+    cases.write(cases.quantized(cases.spec_of("omnivig", (6, 5, 3), "5x3s2")), tmp_path, "ears")
     source = tmp_path / "ears.c"
     source.write_text(source.read_text().replace("#define HEAD_SHIFT 10", "#define HEAD_SHIFT 9"))
     body = "out[0] = eyes_selftest(workspace, 0, 0), out[1] = ears_selftest(workspace, 0, 0);"

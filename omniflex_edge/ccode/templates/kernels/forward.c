@@ -4,7 +4,14 @@
  */
 
 #define STEP_COUNT (int)(sizeof steps / sizeof steps[0])
-#define IS(KIND) (KIND##_STEPS && index < KIND##_FIRST + KIND##_STEPS)
+#define IS(KIND) (KIND##_STEPS && is_below(index, KIND##_FIRST + KIND##_STEPS))
+
+/* Hides the index from GCC, which would make a jump table that on an M0+ calls into libgcc. */
+ALWAYS_INLINE int is_below(int index, int end)
+{
+    OPAQUE(index);
+    return index < end;
+}
 
 typedef char the_header_states_the_workspace_size[PLANNED_BYTES == WORKSPACE_BYTES ? 1 : -1];
 

@@ -99,15 +99,16 @@ ALWAYS_INLINE void pack_contexts(const int32_t *restrict sums, const divisors_t 
 {
     UNROLL(1)
     for (int lane = 0; lane < 4; ++lane) {
-        const divisor_t divisor = divisor_of(by, lane);
+        divisor_t divisor;
+        load_divisor(&divisor, by, lane);
         const int32_t *from = sums + lane;
         int32_t *to = vectors + lane;
         UNROLL(1)
         for (int c = 0; c < TOKEN_PITCH; c += 4, from += 16, to += 8) {
             OPAQUE(from);
             OPAQUE(to);
-            to[0] = weighted_mean(from[0], divisor) | weighted_mean(from[4], divisor) << 16;
-            to[4] = weighted_mean(from[8], divisor) | weighted_mean(from[12], divisor) << 16;
+            to[0] = weighted_mean(from[0], &divisor) | weighted_mean(from[4], &divisor) << 16;
+            to[4] = weighted_mean(from[8], &divisor) | weighted_mean(from[12], &divisor) << 16;
         }
     }
 }

@@ -80,12 +80,13 @@ ALWAYS_INLINE void pack_contexts(const int32_t *restrict sums, const divisors_t 
 {
     UNROLL(1)
     for (int lane = 0; lane < 4; ++lane) {
-        const divisor_t divisor = divisor_of(by, lane);
+        divisor_t divisor;
+        load_divisor(&divisor, by, lane);
         const int32_t left_out = 128 * by->total[lane], *from = sums + lane;
         int32_t *to = vectors + lane;
         UNROLL(4)
         for (int i = 0; i < 4 * TOKEN_PITCH; i += 4) {
-            to[i] = weighted_mean(from[i] + left_out, divisor);
+            to[i] = weighted_mean(from[i] + left_out, &divisor);
         }
     }
 }

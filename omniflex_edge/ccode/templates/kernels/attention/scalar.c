@@ -1,22 +1,21 @@
 /* ---- Attention: as the portable and DSP paths both take it ------------------------------------ */
 
-/* One lane's share of `divisors_t`, held in registers. */
+/* One lane's share of `divisors_t`, held in registers. It goes by address, since GCC at -O0 would
+ * copy it with memcpy. */
 typedef struct {
     uint32_t drop, reciprocal, half;
 } divisor_t;
 
-ALWAYS_INLINE divisor_t divisor_of(const divisors_t *by, int lane)
+ALWAYS_INLINE void load_divisor(divisor_t *one, const divisors_t *by, int lane)
 {
-    divisor_t one;
-    one.drop = (uint32_t)by->drop[lane], one.reciprocal = (uint32_t)by->reciprocal[lane];
-    one.half = 1u << 18;
-    OPAQUE(one.half);
-    return one;
+    one->drop = (uint32_t)by->drop[lane], one->reciprocal = (uint32_t)by->reciprocal[lane];
+    one->half = 1u << 18;
+    OPAQUE(one->half);
 }
 
-ALWAYS_INLINE int32_t weighted_mean(int32_t sum, divisor_t by)
+ALWAYS_INLINE int32_t weighted_mean(int32_t sum, const divisor_t *by)
 {
-    return (int32_t)((((uint32_t)sum >> by.drop) * by.reciprocal + by.half) >> 19);
+    return (int32_t)((((uint32_t)sum >> by->drop) * by->reciprocal + by->half) >> 19);
 }
 
 ALWAYS_INLINE void add_tokens(const layer_t *layer, int32_t *restrict sums,

@@ -172,6 +172,7 @@ ALWAYS_INLINE void attend(int8_t *workspace, int index)
         stage_output(work, index);
         stage_norm(work, index, first, output);
     }
+    if (!pooled) return;
     UNROLL(1)
-    for (int c = 0; pooled && c < TOKEN_CHANNELS; ++c) output[c] >>= TOKEN_BITS;
+    for (int c = 0; c < TOKEN_CHANNELS; ++c) output[c] >>= TOKEN_BITS;
 }
