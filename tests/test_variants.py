@@ -103,6 +103,6 @@ def test_a_study_keeps_variants_apart_from_the_papers_runs(cli, digits, tmp_path
     assert np.isclose(five["difference"]["mean"], gain) and five["difference"]["p_holm"]
     assert five["c"]["cost"]["cycles"] > base["c"]["cost"]["cycles"]
     assert (seven["difference"]["verdict"], seven["c"]) == ("too few seeds", None)
-    with open("study/variants.csv", encoding="utf-8") as stream:
+    with (tmp_path / "study/variants.csv").open(encoding="utf-8") as stream:
         assert [row["name"] for row in csv.DictReader(stream)][1] == five["name"]
     assert five["name"] in (tmp_path / "study/study.html").read_text(encoding="utf-8")
