@@ -221,7 +221,7 @@ def test_bad_options_are_refused_before_anything_is_written(cli, idle, tmp_path,
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format_version": 2', '"format_version": 99', "upgrade omniflex-edge"),
+        ('"format_version": 1', '"format_version": 99', "upgrade omniflex-edge"),
         ('"name": "digits"', '"name": "a/../../b"', "is not a dataset's name"),
         ('"runs": [', '"runs": [[', "not valid JSON"),
     ],
