@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 from pathlib import Path
@@ -10,12 +11,15 @@ from threadpoolctl import threadpool_limits
 import omniflex_edge
 from omniflex_edge import datasets
 from omniflex_edge.cli import main
+from omniflex_edge.jobs import process
 from omniflex_edge.support.progress import log
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-# The workers already fill the cores, and NumPy's threads would spin for each other.
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# The workers already fill the cores, and a library's threads would spin for each other.
+os.environ.update(process.limits(threads=1))
 threadpool_limits(1, "blas")
+# With TensorFlow's objects in memory, the default spends a tenth of the time on collections.
+gc.set_threshold(50_000)
 
 
 def _forbid_skip(report):
@@ -46,10 +50,10 @@ def common_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
+def private_cache(common_folder):
     """Keep the tests out of the user's cache and data folders, and off the network."""
     with pytest.MonkeyPatch.context() as patch, socket.socket() as unanswered:
-        patch.setenv("OMNIFLEX_EDGE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("OMNIFLEX_EDGE_CACHE", str(common_folder / "cache"))
         patch.delenv("OMNIFLEX_EDGE_DATA", raising=False)
         # Our own port, on which nothing listens, so that no test can reach a dataset's publisher.
         unanswered.bind(("127.0.0.1", 0))

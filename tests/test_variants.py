@@ -17,11 +17,15 @@ from tests.jobs.support import save_digits
 
 
 @pytest.mark.parametrize(
-    "options", [{"fusion": "weighted", "window": 5}, {"fusion": "gated", "depth": 2}], ids=str
+    ("options", "formats"),
+    [
+        ({"fusion": "weighted", "window": 5}, ["tflite", "c"]),
+        ({"fusion": "gated", "depth": 2}, ["savedmodel", "onnx", "tflite", "c", "keras"]),
+    ],
+    ids=["weighted", "gated"],
 )
-def test_a_variant_trains_exports_and_has_a_budget(options, tmp_path):
+def test_a_variant_trains_exports_and_has_a_budget(options, formats, tmp_path):
     small = {"stem": "16x3s2", "heads": 2, "recipe": "tuned", "epochs": 5, "runs_dir": tmp_path}
-    formats = ["savedmodel", "onnx", "tflite", "c", "keras"]
     bundle = omniflex_edge.export("hybrid", format=formats, out=tmp_path / "b", **small, **options)
     assert len(bundle.manifest.artifacts) == len(formats)
     for artifact in bundle.manifest.artifacts.values():

@@ -1,5 +1,6 @@
 """Loading native libraries, and keeping them quiet and from reporting home."""
 
+import gc
 import logging
 import os
 import re
@@ -49,6 +50,8 @@ def hushed() -> Iterator[None]:
 def importing(library: str, remedy: str) -> Iterator[None]:
     """Import a native library in this block, and tell why if that fails."""
     configure()
+    collecting = gc.isenabled()
+    gc.disable()  # Collections find nothing here, and take a tenth of TensorFlow's import.
     try:
         with hushed():
             yield
@@ -64,6 +67,9 @@ def importing(library: str, remedy: str) -> Iterator[None]:
         if isinstance(error, ModuleNotFoundError):
             raise UnavailableError(f"this step needs {library} ({error}): {remedy}") from error
         raise UnavailableError(f"{library} did not load: {one_line(cause)}") from error
+    finally:
+        if collecting:
+            gc.enable()
 
 
 @contextmanager

@@ -12,8 +12,10 @@ from tests.jobs.support import has_ended, python, wait_for
 
 @pytest.fixture(scope="module")
 def executor():
-    with Executor(workers=2) as executor:
-        yield executor
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("TF_NUM_INTRAOP_THREADS")  # The workers must not just inherit the tests' own.
+        with Executor(workers=2) as executor:
+            yield executor
 
 
 def by_name(outcomes):
