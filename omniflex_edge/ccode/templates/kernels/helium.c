@@ -257,6 +257,7 @@ ALWAYS_INLINE void contrast_row(const map_t *map, const int8_t *above, const int
         int8x16_t column = vmaxq_s8(vldrbq_s8(above + c), vldrbq_s8(below + c));
         int8x16_t pair = column = vmaxq_s8(column, vldrbq_s8(row + c));
         tally_add(&total, vldrbq_s8(row + c));
+        UNROLL(1)
         for (int32_t x = 1, i = c + pitch; x < columns; ++x, i += pitch) {
             const int8x16_t middle = vldrbq_s8(row + i);
             const int8x16_t next =

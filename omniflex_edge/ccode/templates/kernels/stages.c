@@ -363,6 +363,7 @@ ALWAYS_INLINE void pool_features(int8_t *work, const step_t *step, int32_t y, in
     else contrast_row(map, row_at(work, map, larger(y - 1, 0)), row,
                       row_at(work, map, smaller(y + 1, last)), totals, peaks);
     if (y != last) return;
+    UNROLL(1)
     for (int32_t c = 0; c < channels; ++c) {
         const int32_t total = totals[c];
         if (contrast) totals[channels + c] = (peaks[c] - total) >> shift;

@@ -158,6 +158,7 @@ ALWAYS_INLINE void attend(int8_t *workspace, int index)
     int32_t *output = words_at(workspace, step->output.offset);
     if (pooled) clear(output, TOKEN_CHANNELS);
     for (int32_t first = 0; first < TOKEN_COUNT; first += 4) {
+        UNROLL(1)
         for (int head = 0; head < HEAD_COUNT; ++head) {
             int32_t *vectors = work->contexts + head * WIDE_WORDS(TOKEN_PITCH);
             divisors_t by;
