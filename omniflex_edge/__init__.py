@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from omniflex_edge.store.bundle import Bundle
     from omniflex_edge.store.runs import Run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BudgetExceededError",
     "Bundle",

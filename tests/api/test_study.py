@@ -160,6 +160,9 @@ def test_a_study_of_the_first_release_opens_and_takes_more_datasets(stored, stor
     assert result.exit_code == 0
     assert "not a reproduction: the paper trains for 30 epochs" in result.stdout
     assert "published" not in result.stdout
+    assert "exported and costed by omniflex-edge 0.1.0" in result.stdout
+    with pytest.raises(pytest.fail.Exception, match="a job was started"):
+        study(model="omnivig", seeds=[0], epochs=2, out=stored, skip=set(PHASES) - {"int8"})
 
     # A run that `train` could have left there is adopted.
     name = story.error.report.runs[0].run

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
+from omniflex_edge import __version__
 from omniflex_edge.models import paper
 from omniflex_edge.models.spec import MODELS
 from omniflex_edge.reports.study import variants
@@ -153,6 +154,11 @@ def exports(report: StudyReport, dataset: str) -> Table:
         f"Costs are on {' and '.join(parts)}. RAM, flash and instructions are emulated for C and "
         "estimated for TFLite Micro; latencies are estimates, as in `budget`."
     ]
+    if others := sorted({export.version for _, export in made} - {__version__}):
+        notes.append(
+            f"Some or all were exported and costed by omniflex-edge {' and '.join(others)}. "
+            "Before you rely on their costs, run the study on this dataset again."
+        )
     if any(export.images < run.dataset.test_images for run, export in made):
         notes.append("Where fewer images than the test set were scored, so was the float model.")
     if any(export.activations == "int16" for _, export in made):
