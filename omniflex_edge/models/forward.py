@@ -13,7 +13,7 @@ from omniflex_edge.graph import IMAGE, Graph, Network, Node, Shape, ops
 from omniflex_edge.graph.ops.attention import LAYER_NORM_EPSILON
 from omniflex_edge.models.framework import tf
 
-_SCORES_PER_TILE = 2**17  # of one image: with their softmax a megabyte, which a CPU keeps in cache
+_SCORES_PER_TILE = 2**18  # of one image: a megabyte, which a CPU keeps in cache
 _MAX_TILES = 16
 _ACTIVATIONS = {"linear": lambda x: x, "relu": tf.nn.relu, "relu6": tf.nn.relu6}
 
