@@ -17,8 +17,8 @@ cortex-m() {
 }
 
 study() {
-    local whole=(--dataset={digits,usps})
-    local graph_only=(--dataset={mnist,fashion-mnist,cifar10,stl10} --model omnivig)
+    local whole=(--dataset={digits,usps,stl10})
+    local graph_only=(--dataset={mnist,fashion-mnist,cifar10,cifar100} --model omnivig)
     # Train on every core, and time afterwards on one.
     omniflex-edge study --out study "${whole[@]}" --jobs "$(nproc)" --skip latency
     omniflex-edge study --out study "${graph_only[@]}" --jobs "$(nproc)" --skip latency
