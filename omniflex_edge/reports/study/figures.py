@@ -86,7 +86,7 @@ def export_noise(curves: Sequence[NoiseSummary]) -> bytes:
 def saliency(rows: Sequence[Sequence[SaliencyMap]]) -> bytes:
     """The paper's Figure 5. Each row is one picture, then each model's map of it."""
     columns = 1 + max(map(len, rows))
-    figure = Figure((1.7 * columns + 0.6, 2.1 * len(rows)), layout="constrained")
+    figure = Figure((1.7 * columns + 0.6, 2.1 * len(rows)), layout="compressed")
     for row, panels in zip(rows, figure.subplots(len(rows), columns, squeeze=False), strict=True):
         picture = np.asarray(Image.open(io.BytesIO(base64.b64decode(row[0].picture))))
         panels[0].imshow(picture, cmap="gray", vmin=0, vmax=255, interpolation="nearest")

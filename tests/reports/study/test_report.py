@@ -5,11 +5,13 @@ import io
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from omniflex_edge.models import paper
 from omniflex_edge.models.spec import MODELS
-from omniflex_edge.reports.study import files, tables
+from omniflex_edge.reports.study import figures, files, tables
 from omniflex_edge.reports.tables import to_terminal
 from omniflex_edge.studies import grid, summary
 from omniflex_edge.studies.findings import JobFailure, StudyReport
@@ -139,6 +141,13 @@ def test_runs_with_another_budget_are_set_aside_and_come_back(digits):
     assert (later.runs, later.set_aside) == ((), STORED.runs)
     assert "saliency-digits.png" in files.outdated(later)
     assert asked(later, 2).runs == STORED.runs
+
+
+@pytest.mark.parametrize(("pictures", "models"), [(1, 1), (1, 3), (2, 1), (2, 8)])
+def test_nothing_is_cut_off_at_the_edge_of_a_saliency_figure(pictures, models):
+    drawn = figures.saliency([[STORED.runs[0].saliency] * models] * pictures)
+    pixels = np.asarray(Image.open(io.BytesIO(drawn)).convert("L"))
+    assert pixels[[0, -1]].min() == pixels[:, [0, -1]].min() == 255
 
 
 def test_the_page_in_chromium(tmp_path):
