@@ -11,9 +11,17 @@ from omniflex_edge.store.runs import versions
 
 def describe(gpu: str | None = None) -> Machine:
     return Machine(
-        cpu=cpuinfo.get_cpu_info().get("brand_raw", platform.machine()),
+        cpu=_cpu(),
         cores=os.cpu_count() or 1,
         gpu=gpu,
         system=f"{platform.system()} {platform.machine()}",
         versions=versions("numpy"),
     )
+
+
+def _cpu() -> str:
+    """With its family and model, since virtual machines give several generations one name."""
+    info = cpuinfo.get_cpu_info()
+    brand: str = info.get("brand_raw", platform.machine())
+    numbers = ", ".join(f"{key} {info[key]}" for key in ("family", "model") if key in info)
+    return f"{brand} ({numbers})" if numbers else brand
