@@ -42,7 +42,7 @@ def _run(run: Entry) -> Row:
         for name in ("ram_bytes", "flash_bytes", "instructions", "fits"):
             row[f"{format}_{name}"] = export and getattr(export.cost, name)
         row[f"{format}_cost_source"] = export and export.cost.sources.instructions
-    return row | {"run": run.run}
+    return row | {"run": run.run, "latency_runtime": latency and latency.runtime}
 
 
 def summary(report: StudyReport) -> list[Row]:
@@ -78,6 +78,7 @@ def _summary(found: Summary) -> Row:
         "train_alone": found.trained_alone,
         "latency_seeds": len(pool.seeds) if pool else 0,
         "latency_hardware": pool and pool.hardware,
+        "latency_runtime": pool and pool.runtime,
     }
 
 

@@ -99,6 +99,14 @@ def test_latencies_are_pooled_only_from_one_quiet_machine(odd):
     assert [float(row["warm_ms"]) for row in sheet(study, "results.csv")] == [1, 100, 3]
 
 
+def test_the_sheets_name_the_runtime_of_each_latency():
+    runtimes = ["Keras 3.1", "Keras 3.2", "Keras 3.2"]
+    latencies = [*(timed(1).model_copy(update={"runtime": name}) for name in runtimes), None]
+    study = report(*(entry(seed=seed, latency=latency) for seed, latency in enumerate(latencies)))
+    assert [row["latency_runtime"] for row in sheet(study, "results.csv")] == [*runtimes, ""]
+    assert sheet(study, "summary.csv")[0]["latency_runtime"] == "Keras 3.2"
+
+
 def test_latencies_from_a_busy_machine_stand_alone():
     study = report(*(entry(seed=n, latency=timed(1 + n, alone=False)) for n in (0, 1)))
     measured, _, difference = tables.results(study, "digits").rows
