@@ -3,7 +3,7 @@
 import hashlib
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -61,6 +61,31 @@ def write_text(path: Path, text: str) -> None:
 def escaped(text: str) -> str:
     """`text` made fit for UTF-8: the odd bytes of a file name that is not become JSON's escapes."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def shown_path(path: str | Path, among: Iterable[str | Path] = ()) -> str:
+    """How a report that may be passed on names `path`: never in full, nor by the home folder.
+
+    Inside the working directory it is relative to that. Elsewhere it is the last two names, or as
+    many more as tell it from the other paths that it stands `among`.
+    """
+    names, whole = _shareable(path)
+    others = {_shareable(other)[0] for other in among} - {names}
+    length = len(names) if whole else 2
+    while length < len(names) and any(other[-length:] == names[-length:] for other in others):
+        length += 1
+    return "/".join(names[-length:]) or ("." if whole else "~")
+
+
+def _shareable(path: str | Path) -> tuple[tuple[str, ...], bool]:
+    """The names that may be shown, and whether they lead from the working directory."""
+    full, here = Path(os.path.abspath(path)), Path.cwd()  # noqa: PTH100
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111  # Path.home() raises if there is none.
+    for form in (full, Path(os.path.realpath(full))):
+        through_home = form.is_relative_to(home) and not here.is_relative_to(home)
+        if form.is_relative_to(here) and not through_home:
+            return form.relative_to(here).parts, True
+    return full.relative_to(home if full.is_relative_to(home) else full.anchor).parts, False
 
 
 @contextmanager
