@@ -68,7 +68,7 @@ fit() {
     cp -rT --no-preserve=mode "$photos/flowers-more" photos/flowers-all/train
     fit_one flowers photos/flowers --target stm32f446
     fit_one signs photos/signs --target stm32f446
-    fit_one flowers-all photos/flowers-all --target stm32h743 --max-ram 64KiB
+    fit_one flowers-all photos/flowers-all --target stm32h743 --clock 480 --max-ram 64KiB
     fit_one mnist mnist --target nrf52840
     fit_one fashion-mnist fashion-mnist --target nrf52840
 }

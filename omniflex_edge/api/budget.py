@@ -6,7 +6,6 @@ from typing import get_args
 
 from omniflex_edge.api.options import PathLike, check_choice, several
 from omniflex_edge.api.writing import write_budget
-from omniflex_edge.cortexm import baseline as baselines
 from omniflex_edge.cortexm import gates
 from omniflex_edge.cortexm import targets as parts
 from omniflex_edge.cortexm.budget import BudgetOptions, BudgetReport, BudgetRow, parse_reserve
@@ -57,7 +56,7 @@ def budget(
     """
     if engine is not None:
         check_choice("engine", engine, get_args(Engine))
-    old = None if baseline is None else baselines.load(Path(baseline))
+    old = None if baseline is None else BudgetReport.load(Path(baseline))
     chosen = _targets(several(target)) or _all_parts(old)
     options = BudgetOptions(
         parse_reserve(reserve_ram, "--reserve-ram"),

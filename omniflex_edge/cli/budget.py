@@ -37,7 +37,7 @@ from omniflex_edge.cli.common import (
     help="RAM that the application keeps, such as 48KiB.",
 )
 @click.option("--reserve-flash", metavar="SIZE", default="0", help="Flash that it keeps.")
-@click.option("--clock", metavar="MHZ", type=float, help="The clock.  [default: the part's]")
+@click.option("--clock", metavar="MHZ", type=float, help="The clock.  [default: what its SDK sets]")
 @cc_option
 @click.option("--operators", is_flag=True, help="Also print each operator's or stage's cost.")
 @out_option

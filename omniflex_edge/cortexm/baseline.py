@@ -1,11 +1,12 @@
 """Setting a budget's rows beside those of an earlier report."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import takewhile
-from pathlib import Path, PureWindowsPath
+from pathlib import PureWindowsPath
 from typing import Any, Literal
 
-from omniflex_edge.cortexm.budget import BudgetReport, BudgetRow
+from omniflex_edge.cortexm.budget import BudgetRow
 from omniflex_edge.cortexm.cores import Engine
 from omniflex_edge.support.documents import Record
 from omniflex_edge.support.units import format_count, format_size, format_time
@@ -19,6 +20,14 @@ SHOW: dict[Figure, Callable[[Any], str]] = {
     "clock": "{:g} MHz".format,
     "latency": format_time,
 }
+_FORMER_DEFAULTS = {
+    ("apollo510", 250): 96,
+    ("nrf5340", 128): 64,
+    ("rp2040", 133): 125,
+    ("stm32h743", 480): 400,
+    ("stm32n657", 800): 600,
+}
+"""The clocks that reports without `max_mhz` took by default, and what each part starts at."""
 
 
 class Change(Record):
@@ -34,18 +43,6 @@ class Change(Record):
     """Why it fails the gate, if it does."""
 
 
-def load(path: Path) -> BudgetReport:
-    report = BudgetReport.load(path)
-    # Reports without cycles put the nRF5340 at 128 MHz by default, twice the clock it starts at.
-    rows = (
-        row.model_copy(update={"mhz": 64.0})
-        if (row.target, row.mhz) == ("nrf5340", 128) and _predates_cycles(row)
-        else row
-        for row in report.rows
-    )
-    return report.model_copy(update={"rows": tuple(rows)})
-
-
 def changes(row: BudgetRow, old: BudgetRow, tolerance: float) -> list[Change]:
     """`tolerance` is in per cent."""
     figures: dict[Figure, tuple[float | None, float | None]] = {
@@ -58,13 +55,14 @@ def changes(row: BudgetRow, old: BudgetRow, tolerance: float) -> list[Change]:
     reasons = {figure: _growth(figure, *pair, tolerance) for figure, pair in figures.items()}
     figures["clock"] = (old.mhz, row.mhz)
     if row.latency_ms and old.latency_ms and row.instructions and old.instructions:
-        before, now = old.latency_ms[1], row.latency_ms[1]
+        mhz = _true_clock(old, row)
+        before, now = old.latency_ms[1] * (old.mhz / mhz), row.latency_ms[1]
         if _predates_cycles(old):  # its latency was worked out in another way
-            before = now * (old.instructions * row.mhz / (row.instructions * old.mhz))
+            before = now * (old.instructions * row.mhz / (row.instructions * mhz))
         figures["latency"] = (before, now)
         slower = _growth("latency", before, now, tolerance)
-        if slower and row.mhz < old.mhz:
-            reasons["clock"] = f"the clock fell from {old.mhz:g} to {row.mhz:g} MHz, and {slower}"
+        if slower and row.mhz < mhz:
+            reasons["clock"] = f"the clock fell from {mhz:g} to {row.mhz:g} MHz, and {slower}"
         elif not (reasons["instructions"] or reasons.get("cycles")):
             reasons["latency"] = slower
     place = row.model_dump(include={"artifact", "engine", "target"})
@@ -72,6 +70,13 @@ def changes(row: BudgetRow, old: BudgetRow, tolerance: float) -> list[Change]:
         Change(**place, figure=figure, before=before, now=now, reason=reasons.get(figure))
         for figure, (before, now) in figures.items()
     ]
+
+
+def _true_clock(old: BudgetRow, row: BudgetRow) -> float:
+    """A default that was too hopeful has been corrected, which is no fault of the model's."""
+    if old.max_mhz is None and row.mhz < old.mhz:
+        return _FORMER_DEFAULTS.get((old.target, round(old.mhz)), old.mhz)
+    return old.mhz
 
 
 def _predates_cycles(row: BudgetRow) -> bool:
@@ -83,7 +88,7 @@ def _growth(
 ) -> str | None:
     if now is None or before is None:
         return f"{figure} cannot be compared: unknown {'now' if now is None else 'in the baseline'}"
-    if 100 * (now - before) <= tolerance * before:
+    if 100 * (now - before) <= tolerance * before or math.isclose(now, before):
         return None
     show = SHOW[figure]
     return (

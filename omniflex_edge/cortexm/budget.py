@@ -89,6 +89,8 @@ class BudgetRow(Record):
     target: str
     core: Core
     mhz: float
+    max_mhz: float | None = None
+    """The target's fastest clock."""
     fits: bool | None
     """Whether the engine runs the model within the RAM and flash that are available."""
     verdict: str
@@ -163,6 +165,7 @@ def make_row(cost: Cost, target: Target, options: BudgetOptions | None = None) -
         target=target.name,
         core=target.core,
         mhz=mhz,
+        max_mhz=target.fastest_mhz,
         fits=fits,
         verdict=verdict,
         ram_bytes=cost.ram_bytes,
@@ -203,7 +206,7 @@ def _verdict(cost: Cost, ram: int, flash: int) -> tuple[bool | None, str]:
 
 
 def _timing_notes(target: Target, engine: Engine, mhz: float) -> Iterator[str]:
-    factor, fastest = latency.factor(target, engine), target.max_mhz or target.mhz
+    factor, fastest = latency.factor(target, engine), target.fastest_mhz
     if engine == "c" and target.measured:
         yield f"the latency on {target.name} is {factor}"
         if mhz != target.measured.mhz:

@@ -48,6 +48,7 @@ class Target(Record):
     """Boards that carry it. They name it too."""
     core: Core
     mhz: Mhz
+    """The clock that its vendor's SDK starts with."""
     max_mhz: Mhz | None = None
     """Its fastest clock, if firmware has to ask for that."""
     ram_bytes: int = Field(validation_alias=AliasChoices("ram", "ram_bytes"))
@@ -58,7 +59,13 @@ class Target(Record):
     """The least and most by which its memory multiplies the cycles at zero wait states."""
     measured: MeasuredFactor | None = None
     notes: str = ""
+    clock_source: str = ""
+    """The file of that SDK which sets `mhz`."""
     sources: tuple[str, ...] = ()
+
+    @property
+    def fastest_mhz(self) -> float:
+        return max(self.mhz, self.max_mhz or 0)
 
     @field_validator("core", mode="before")
     @classmethod

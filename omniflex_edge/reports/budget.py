@@ -26,6 +26,10 @@ def latency_range(latency: tuple[float, float]) -> str:
     return f"{number if high.split()[1] == unit else low} to {high}"
 
 
+def clocks(mhz: float, fastest: float | None) -> str:
+    return f"{mhz:g} ({fastest:g})" if fastest and fastest > mhz else f"{mhz:g}"
+
+
 def by_artifact(report: BudgetReport) -> dict[tuple[str, str], list[BudgetRow]]:
     groups: dict[tuple[str, str], list[BudgetRow]] = {}
     for row in report.rows:
@@ -65,11 +69,11 @@ def artifact_table(rows: Sequence[BudgetRow]) -> Table:
     """One artifact on each target. Latency is always an estimate; `source` is of the others."""
     return Table(
         f"{rows[0].artifact} ({rows[0].engine})",
-        ("target", ">MHz", *_FIGURES, "source", ">est. latency", "verdict"),
+        ("target", ">MHz (fastest)", *_FIGURES, "source", ">est. latency", "verdict"),
         [
             (
                 row.target,
-                f"{row.mhz:g}",
+                clocks(row.mhz, row.max_mhz),
                 *_figures(row),
                 row.sources.flash,
                 known(row.latency_ms, latency_range),
@@ -188,20 +192,24 @@ def csv_rows(report: BudgetReport) -> list[dict[str, object]]:
 def targets_table(targets: Sequence[Target]) -> Table:
     return Table(
         "Targets",
-        ("name", "part", "core", ">MHz", ">contiguous RAM", ">flash", "boards"),
+        ("name", "part", "core", ">MHz", ">fastest", ">contiguous RAM", ">flash", "boards"),
         [
             (
                 target.name,
                 target.part,
                 target.core,
                 f"{target.mhz:g}",
+                f"{target.fastest_mhz:g}",
                 format_size(target.ram_bytes),
                 format_size(target.flash_bytes),
                 ", ".join(target.boards),
             )
             for target in targets
         ],
-        ["--json adds each part's sources. --target also takes a board, or your own TOML file."],
+        [
+            "MHz is the clock that the vendor's SDK starts with. --clock gives another.",
+            "--json adds each part's sources. --target also takes a board, or your own TOML file.",
+        ],
     )
 
 

@@ -40,14 +40,25 @@ def test_no_range_starts_below_the_count_and_the_best_known_part_has_a_narrow_on
     assert 1.4 <= high <= 1.5 * low
 
 
-def test_a_clock_that_firmware_must_raise_is_not_assumed():
-    assert row("nrf5340").mhz == 64 and "up to 128" in row("nrf5340").notes[0]
-    assert not row("nrf5340", BudgetOptions(mhz=128)).notes
+@pytest.mark.parametrize(
+    ("part", "clocks"),
+    {
+        "apollo510": (96, 250),
+        "nrf5340": (64, 128),
+        "rp2040": (125, 200),
+        "stm32h743": (400, 480),
+        "stm32n657": (600, 800),
+    }.items(),
+)
+def test_a_clock_that_firmware_must_raise_is_not_assumed(part, clocks):
+    found = row(part)
+    assert (found.mhz, found.max_mhz) == clocks and f"up to {clocks[1]}" in found.notes[-1]
+    assert row(part, BudgetOptions(mhz=clocks[1])).notes == found.notes[:-1]
 
 
 def test_a_measured_factor_replaces_the_range_of_the_c_library_alone():
     def board(factor, source="measured"):
-        run = targets.MeasuredFactor(factor=factor, mhz=133, source=source)
+        run = targets.MeasuredFactor(factor=factor, mhz=125, source=source)
         return targets.load("rp2040").model_copy(update={"measured": run})
 
     assert multiples(row(board(2.0))) == pytest.approx([1.8, 2.2])

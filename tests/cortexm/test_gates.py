@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from omniflex_edge.cortexm import baseline, targets
+from omniflex_edge.cortexm import targets
 from omniflex_edge.cortexm.budget import BudgetOptions, BudgetReport, Cost, make_row
 from omniflex_edge.cortexm.gates import Gates, apply
 from omniflex_edge.support.errors import InputError
@@ -67,12 +67,26 @@ def test_a_slower_clock_fails_unless_the_model_makes_up_for_it():
 
 def test_a_baseline_from_before_cycles_were_counted_still_serves(tmp_path):
     rows = [row(), row(target="nrf5340", options=BudgetOptions(mhz=128))]
-    stored = [each.model_dump(exclude={"cycles"}) | {"latency_ms": (1, 2)} for each in rows]
+    stored = [
+        each.model_dump(exclude={"cycles", "max_mhz"}) | {"latency_ms": (1, 2)} for each in rows
+    ]
     (tmp_path / "old.json").write_text(json.dumps({"format_version": 1, "rows": stored}))
-    old = baseline.load(tmp_path / "old.json").rows
+    old = BudgetReport.load(tmp_path / "old.json").rows
     assert not reasons([row(), row(target="nrf5340")], old, tolerance_percent=0)
     assert "clock fell" in reasons([row(options=BudgetOptions(mhz=32))], old)[0]
     assert "instructions grew" in reasons([row(instructions=6_000_000)], old)[0]
+
+
+def test_a_baseline_at_a_former_default_clock_fails_only_for_real_changes():
+    def apollo(mhz=None, **changes):
+        return row(target="apollo510", options=BudgetOptions(mhz=mhz), **changes)
+
+    old = [apollo(250).model_copy(update={"max_mhz": None})]
+    assert not reasons([apollo()], old, tolerance_percent=0)
+    assert not reasons([apollo(250)], old, tolerance_percent=0)
+    assert "instructions grew" in reasons([apollo(instructions=6_000_000)], old)[0]
+    assert "fell from 96 to 48" in reasons([apollo(48)], old)[0]
+    assert "fell from 250 to 96" in reasons([apollo()], [apollo(250)])[0]
 
 
 def test_rows_find_their_baseline_when_paths_differ():

@@ -18,7 +18,7 @@ def test_every_builtin_part_has_sources_and_loads_by_name():
     parts = targets.builtin()
     assert len(parts) == 16
     for part in parts:
-        assert part.sources
+        assert part.sources and part.clock_source
         assert targets.load(part.name.upper()) == part
         assert all(targets.load(name) == part for name in (part.part, *part.boards))
         assert targets.Target.model_validate_json(part.to_json()) == part
@@ -30,7 +30,8 @@ def test_builtin_parts_match_the_device_table(shared):
         part = parts[row["part"]]
         assert part.ram_bytes == 1024 * int(row["largest_contiguous_kib"])
         assert part.flash_bytes == 1024 * (int(row["flash_kib"]) - 64 * (part.name == "apollo510"))
-        assert (part.max_mhz or part.mhz) == int(row["max_mhz"])
+        # The table has the RP2040's limit at its usual core voltage.
+        assert part.fastest_mhz == (200 if part.name == "rp2040" else int(row["max_mhz"]))
         assert part.external_flash == row["flash_kind"].startswith("external")
 
 
