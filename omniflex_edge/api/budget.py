@@ -8,7 +8,7 @@ from omniflex_edge.api.options import PathLike, check_choice, several
 from omniflex_edge.api.writing import write_budget
 from omniflex_edge.cortexm import gates
 from omniflex_edge.cortexm import targets as parts
-from omniflex_edge.cortexm.budget import BudgetOptions, BudgetReport, BudgetRow, parse_reserve
+from omniflex_edge.cortexm.budget import BudgetOptions, BudgetReport, BudgetRow
 from omniflex_edge.cortexm.cores import Engine
 from omniflex_edge.cortexm.gates import GatedReport
 from omniflex_edge.cortexm.targets import Target
@@ -58,11 +58,7 @@ def budget(
         check_choice("engine", engine, get_args(Engine))
     old = None if baseline is None else BudgetReport.load(Path(baseline))
     chosen = _targets(several(target)) or _all_parts(old)
-    options = BudgetOptions(
-        parse_reserve(reserve_ram, "--reserve-ram"),
-        parse_reserve(reserve_flash, "--reserve-flash"),
-        clock,
-    )
+    options = BudgetOptions(parse_size(reserve_ram), parse_size(reserve_flash), clock)
     limits = gates.Gates(
         max_ram=None if max_ram is None else parse_size(max_ram),
         max_flash=None if max_flash is None else parse_size(max_flash),

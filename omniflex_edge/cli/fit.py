@@ -21,8 +21,8 @@ from omniflex_edge.store.formats import FORMATS, PACKAGES
 )
 @click.option("--target", metavar="T", required=True, help="A part or a TOML file.")
 @click.option("--max-latency", metavar="TIME", help="For the slow end of the range, such as 100ms.")
-@click.option("--max-ram", metavar="SIZE", help="Such as 96KiB.  [default: all that the part has]")
-@click.option("--max-flash", metavar="SIZE", help="[default: all that the part has]")
+@click.option("--max-ram", metavar="SIZE", help="Such as 96KiB.  [default: 75% of the part's]")
+@click.option("--max-flash", metavar="SIZE", help="[default: 75% of the part's]")
 @click.option("--clock", metavar="MHZ", type=float, help="The clock.  [default: what its SDK sets]")
 @click.option("--out", metavar="DIR", help="[default: export/fit-<dataset>-<target>]")
 @click.option(

@@ -11,8 +11,7 @@ from omniflex_edge.cortexm.cores import Core, Engine
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.support.documents import Document, Record, Source
 from omniflex_edge.support.errors import InputError
-from omniflex_edge.support.progress import log
-from omniflex_edge.support.units import format_size, parse_size
+from omniflex_edge.support.units import format_size
 
 Kind = Literal["unsupported", "custom", "float", "dynamic", "wrong-output", "no-cost", "no-memory"]
 
@@ -61,17 +60,6 @@ class BudgetOptions:
             raise InputError("reserved RAM and flash cannot be negative")
         if self.mhz is not None and not 0.001 <= self.mhz <= 10_000:
             raise InputError(f"a clock of {self.mhz:g} MHz is not between 0.001 and 10,000")
-
-
-def parse_reserve(size: str | int, flag: str) -> int:
-    """Bytes. Text such as "250" is bytes too, with a warning, since its writer may mean KiB."""
-    number = parse_size(size)
-    if isinstance(size, str) and size.strip()[-1] in "0123456789." and 0 < float(size) <= 4096:
-        log.warning(
-            f"Warning: {flag} {size} has no unit, so it reserves only {number} bytes. "
-            f"Write {size}KiB for kibibytes, or {number}B if you do mean bytes."
-        )
-    return number
 
 
 class Sources(Record):

@@ -7,7 +7,14 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    AliasChoices,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from omniflex_edge.cortexm.cores import CORES, Core
 from omniflex_edge.support.documents import Record, describe
@@ -91,9 +98,11 @@ class Target(Record):
 
     @field_validator("ram_bytes", "flash_bytes", mode="before")
     @classmethod
-    def _size(cls, value: Any) -> int:
-        size = parse_size(value)
-        if size < 2048:
+    def _size(cls, value: Any, info: ValidationInfo) -> int:
+        """Parts with 2 or 4 KiB of RAM exist, but `flash = 2048` means KiB."""
+        bare = str(value).strip().isdigit()
+        size = parse_size(f"{value}B" if bare else value)
+        if size < 2048 or (bare and size <= 4096 and info.field_name == "flash_bytes"):
             raise ValueError(f'{value!r} is only {size} bytes: give a unit, like "256KiB"')
         return size
 

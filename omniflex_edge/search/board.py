@@ -19,6 +19,8 @@ from omniflex_edge.support.units import format_size, format_time
 
 SLACK = 0.03
 """For the error of an estimated latency."""
+FIRMWARE_SHARE = 0.25
+"""Of the RAM or flash, left for the rest of the firmware unless the user sets that limit."""
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,13 @@ class Board:
     @property
     def limits(self) -> Limits:
         def tighter(room: int, allowed: int | None) -> int:
-            return max(room if allowed is None else min(room, allowed), 0)
+            return int(room * (1 - FIRMWARE_SHARE)) if allowed is None else min(room, allowed)
 
-        target, options = self.target, self.options
         return Limits(
-            ram_bytes=tighter(target.ram_bytes - options.reserve_ram, self.gates.max_ram),
-            flash_bytes=tighter(target.flash_bytes - options.reserve_flash, self.gates.max_flash),
+            ram_bytes=tighter(self.target.ram_bytes, self.gates.max_ram),
+            flash_bytes=tighter(self.target.flash_bytes, self.gates.max_flash),
             latency_ms=self.gates.max_latency_ms,
-            mhz=options.mhz or target.mhz,
+            mhz=self.options.mhz or self.target.mhz,
         )
 
     def estimate(self, spec: ModelSpec) -> Footprint:

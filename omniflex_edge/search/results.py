@@ -16,7 +16,7 @@ from omniflex_edge.support.documents import Document, Record, Source
 
 
 class Limits(Record):
-    """The tighter of what the part has and what the user allows."""
+    """What the user allows of the part, or else what leaves room for the rest of the firmware."""
 
     ram_bytes: int
     flash_bytes: int

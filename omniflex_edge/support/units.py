@@ -10,6 +10,7 @@ _BYTES = {"": 1, "b": 1} | {
     for power, prefix in enumerate("kmg", start=1)
     for suffix in ("", "b", "ib")
 }
+_LEAST_TYPED_BYTES = 4097
 _MILLISECONDS = {"us": 1e-3, "µs": 1e-3, "μs": 1e-3, "ms": 1.0, "s": 1e3, "min": 6e4, "h": 3.6e6}
 
 
@@ -19,10 +20,18 @@ def _quantity(text: str) -> tuple[float, str | None]:
 
 
 def parse_size(size: str | int) -> int:
-    """Bytes in `96KiB`, `96 kB`, `1.5M` or `98304`. Every prefix is a power of 1,024."""
+    """Bytes in `96KiB`, `96 kB`, `1.5M` or `98304`. Every prefix is a power of 1,024.
+
+    A small number with no unit is refused, since its writer probably means KiB.
+    """
     number, unit = _quantity(str(size))
     if unit not in _BYTES:
         raise InputError(f"{size!r} is not a size: write it like 96KiB, 1.5MiB or 98304")
+    if not unit and 0 < number < (_LEAST_TYPED_BYTES if isinstance(size, str) else 1024):
+        raise InputError(
+            f"the size {number:g} has no unit, and is only {number:g} bytes: "
+            f"write {number:g}KiB, or {number:g}B if you do mean bytes"
+        )
     return int(number * _BYTES[unit])
 
 

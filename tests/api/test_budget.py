@@ -125,17 +125,6 @@ def test_a_baseline_of_all_parts_does_not_fail_on_parts_added_since(cli, budget,
     assert "does not have them: rp2040" in result.stderr
 
 
-def test_a_small_reserve_without_a_unit_stays_bytes_with_a_warning(budget):
-    for size, reserved, warned in (
-        ("250", 250, True),
-        ("250B", 250, False),
-        ("49152", 49152, False),
-    ):
-        result = budget("--reserve-ram", size, "--json")
-        assert row_of(result)["ram_available_bytes"] == 2**18 - reserved
-        assert (f"Write {size}KiB" in result.stderr) == warned
-
-
 def test_a_library_folder_alone_is_budgeted_with_its_converter(cli, tmp_path):
     spec = cases.spec_of("omnivig", (12, 12, 3), "4x3s2")
     folder = cases.write(cases.quantized(spec), tmp_path / "firmware/classifier")
@@ -179,6 +168,8 @@ def test_a_target_of_your_own(cli, model, tmp_path):
         (["--target", "nrf52804"], "Did you mean nrf52840"),
         (["--target", "rp2040", "--target", "rp2040.toml"], "two different targets"),
         (["--max-ram", "lots"], "not a size"),
+        (["--max-flash", "250"], "write 250KiB"),
+        (["--reserve-ram", "48"], "write 48KiB"),
         (["--max-latency", "50"], "with a unit"),
         (["--clock", "64000000"], "MHz"),
         (["--tolerance", "-1"], "tolerance"),

@@ -54,7 +54,7 @@ def test_a_killed_search_ends_on_a_cluster_with_a_bundle_that_is_as_reported(dig
 
 
 @pytest.mark.parametrize(
-    ("limit", "words"), [({"max_ram": "100"}, "RAM is"), ({"max_flash": "1KiB"}, "flash is")]
+    ("limit", "words"), [({"max_ram": "100B"}, "RAM is"), ({"max_flash": "1KiB"}, "flash is")]
 )
 def test_if_nothing_fits_the_closest_is_named_without_any_training(tmp_path, limit, words):
     with pytest.raises(NothingFitsError, match=f"The closest is .* --stem .*{words}") as caught:
@@ -70,6 +70,13 @@ def test_the_command_exits_1_with_its_json_if_nothing_fits(cli):
     assert report["winner"] is None and report["closest"]["cost"]["source"] == "estimated"
 
 
+def test_a_quarter_of_the_memory_is_left_for_the_firmware_unless_a_limit_is_given(cli):
+    words = ("fit", "--dataset=digits", "--target=stm32f446", "--max-latency=1us")
+    assert "leave 32.0 KiB of RAM and 128.0 KiB of flash" in cli(*words).stdout
+    limits = json.loads(cli(*words, "--max-ram=1MiB", "--json").stdout)["limits"]
+    assert (limits["ram_bytes"], limits["flash_bytes"]) == (128 * 1024, 384 * 1024)
+
+
 @pytest.mark.parametrize(
     ("option", "message"),
     [
@@ -80,6 +87,7 @@ def test_the_command_exits_1_with_its_json_if_nothing_fits(cli):
         ({"jobs": 0}, "jobs"),
         ({"seed": -1}, "seed"),
         ({"clock": 0}, "clock"),
+        ({"max_ram": "250"}, "write 250KiB"),
         ({"format": "coreml"}, "no format"),
         ({"package": "keil"}, "no package"),
         ({"backbone": "resnet"}, "neither a file nor"),

@@ -60,6 +60,10 @@ def test_a_saved_target_reads_back_whole(tmp_path):
         assert targets.load(tmp_path / "mine.toml") == mine
 
 
+def test_the_smallest_parts_ram_may_be_given_in_bytes(tmp_path):
+    assert targets.load(saved(tmp_path, BOARD.replace('"96KiB"', "4096"))).ram_bytes == 4096
+
+
 def test_a_near_miss_gets_a_suggestion():
     with pytest.raises(InputError, match="Did you mean nrf52840"):
         targets.load("nrf5284")
@@ -88,6 +92,7 @@ def test_ordinary_variants_of_a_file_give_one_target(tmp_path, content):
     [
         (BOARD.replace("ram", "sram"), "'sram' is not a key"),
         (BOARD.replace('"96KiB"', "96"), "only 96 bytes"),
+        (BOARD.replace('"1MiB"', "2048"), "only 2048 bytes"),
         (BOARD.replace('"96KiB"', "96KiB"), "not valid TOML"),
         (BOARD.replace("96KiB", "lots"), "not a size"),
         (BOARD.replace("m4", "a53"), "not one of"),

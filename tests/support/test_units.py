@@ -20,6 +20,16 @@ def test_what_is_not_a_size(text):
         parse_size(text)
 
 
+@pytest.mark.parametrize("size", ["250", " 250 ", "1.5", "4096", 250])
+def test_a_small_size_needs_its_unit(size):
+    with pytest.raises(InputError, match="has no unit"):
+        parse_size(size)
+
+
+def test_a_small_size_that_is_surely_meant_is_taken():
+    assert list(map(parse_size, ["0", 0, "250B", "4097", 1452])) == [0, 0, 250, 4097, 1452]
+
+
 @pytest.mark.parametrize("text", ["50", "fast", "5m", float("nan"), -1])
 def test_what_is_not_a_time(text):
     with pytest.raises(InputError, match="is not a time"):

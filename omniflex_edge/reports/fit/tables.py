@@ -6,7 +6,7 @@ from omniflex_edge.doubt import frames
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.reports.tables import Table
 from omniflex_edge.reports.verdict import Tone
-from omniflex_edge.search.board import footprint
+from omniflex_edge.search.board import FIRMWARE_SHARE, footprint
 from omniflex_edge.search.results import FitReport, Footprint, Trial, Winner, label
 from omniflex_edge.support.units import format_size, format_time
 
@@ -81,6 +81,7 @@ def summary(report: FitReport) -> Table:
         assert report.closest
         row = ("closest", *_model(report.closest.spec), *_cost(report.closest.cost))
         notes.append(f"Its cost is {report.closest.cost.source}.")
+    notes.append(_left(report))
     notes += [
         f"{label(miss.spec)} was passed over: under emulation its {' and its '.join(miss.reasons)}."
         for miss in report.rejected
@@ -95,6 +96,15 @@ def summary(report: FitReport) -> Table:
         )
     rows = [row, ("limit", *[""] * len(_MODEL), *allowed)]
     return Table(f"{subject(report)}: {headline(report)}", ("", *_MODEL, *_COST), rows, notes)
+
+
+def _left(report: FitReport) -> str:
+    target, limits = report.target, report.limits
+    return (
+        f"The limits leave {format_size(target.ram_bytes - limits.ram_bytes)} of RAM and "
+        f"{format_size(target.flash_bytes - limits.flash_bytes)} of flash for the rest of the "
+        f"firmware. That is {FIRMWARE_SHARE:.0%} of each, unless --max-ram or --max-flash is given."
+    )
 
 
 def csv_rows(report: FitReport) -> list[dict[str, object]]:

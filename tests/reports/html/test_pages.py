@@ -103,7 +103,7 @@ def test_a_library_that_was_not_emulated_is_not_called_emulated():
 def test_the_command_writes_the_page_without_a_plotting_library(tmp_path):
     (tmp_path / "m.tflite").write_bytes(dense().content())
     command = [sys.executable, "-X", "importtime", "-m", "omniflex_edge", "budget", "m.tflite"]
-    done = subprocess.run([*command, "--max-ram=1"], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run([*command, "--max-ram=1B"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 1
     assert "jinja2" in done.stderr and "matplotlib" not in done.stderr
     for name in ("budget.html", "budget.md"):
