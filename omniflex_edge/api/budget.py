@@ -1,5 +1,6 @@
 """`budget` and `targets`."""
 
+import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import get_args
@@ -8,10 +9,18 @@ from omniflex_edge.api.options import PathLike, check_choice, several
 from omniflex_edge.api.writing import write_budget
 from omniflex_edge.cortexm import gates
 from omniflex_edge.cortexm import targets as parts
-from omniflex_edge.cortexm.budget import BudgetOptions, BudgetReport, BudgetRow
+from omniflex_edge.cortexm.budget import (
+    BudgetOptions,
+    BudgetReport,
+    BudgetRow,
+    ModelDetail,
+    with_converter,
+)
 from omniflex_edge.cortexm.cores import Engine
 from omniflex_edge.cortexm.gates import GatedReport
 from omniflex_edge.cortexm.targets import Target
+from omniflex_edge.datasets.base import Preprocessing
+from omniflex_edge.models.spec import MAX_SIDE
 from omniflex_edge.store.bundle import MANIFEST_FILE, WEIGHTS_FILE, Bundle
 from omniflex_edge.support.errors import CheckFailedError, InputError
 from omniflex_edge.support.progress import log
@@ -45,6 +54,7 @@ def budget(
     reserve_ram: str | int = 0,
     reserve_flash: str | int = 0,
     clock: float | None = None,
+    frame: str | None = None,
     cc: str | None = None,
     out: PathLike | None = None,
 ) -> GatedReport:
@@ -52,7 +62,7 @@ def budget(
 
     Without `target` it takes all parts. Writes JSON, Markdown, CSV and HTML to `out` if it is
     given. Raises `BudgetExceededError` if any row misses a gate. `clock` is in MHz, and
-    `tolerance` in per cent.
+    `tolerance` in per cent. `frame`, such as "320x240:rgb565-le", adds the camera converter.
     """
     if engine is not None:
         check_choice("engine", engine, get_args(Engine))
@@ -70,8 +80,8 @@ def budget(
     if not (names := several(paths)):
         raise InputError("name a bundle, its c/ folder or a .tflite file")
     artifacts = [found for name in names for found in _artifacts(Path(name), engine)]
-    report = gates.apply(cost_artifacts(artifacts, chosen, options, cc), limits)
-    report = report.model_copy(update={"camera": _cameras(report, chosen, options, cc)})
+    costs, cameras = _cost_with_cameras(artifacts, frame, chosen, options, cc)
+    report = gates.apply(costs, limits).model_copy(update={"camera": cameras})
     if out is not None:
         write_budget(report, Path(out), None if baseline is None else Path(baseline))
     if report.failures:
@@ -103,15 +113,53 @@ def cost_artifacts(
     )
 
 
-def _cameras(
-    report: BudgetReport, chosen: Sequence[Target], options: BudgetOptions, cc: str | None
-) -> tuple[BudgetRow, ...]:
-    rows = []
-    for folder in dict.fromkeys(row.artifact for row in report.rows if row.engine == "c"):
-        from omniflex_edge.cortexm.emulation import camera
+def _cost_with_cameras(
+    artifacts: Sequence[Path | Bundle],
+    frame: str | None,
+    chosen: Sequence[Target],
+    options: BudgetOptions,
+    cc: str | None,
+) -> tuple[BudgetReport, tuple[BudgetRow, ...]]:
+    """The models' rows, which with `frame` include their converters, and the converters' own."""
+    from omniflex_edge.cortexm.emulation import camera
 
-        rows += camera.budget(Path(folder), chosen, options, cc)
-    return tuple(rows)
+    kind = camera.Frame() if frame is None else camera.Frame.parse(frame)
+    rows, models, cameras = list[BudgetRow](), list[ModelDetail](), list[BudgetRow]()
+    for artifact in artifacts:
+        path = artifact.artifact_path("c") if isinstance(artifact, Bundle) else artifact
+        converter = camera.Converter.of_library(path) if path.is_dir() else None
+        if frame and not converter:
+            converter = camera.Converter.generated(str(path), _preprocessing(path))
+        report = cost_artifacts([artifact], chosen, options, cc)
+        own = camera.budget(converter, kind, chosen, options, cc) if converter else []
+        if converter and not path.is_dir():
+            # TFLite Micro's arena does not hold the pixels that the converter writes.
+            image = math.prod(converter.preprocessing.shape)
+            own = [r.model_copy(update={"ram_bytes": (r.ram_bytes or 0) + image}) for r in own]
+        rows += map(with_converter, report.rows, own) if frame else report.rows
+        models += report.models
+        cameras += own
+    return BudgetReport(rows=rows, models=models), tuple(cameras)
+
+
+def _preprocessing(path: Path) -> Preprocessing:
+    """Of a `c/` folder or a `.tflite` file. A file outside a bundle is taken to stretch."""
+    from omniflex_edge.ccode.library import INFO_FILE, LibraryInfo
+    from omniflex_edge.tflite import read
+
+    if path.is_dir():
+        return LibraryInfo.load(path / INFO_FILE).preprocessing
+    if all((path.parent / name).exists() for name in (MANIFEST_FILE, WEIGHTS_FILE)):
+        return Bundle.open(path.parent).manifest.preprocessing
+    match [tensor.shape for tensor in read.load(path).inputs]:
+        case [(1, height, width, channels)] if (
+            0 < min(height, width) <= max(height, width) <= MAX_SIDE
+        ):
+            return Preprocessing.for_shape((height, width, channels))
+    raise InputError(
+        f"--frame needs a model that takes one picture of up to {MAX_SIDE} pixels a side, "
+        f"and {path} does not"
+    )
 
 
 def _targets(names: Sequence[PathLike]) -> list[Target]:

@@ -16,6 +16,7 @@ from omniflex_edge.api.options import DataOptions, PathLike, check_choice, load_
 from omniflex_edge.ccode.text import check_prefix
 from omniflex_edge.cortexm import gates, targets
 from omniflex_edge.cortexm.budget import BudgetOptions
+from omniflex_edge.cortexm.emulation import camera
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.evaluation import scoring
 from omniflex_edge.exporters.job import ExportOptions, Provenance
@@ -63,6 +64,7 @@ def fit(
     max_ram: str | int | None = None,
     max_flash: str | int | None = None,
     clock: float | None = None,
+    frame: str | None = None,
     time: str = "15min",
     effort: float = 1.0,
     candidates: int | None = None,
@@ -82,7 +84,8 @@ def fit(
 
     Leaves its bundle in `out/best`, and the reports in `out`. `effort` scales the training, and
     `time` cuts it short if need be. An interrupted search goes on where it stopped. Raises
-    `NothingFitsError` if no model is within the limits.
+    `NothingFitsError` if no model is within the limits. With `frame`, such as "320x240:rgb565-le",
+    the limits hold from the camera's frame to the answer.
     """
     started, seconds = monotonic(), parse_time_ms(str(time)) / 1000
     _check(seconds, effort, candidates, options)
@@ -99,12 +102,17 @@ def fit(
     )
     board = Board(targets.load(Path(target)), BudgetOptions(mhz=clock), limits, cc)
     board.check_tools()
+    kind_of_frame = None if frame is None else camera.Frame.parse(frame)
     with (
         _executor(jobs, scheduler) as executor,
         nullcontext(executor) if scheduler or jobs == 1 else _executor(1, None) as solo,
     ):
         data = datasets.with_validation(load_dataset(dataset, options))
         choose_recipe(data, TrainOptions(seed=seed, recipe="tuned"))
+        if kind_of_frame:
+            converter = camera.Converter.generated(data.name, data.preprocessing)
+            (cost,) = camera.budget(converter, kind_of_frame, [board.target], board.options, cc)
+            board = dataclasses.replace(board, converter=cost)
         folder = (
             Path("export", f"fit-{data.name}-{board.target.name}") if out is None else Path(out)
         )

@@ -13,6 +13,12 @@ from omniflex_edge.cli.common import (
     target_option,
 )
 
+frame_option = click.option(
+    "--frame",
+    metavar="WxH:FORMAT",
+    help="Include the conversion of a camera's frame, such as 320x240:rgb565-le.",
+)
+
 
 @command
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
@@ -38,6 +44,7 @@ from omniflex_edge.cli.common import (
 )
 @click.option("--reserve-flash", metavar="SIZE", default="0", help="Flash that it keeps.")
 @click.option("--clock", metavar="MHZ", type=float, help="The clock.  [default: what its SDK sets]")
+@frame_option
 @cc_option
 @click.option("--operators", is_flag=True, help="Also print each operator's or stage's cost.")
 @out_option

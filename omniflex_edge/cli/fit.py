@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 import omniflex_edge
+from omniflex_edge.cli.budget import frame_option
 from omniflex_edge.cli.common import (
     DATASET_HELP,
     cc_option,
@@ -24,6 +25,7 @@ from omniflex_edge.store.formats import FORMATS, PACKAGES
 @click.option("--max-ram", metavar="SIZE", help="Such as 96KiB.  [default: 75% of the part's]")
 @click.option("--max-flash", metavar="SIZE", help="[default: 75% of the part's]")
 @click.option("--clock", metavar="MHZ", type=float, help="The clock.  [default: what its SDK sets]")
+@frame_option
 @click.option("--out", metavar="DIR", help="[default: export/fit-<dataset>-<target>]")
 @click.option(
     "--time",

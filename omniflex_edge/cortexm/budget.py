@@ -1,5 +1,6 @@
 """A model's cost set against a part: the rows of a budget, whichever engine runs the model."""
 
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -14,6 +15,7 @@ from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.units import format_size
 
 Kind = Literal["unsupported", "custom", "float", "dynamic", "wrong-output", "no-cost", "no-memory"]
+_DOES_NOT_RUN = "does not run"
 
 
 class Problem(Record):
@@ -100,6 +102,8 @@ class BudgetRow(Record):
     stages: dict[str, int] = Field(default_factory=dict)
     """Instructions."""
     stage_cycles: dict[str, int] = Field(default_factory=dict)
+    frame: str | None = None
+    """The camera's frame whose conversion the figures include, such as `320x240:rgb565-le`."""
     notes: tuple[str, ...] = ()
 
 
@@ -140,7 +144,7 @@ def make_row(cost: Cost, target: Target, options: BudgetOptions | None = None) -
     mhz = options.mhz or target.mhz
     ram = max(target.ram_bytes - options.reserve_ram, 0)
     flash = max(target.flash_bytes - options.reserve_flash, 0)
-    fits, verdict = _verdict(cost, ram, flash)
+    fits, verdict = _verdict(cost, ram, flash) if cost.runs else (False, _DOES_NOT_RUN)
     factor = latency.factor(target, cost.engine)
     time = latency.latency_ms(target, cost.engine, cost.instructions, cost.cycles, mhz)
 
@@ -178,9 +182,26 @@ def make_row(cost: Cost, target: Target, options: BudgetOptions | None = None) -
     )
 
 
-def _verdict(cost: Cost, ram: int, flash: int) -> tuple[bool | None, str]:
-    if not cost.runs:
-        return False, "does not run"
+def with_converter(row: BudgetRow, converter: BudgetRow) -> BudgetRow:
+    """From frame to answer: a model's row plus its converter's on the same target."""
+    sums: dict[str, object] = {"frame": converter.frame, "notes": (*row.notes, *converter.notes)}
+    for figure in ("ram_bytes", "flash_bytes", "instructions", "cycles"):
+        both = getattr(row, figure), getattr(converter, figure)
+        sums[figure] = None if None in both else sum(both)
+    if row.latency_ms and converter.latency_ms:
+        sums["latency_ms"] = tuple(map(operator.add, row.latency_ms, converter.latency_ms))
+    if row.stages:
+        sums["stages"] = {"camera": converter.instructions} | row.stages
+    if row.stage_cycles:
+        sums["stage_cycles"] = {"camera": converter.cycles} | row.stage_cycles
+    whole = row.model_copy(update=sums)
+    if row.verdict == _DOES_NOT_RUN:
+        return whole
+    fits, verdict = _verdict(whole, row.ram_available_bytes, row.flash_available_bytes)
+    return whole.model_copy(update={"fits": fits, "verdict": verdict})
+
+
+def _verdict(cost: Cost | BudgetRow, ram: int, flash: int) -> tuple[bool | None, str]:
     needs = (("RAM", cost.ram_bytes, ram), ("flash", cost.flash_bytes, flash))
     over = [
         f"{name} over by {format_size(need - room)}"

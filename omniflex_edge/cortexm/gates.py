@@ -49,7 +49,7 @@ class GatedReport(BudgetReport):
     comparison: tuple[Change, ...] = ()
     """Each figure beside the baseline's, if there is one."""
     camera: tuple[BudgetRow, ...] = ()
-    """Each C library's frame converter, apart from the model. Gates do not apply to these."""
+    """Each frame converter alone. A row of `rows` includes it only if that has a `frame`."""
 
 
 def apply(report: BudgetReport, limits: Gates) -> GatedReport:
@@ -72,12 +72,15 @@ def _judge(
     """A figure that is unknown misses its gate."""
     misses, compared = list(_misses(row, limits)), []
     if limits.baseline is not None:
-        if old := counterpart(row, rows, limits.baseline.rows):
-            compared = changes(row, old, limits.tolerance_percent)
-            misses += [("baseline", change.reason) for change in compared if change.reason]
-        else:
+        if not (old := counterpart(row, rows, limits.baseline.rows)):
             reason = "the baseline has no row that is clearly this one: write a new baseline"
             misses.append(("baseline", reason))
+        elif bool(old.frame) != bool(row.frame):
+            how = f"with --frame {old.frame}" if old.frame else "without --frame"
+            misses.append(("baseline", f"the baseline is {how}: do the same, or write a new one"))
+        else:
+            compared = changes(row, old, limits.tolerance_percent)
+            misses += [("baseline", change.reason) for change in compared if change.reason]
     place = row.model_dump(include={"artifact", "engine", "target"})
     return [Failure(**place, gate=gate, reason=reason) for gate, reason in misses], compared
 

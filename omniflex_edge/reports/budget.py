@@ -30,6 +30,10 @@ def clocks(mhz: float, fastest: float | None) -> str:
     return f"{mhz:g} ({fastest:g})" if fastest and fastest > mhz else f"{mhz:g}"
 
 
+def from_frame(row: BudgetRow) -> str:
+    return f", from a {row.frame} frame" if row.frame else ""
+
+
 def by_artifact(report: BudgetReport) -> dict[tuple[str, str], list[BudgetRow]]:
     groups: dict[tuple[str, str], list[BudgetRow]] = {}
     for row in report.rows:
@@ -68,7 +72,7 @@ def tables(report: BudgetReport, operators: bool = False) -> list[Table]:
 def artifact_table(rows: Sequence[BudgetRow]) -> Table:
     """One artifact on each target. Latency is always an estimate; `source` is of the others."""
     return Table(
-        f"{rows[0].artifact} ({rows[0].engine})",
+        f"{rows[0].artifact} ({rows[0].engine}){from_frame(rows[0])}",
         ("target", ">MHz (fastest)", *_FIGURES, "source", ">est. latency", "verdict"),
         [
             (
@@ -95,15 +99,18 @@ def _figures(row: BudgetRow) -> tuple[str, ...]:
 
 def further_tables(report: GatedReport) -> list[Table]:
     cameras = by_artifact(BudgetReport(rows=report.camera)).values()
-    return [*map(camera_table, cameras), *([comparison_table(report)] if report.comparison else [])]
+    found = [camera_table(rows, included=bool(report.rows[0].frame)) for rows in cameras]
+    return [*found, comparison_table(report)] if report.comparison else found
 
 
-def camera_table(rows: Sequence[BudgetRow]) -> Table:
+def camera_table(rows: Sequence[BudgetRow], included: bool) -> Table:
     return Table(
-        f"{rows[0].artifact}: converting one 320x240 RGB565 frame, emulated",
+        f"{rows[0].artifact}: converting one {rows[0].frame} frame, emulated",
         ("target", *_FIGURES, ">est. latency"),
         [(row.target, *_figures(row), known(row.latency_ms, latency_range)) for row in rows],
-        ["These add to the model's figures. The RAM is without the frame or the row being read."],
+        ["The model's figures and the gates include these."]
+        if included
+        else ["--frame adds these to the model's figures and the gates.", *rows[0].notes],
     )
 
 

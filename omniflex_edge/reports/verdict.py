@@ -7,7 +7,7 @@ from typing import Literal
 from omniflex_edge.cortexm.budget import BudgetReport, BudgetRow
 from omniflex_edge.cortexm.gates import Failure
 from omniflex_edge.profiling.timings import ProfileReport, ProfileRow
-from omniflex_edge.reports.budget import by_artifact, known, latency_range, short_names
+from omniflex_edge.reports.budget import by_artifact, from_frame, known, latency_range, short_names
 from omniflex_edge.reports.profile import labels, milliseconds, runtime_label
 from omniflex_edge.reports.tables import Table
 from omniflex_edge.support.units import format_size
@@ -110,7 +110,7 @@ def _summary(rows: Sequence[BudgetRow]) -> str:
     if best.latency_ms is None:
         return f"on {best.target}: {sizes}, and an unknown latency."
     place = f"is fastest on {best.target}" if len(fitting) > 1 else f"on {best.target}"
-    return f"{place}: {sizes}, and an estimated {latency_range(best.latency_ms)}."
+    return f"{place}: {sizes}, and an estimated {latency_range(best.latency_ms)}{from_frame(best)}."
 
 
 def _first(lines: Sequence[str]) -> list[str]:

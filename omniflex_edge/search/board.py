@@ -5,10 +5,9 @@ from pathlib import Path
 
 from omniflex_edge.ccode.cost import estimate
 from omniflex_edge.cortexm import gates
-from omniflex_edge.cortexm.budget import BudgetOptions, BudgetRow
+from omniflex_edge.cortexm.budget import BudgetOptions, BudgetRow, Cost, make_row, with_converter
 from omniflex_edge.cortexm.cores import ISA
 from omniflex_edge.cortexm.emulation import rows, with_qemu
-from omniflex_edge.cortexm.latency import latency_ms
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.cortexm.toolchain import find_compiler
 from omniflex_edge.datasets.base import Pixels
@@ -29,6 +28,8 @@ class Board:
     options: BudgetOptions
     gates: gates.Gates
     cc: str | None = None
+    converter: BudgetRow | None = None
+    """The camera converter's cost, which every model's then includes."""
 
     def check_tools(self) -> None:
         """Fail before any training, if its result could not be confirmed."""
@@ -49,24 +50,29 @@ class Board:
             flash_bytes=tighter(self.target.flash_bytes, self.gates.max_flash),
             latency_ms=self.gates.max_latency_ms,
             mhz=self.options.mhz or self.target.mhz,
+            frame=self.converter.frame if self.converter else None,
         )
 
     def estimate(self, spec: ModelSpec) -> Footprint:
         found = estimate(spec, self.target.core)
-        latency = latency_ms(self.target, "c", found.instructions, found.cycles, self.limits.mhz)
-        assert latency
-        return Footprint(
+        cost = Cost(
+            artifact="",
+            engine="c",
             ram_bytes=found.ram_bytes,
             flash_bytes=found.flash_bytes,
             instructions=found.instructions,
             cycles=found.cycles,
-            latency_ms=latency,
             source="estimated",
         )
+        return footprint(self._from_frame(make_row(cost, self.target, self.options)))
 
     def emulate(self, library: Path, images: Pixels) -> BudgetRow:
         """The row that `budget` would give for a `c/` folder."""
-        return rows.budget(library, images, [self.target], self.options, self.cc).rows[0]
+        (row,) = rows.budget(library, images, [self.target], self.options, self.cc).rows
+        return self._from_frame(row)
+
+    def _from_frame(self, row: BudgetRow) -> BudgetRow:
+        return with_converter(row, self.converter) if self.converter else row
 
     def shares(self, cost: Footprint, slack: float = 0.0) -> dict[str, float]:
         """What `cost` takes of each limit, were it slower by the share `slack`."""

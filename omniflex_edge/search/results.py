@@ -23,6 +23,8 @@ class Limits(Record):
     latency_ms: float | None
     """For the slow end of a model's range."""
     mhz: float
+    frame: str | None = None
+    """The camera's frame whose conversion every cost includes."""
 
 
 class Footprint(Record):

@@ -134,7 +134,7 @@ def test_a_library_folder_alone_is_budgeted_with_its_converter(cli, tmp_path):
     assert row["engine"] == "c" and row["cycles"] > row["instructions"] > 0
     assert sum(row["stage_cycles"].values()) == row["cycles"]
     assert converter["cycles"] > 320 * 240 and 0 < converter["ram_bytes"] < 2048
-    assert "RGB565" in (tmp_path / "profiles/budget.html").read_text()
+    assert "320x240:rgb565-be" in (tmp_path / "profiles/budget.html").read_text()
 
     source = folder / "camera/model_camera.h"
     source.write_text(
@@ -143,6 +143,44 @@ def test_a_library_folder_alone_is_budgeted_with_its_converter(cli, tmp_path):
     assert "differs" in cli("budget", folder, "--target", "nrf52840").stderr
     shutil.rmtree(folder / "data")
     assert ".gitignore" in cli("budget", folder).stderr
+
+
+def test_a_frame_adds_its_converter_to_the_row_and_the_gates(cli, tmp_path):
+    folder = cases.write(cases.quantized(cases.spec_of("omnivig", (12, 12, 3), "4x3s2")), tmp_path)
+
+    def budget(*words):
+        return cli("budget", folder, "--target", "nrf52840", "--json", *words)
+
+    plain, framed = budget(), budget("--frame", "64X48:RGB565_LE")
+    alone, row, (converter,) = row_of(plain), row_of(framed), json.loads(framed.stdout)["camera"]
+    assert (alone["frame"], row["frame"]) == (None, "64x48:rgb565-le")
+    assert 64 * 48 < converter["cycles"] < json.loads(plain.stdout)["camera"][0]["cycles"] / 10
+    for figure in ("ram_bytes", "flash_bytes", "instructions", "cycles"):
+        assert row[figure] == alone[figure] + converter[figure]
+    assert row["latency_ms"] == pytest.approx(np.add(alone["latency_ms"], converter["latency_ms"]))
+    assert sum(row["stage_cycles"].values()) == row["cycles"]
+
+    gates = [f"--max-ram={alone['ram_bytes']}B", f"--max-flash={alone['flash_bytes']}B"]
+    gates += [f"--max-latency={alone['latency_ms'][1] + 0.001:f}ms", "--must-fit"]
+    gates += [f"--reserve-ram={2**18 - alone['ram_bytes']}"]
+    assert budget(*gates).exit_code == 0
+    assert len(json.loads(budget(*gates, "--frame", row["frame"]).stdout)["failures"]) == 4
+
+    (tmp_path / "old.json").write_text(framed.stdout)
+    assert budget("--baseline", "old.json", "--frame", row["frame"]).exit_code == 0
+    assert "is with --frame 64x48:rgb565-le" in budget("--baseline", "old.json").stderr
+
+
+def test_a_frame_counts_for_a_tflite_file_of_pictures_and_is_refused_for_others(budget, model):
+    alone, row = (row_of(budget("--json", *words)) for words in ([], ["--frame", "64x48:yuyv"]))
+    assert row["ram_bytes"] > alone["ram_bytes"] + 28 * 28 + 2 * 64
+    assert row["cycles"] > alone["cycles"] + 64 * 48
+    for shape in ((1, 40), (1, 8, 8, 2)):
+        sketch = Sketch()
+        sketch.softmax(sketch.input(*shape))
+        model.write_bytes(sketch.content())
+        result = budget("--frame", "64x48:yuyv")
+        assert result.exit_code == 2 and "--frame needs" in result.stderr
 
 
 def test_a_baseline_in_the_output_folder_is_not_overwritten(budget, model):
@@ -170,6 +208,10 @@ def test_a_target_of_your_own(cli, model, tmp_path):
         (["--max-ram", "lots"], "not a size"),
         (["--max-flash", "250"], "write 250KiB"),
         (["--reserve-ram", "48"], "write 48KiB"),
+        (["--frame", "320x240"], "like 320x240:rgb565-le"),
+        (["--frame", "320x240:rgb565"], "The formats are"),
+        (["--frame", "0x240:gray8"], "outside the limits"),
+        (["--frame", "9000x9000:gray8"], "outside the limits"),
         (["--max-latency", "50"], "with a unit"),
         (["--clock", "64000000"], "MHz"),
         (["--tolerance", "-1"], "tolerance"),

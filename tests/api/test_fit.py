@@ -12,7 +12,8 @@ from omniflex_edge.runtimes.c import ReferenceSession
 from omniflex_edge.search.results import FitReport
 from omniflex_edge.store.learnt import Learnt
 
-SMALL = {"target": "nrf52840", "max_latency": "5ms", "candidates": 1, "effort": 0.06, "time": "1h"}
+LIMITS = {"target": "nrf52840", "max_latency": "5.5ms", "frame": "32x32:gray8"}
+SMALL = LIMITS | {"candidates": 1, "effort": 0.06, "time": "1h"}
 
 
 def test_a_killed_search_ends_on_a_cluster_with_a_bundle_that_is_as_reported(digits, tmp_path):
@@ -38,7 +39,7 @@ def test_a_killed_search_ends_on_a_cluster_with_a_bundle_that_is_as_reported(dig
     assert (out / "notes.txt").read_text() == "mine"
     winner, bundle = report.winner, Bundle.open(out / "best")
     assert bundle.manifest.weights_digest == winner.trial.weights_digest
-    (row,) = budget(out / "best", target="nrf52840", max_latency="5ms").rows
+    (row,) = budget(out / "best", **LIMITS).rows
     assert row == winner.budget and row.sources.instructions == "emulated"
 
     def accuracy(split):
@@ -70,6 +71,15 @@ def test_the_command_exits_1_with_its_json_if_nothing_fits(cli):
     assert report["winner"] is None and report["closest"]["cost"]["source"] == "estimated"
 
 
+def test_a_frames_conversion_counts_against_the_limits(cli):
+    words = ("--dataset=digits", "--target=nrf52840", "--max-latency=5ms")
+    result = cli("fit", *words, "--frame=320x240:rgb565-le", "--json")
+    assert result.exit_code == 1 and "includes converting the frame" in result.stderr
+    report = json.loads(result.stdout)
+    assert report["limits"]["frame"] == "320x240:rgb565-le"
+    assert report["closest"]["cost"]["cycles"] > 10 * 320 * 240
+
+
 def test_a_quarter_of_the_memory_is_left_for_the_firmware_unless_a_limit_is_given(cli):
     words = ("fit", "--dataset=digits", "--target=stm32f446", "--max-latency=1us")
     assert "leave 32.0 KiB of RAM and 128.0 KiB of flash" in cli(*words).stdout
@@ -87,6 +97,7 @@ def test_a_quarter_of_the_memory_is_left_for_the_firmware_unless_a_limit_is_give
         ({"jobs": 0}, "jobs"),
         ({"seed": -1}, "seed"),
         ({"clock": 0}, "clock"),
+        ({"frame": "qvga"}, "not a frame"),
         ({"max_ram": "250"}, "write 250KiB"),
         ({"format": "coreml"}, "no format"),
         ({"package": "keil"}, "no package"),

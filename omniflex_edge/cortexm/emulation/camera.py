@@ -1,11 +1,16 @@
-"""What the camera converter costs on one common kind of frame."""
+"""What the camera converter costs on one kind of frame."""
 
+import math
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from omniflex_edge.ccode import camera
 from omniflex_edge.ccode.library import INFO_FILE, LibraryInfo
 from omniflex_edge.cortexm.budget import BudgetOptions, BudgetRow, Cost, make_row
 from omniflex_edge.cortexm.cores import CYCLE_CORES, ISA, Core
@@ -15,51 +20,124 @@ from omniflex_edge.cortexm.emulation.firmware import build
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.cortexm.toolchain import Compiler, find_compiler
 from omniflex_edge.datasets import frames
+from omniflex_edge.datasets.base import Preprocessing
 from omniflex_edge.support.documents import Document
-from omniflex_edge.support.errors import CheckFailedError
+from omniflex_edge.support.errors import CheckFailedError, InputError
+from omniflex_edge.support.files import read_bytes, write_text
+from omniflex_edge.support.units import format_size
 
-WIDTH, HEIGHT, FORMAT = 320, 240, "rgb565-be"
-_MAX_INSTRUCTIONS = 10**9
+_MAX_INSTRUCTIONS = 4 * 10**9
+_MAX_FRAME_BYTES = 2**24  # the room for an image in firmware.ld
+_MAX_SOURCE_BYTES = 2**22
+
+
+class Frame(NamedTuple):
+    width: int = 320
+    height: int = 240
+    format: str = "rgb565-be"
+
+    @classmethod
+    def parse(cls, text: str) -> "Frame":
+        match = re.fullmatch(r"([0-9]{1,9}) *[x×] *([0-9]{1,9}) *: *(\S+)", text.strip().lower())
+        if not match or (format := match[3].replace("_", "-")) not in frames.FORMATS:
+            raise InputError(
+                f"{text!r} is not a frame: give its width, height and format, like "
+                f"320x240:rgb565-le. The formats are {', '.join(frames.FORMATS)}"
+            )
+        frame = cls(int(match[1]), int(match[2]), format)
+        if not 0 < frame.size <= _MAX_FRAME_BYTES or max(frame[:2]) > frames.MAX_FRAME_SIDE:
+            raise InputError(
+                f"the frame {frame} is outside the limits: 1 to {frames.MAX_FRAME_SIDE:,} pixels "
+                f"a side, and {format_size(_MAX_FRAME_BYTES)} in all"
+            )
+        return frame
+
+    @property
+    def row_bytes(self) -> int:
+        return frames.row_bytes(self.format, self.width)
+
+    @property
+    def size(self) -> int:
+        return self.height * self.row_bytes
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height}:{self.format}"
+
+
+@dataclass(frozen=True)
+class Converter:
+    artifact: str
+    name: str
+    preprocessing: Preprocessing
+    files: dict[str, str]
+    """Its source and header, by path from `c/`."""
+
+    @classmethod
+    def of_library(cls, folder: Path) -> "Converter | None":
+        """The one in a `c/` folder, if that has one."""
+        info = LibraryInfo.load(folder / INFO_FILE)
+        names = [f"camera/{info.name}_camera.{suffix}" for suffix in "ch"]
+        if not (folder / names[0]).exists():
+            return None
+        files = {
+            n: read_bytes(folder / n, _MAX_SOURCE_BYTES).decode(errors="replace") for n in names
+        }
+        return cls(str(folder / "camera"), info.name, info.preprocessing, files)
+
+    @classmethod
+    def generated(cls, artifact: str, preprocessing: Preprocessing) -> "Converter":
+        """The one that `export` would write."""
+        if not (files := camera.sources("model", preprocessing)):
+            raise InputError(f"--frame needs gray or RGB pictures, and {artifact} has neither")
+        return cls(artifact, "model", preprocessing, files)
 
 
 class _Conversion(Document):
     KIND = "measurement of a converter"
 
-    ram_bytes: int
+    own_ram_bytes: int
+    """Its stack and statics."""
     flash_bytes: int
     instructions: int
     cycles: dict[Core, int]
 
 
 def budget(
-    folder: Path, targets: Sequence[Target], options: BudgetOptions, cc: str | None = None
+    converter: Converter,
+    frame: Frame,
+    targets: Sequence[Target],
+    options: BudgetOptions,
+    cc: str | None = None,
 ) -> list[BudgetRow]:
-    """A row for each target, or none if the `c/` folder has no converter."""
-    info, compiler = LibraryInfo.load(folder / INFO_FILE), find_compiler(cc)
-    source = folder / f"camera/{info.name}_camera.c"
-    if not source.exists():
-        return []
-    files = (source, source.with_suffix(".h"), folder / INFO_FILE)
+    """A row for each target. Its RAM is enough to take the frame row by row."""
+    compiler = find_compiler(cc)
     found = {
         core: remembered(
             _Conversion,
-            files,
-            (core, compiler.description),
-            partial(_measure, source, info, core, compiler),
+            (),
+            (converter.files, converter.preprocessing, frame, core, compiler.description),
+            partial(_measure, converter, frame, core, compiler),
         )
         for core in dict.fromkeys(map(_built_for, targets))
     }
-    rows = []
+    note = (
+        f"the converter's RAM holds one row of a {frame} frame: "
+        f"a whole frame takes {format_size(frame.size)} more"
+    )
+    rows, buffers = [], camera.state_bytes(converter.preprocessing) + frame.row_bytes
     for target in targets:
         run = found[_built_for(target)]
         cost = Cost(
-            artifact=str(source.parent),
+            artifact=converter.artifact,
             engine="c",
             source="emulated",
+            ram_bytes=run.own_ram_bytes + buffers,
+            flash_bytes=run.flash_bytes,
+            instructions=run.instructions,
             cycles=run.cycles.get(target.core),
-            **run.model_dump(include={"ram_bytes", "flash_bytes", "instructions"}),
         )
-        rows.append(make_row(cost, target, options))
+        row = make_row(cost, target, options)
+        rows.append(row.model_copy(update={"frame": str(frame), "notes": (note,)}))
     return rows
 
 
@@ -69,25 +147,29 @@ def _built_for(target: Target) -> Core:
 
 
 def _measure(
-    source: Path, info: LibraryInfo, core: Core, compiler: Compiler, scratch: Path
+    converter: Converter, frame: Frame, core: Core, compiler: Compiler, scratch: Path
 ) -> _Conversion:
-    frame = np.random.default_rng(0).bytes(2 * WIDTH * HEIGHT)
-    expected = frames.from_frame(frame, FORMAT, WIDTH, HEIGHT, 2 * WIDTH, info.preprocessing)
-    # The harness runs a classifier. This one's "logits" are the converted image.
-    format = f"{info.name.upper()}_FRAME_{FORMAT.upper().replace('-', '_')}"
-    (scratch / "frame.h").write_text(
-        f"#include <stdint.h>\n#define FRAME_WORKSPACE_BYTES 0\n"
-        f"#define FRAME_CLASSES {-(-expected.size // 4)}\n"
-    )
-    (scratch / "frame.c").write_text(
-        f'#include "{source.stem}.h"\n'
+    name, prefix, shape = converter.name, converter.name.upper(), converter.preprocessing.shape
+    (width, height, format), noise = frame, np.random.default_rng(0).bytes(frame.size)
+    expected = frames.from_frame(noise, format, width, height, None, converter.preprocessing)
+    sides = zip(("HEIGHT", "WIDTH", "CHANNELS"), shape, strict=True)
+    macro = f"{prefix}_FRAME_{format.upper().replace('-', '_')}"
+    files = {f"c/{file}": text for file, text in converter.files.items()} | {
+        f"c/{name}.h": "#include <stdint.h>\n"
+        + "".join(f"#define {prefix}_INPUT_{side} {length}\n" for side, length in sides),
+        # The harness runs a classifier. This one's "logits" are the converted image.
+        "frame.h": "#include <stdint.h>\n#define FRAME_WORKSPACE_BYTES 0\n"
+        f"#define FRAME_CLASSES {math.ceil(expected.size / 4)}\n",
+        "frame.c": f'#include "c/camera/{name}_camera.h"\n'
         "int frame_predict(const void *frame, void *unused, uint8_t *image) {\n"
-        f"return {info.name}_from_frame(frame, {format}, {WIDTH}, {HEIGHT}, {2 * WIDTH}, image);\n"
-        "}\n"
-    )
-    sources, include = [source, scratch / "frame.c"], [f"-I{source.parent.absolute()}"]
-    firmware = build(sources, scratch / "frame.h", core, compiler, scratch, include)
-    run = with_unicorn.run(firmware, frame, _MAX_INSTRUCTIONS, lambda _: None)
+        f"return {name}_from_frame(frame, {macro}, {width}, {height}, {frame.row_bytes}, image);\n"
+        "}\n",
+    }
+    for file, text in files.items():
+        write_text(scratch / file, text)
+    sources = [scratch / f"c/camera/{name}_camera.c", scratch / "frame.c"]
+    firmware = build(sources, scratch / "frame.h", core, compiler, scratch)
+    run = with_unicorn.run(firmware, noise, _MAX_INSTRUCTIONS, lambda _: None)
     if run.answer or not np.array(run.logits, "<i4").tobytes().startswith(expected.tobytes()):
         raise CheckFailedError(
             f"on {core}, the camera converter's image differs from training's. "
@@ -95,7 +177,7 @@ def _measure(
         )
     assert run.trace
     return _Conversion(
-        ram_bytes=run.stack_bytes + firmware.static_bytes,
+        own_ram_bytes=run.stack_bytes + firmware.static_bytes,
         flash_bytes=firmware.flash_bytes,
         instructions=run.instructions,
         cycles={c: run.trace.cycles(c).total for c in CYCLE_CORES if ISA[c] == ISA[core]},

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from omniflex_edge.doubt import frames
 from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.reports.budget import from_frame
 from omniflex_edge.reports.tables import Table
 from omniflex_edge.reports.verdict import Tone
 from omniflex_edge.search.board import FIRMWARE_SHARE, footprint
@@ -45,6 +46,7 @@ def headline(report: FitReport) -> str:
     return (
         f"{'NO BETTER THAN GUESSING, ' * test.learnt_nothing}{test.accuracy_text} on "
         f"{test.images:,} test images, in at most {format_time(cost.latency_ms[1])}"
+        f"{from_frame(report.winner.budget)}"
     )
 
 
@@ -60,6 +62,8 @@ def shortfall(report: FitReport) -> str:
         f"no model fits {report.target.name} within these limits. The closest is "
         f"{label(report.closest.spec)}: its {' and its '.join(report.closest.reasons)} "
         f"({report.closest.cost.source}). Raise the limit, or try a smaller --size or --gray"
+        + ". That includes converting the frame, which a smaller --frame speeds up"
+        * bool(report.limits.frame)
     )
 
 
@@ -81,6 +85,8 @@ def summary(report: FitReport) -> Table:
         assert report.closest
         row = ("closest", *_model(report.closest.spec), *_cost(report.closest.cost))
         notes.append(f"Its cost is {report.closest.cost.source}.")
+    if limits.frame:
+        notes.append(f"Every cost includes converting a {limits.frame} frame.")
     notes.append(_left(report))
     notes += [
         f"{label(miss.spec)} was passed over: under emulation its {' and its '.join(miss.reasons)}."
