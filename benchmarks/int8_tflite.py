@@ -27,7 +27,7 @@ from omniflex_edge.runtimes.tflite import TfliteSession
 from omniflex_edge.runtimes.tflm import TflmSession
 from omniflex_edge.support import native
 from omniflex_edge.support.units import format_size, format_time
-from omniflex_edge.tflite.calibration import calibrate
+from omniflex_edge.tflite.calibration import TfliteCalibration
 from omniflex_edge.tflite.read import read
 
 MIN_AGREEMENT, MAX_ACCURACY_CHANGE = 96, 1.5
@@ -75,7 +75,7 @@ def compare(path: Path, dataset: Dataset) -> tuple[list[tuple[str, ...]], list[s
     )
     images, labels = job.test.floats(), job.test.labels
     expected = job.expected.argmax(1)
-    ours, _ = planning.choose(job, calibrate(job.weights.folded, job.calibration.floats()))
+    ours, _ = planning.choose(job, TfliteCalibration.of(job.calibrated))
     theirs = stock_int8(path, job.calibration.floats())
     rows = []
     for name, content, count in (

@@ -9,10 +9,11 @@ import numpy as np
 
 from omniflex_edge.api.options import PathLike, RunOptions, load_dataset
 from omniflex_edge.datasets import Dataset, Preprocessing, pictures, scoring
-from omniflex_edge.exporters.images import patterns, unlabelled
+from omniflex_edge.exporters.images import unlabelled
 from omniflex_edge.exporters.job import Provenance
 from omniflex_edge.models.importers.pixels import probes
 from omniflex_edge.models.weights import Weights
+from omniflex_edge.quantize.pictures import made_up
 from omniflex_edge.store import learnt
 from omniflex_edge.store.bundle import MANIFEST_FILE, Bundle
 from omniflex_edge.store.learnt import Learnt
@@ -21,7 +22,7 @@ from omniflex_edge.store.runs import KERAS_FILE, RECORD_FILE, Run, RunRecord
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
 
-_MAX_UNLABELLED = 2000
+_MAX_UNLABELLED, _MADE_UP = 2000, 200
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class ModelSource:
         if self.bundle and not self.weights.quantization:
             return unlabelled(name, self.bundle.samples(), self._names, self._preprocessing)
         log.info("With no --dataset, the export is checked on random patterns, not real pictures.")
-        pixels = patterns(self.weights.spec.input_shape)
+        pixels = made_up(self.weights.spec.input_shape, _MADE_UP)
         return unlabelled(name, pixels, self._names, self._preprocessing)
 
     def dataset(self, source: PathLike, options: RunOptions) -> Dataset:

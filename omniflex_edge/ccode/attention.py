@@ -1,7 +1,7 @@
 """The integers of an attention layer."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,19 +17,19 @@ from omniflex_edge.ccode.arithmetic import (
     RESIDUAL_SHIFT,
     WIDE_QUERY_SHIFT,
     ZERO,
-    Integers,
     Numbers,
+    int8,
     int32,
     max_gate,
     max_sharpness,
 )
 from omniflex_edge.ccode.integer import IntegerNode
 from omniflex_edge.ccode.observed import ROOM, TINY, Coding, Observed
-from omniflex_edge.graph import Floats
+from omniflex_edge.graph import Floats, Node
 from omniflex_edge.graph.ops.attention import LAYER_NORM_EPSILON
+from omniflex_edge.quantize.calibration import Calibration
 
 _QUERIES_PER_IMAGE = 16
-_TRIAL_IMAGES = 64
 _MAX_NARROW_ERROR = 0.03
 """The share of the normalized output by which 8-bit queries may differ from 12-bit ones."""
 
@@ -43,22 +43,28 @@ class ScoreFormat(NamedTuple):
 
 def quantize_attention(
     node: IntegerNode,
-    weights: dict[str, Floats],
-    values: Mapping[str, Integers],
-    codings: Mapping[str, Coding],
+    origin: Node,
+    calibration: Calibration,
+    codings: Sequence[Coding],
     least: ScoreFormat,
 ) -> tuple[IntegerNode, Numbers]:
-    """`values` hold its inputs. It may need wider queries than `least`, or a smaller shift."""
-    w = {part: array.astype(np.float64) for part, array in weights.items()}
-    inputs, (scale, zero) = reference.tokens_and_gates(node, values), codings[node.inputs[0]]
+    """`codings` are its inputs'. It may need wider queries than `least`, or a smaller shift."""
+    w = {part: a.astype(np.float64) for part, a in calibration.network.weights_of(origin).items()}
+    values = {
+        name: int8(calibration.kept[f"{origin.name}/input{place}"] / coding.scale + coding.zero)
+        for place, (name, coding) in enumerate(zip(node.inputs, codings, strict=True))
+    }
+    inputs, (scale, zero) = reference.tokens_and_gates(node, values), codings[0]
     images = [tokens for tokens, _ in inputs]
-    gate_scale = codings[node.inputs[1]].scale if node.gated else np.zeros(node.heads)
+    gate_scale = codings[1].scale if node.gated else np.zeros(node.heads)
     rng = np.random.default_rng(0)
     groups = [rng.permutation(tokens)[:_QUERIES_PER_IMAGE] for tokens in images]
     per_head = np.tile(scale, node.heads)
     # Queries take on the tokens' scales, so that a score is a plain sum of products.
     kernel = w["query_kernel"] * scale[:, None] * per_head
-    query = Observed.of(kernel, w["query_bias"] * per_head - zero @ kernel, images)
+    tokens = calibration.moments[f"{origin.name}/queries"].scaled(1 / scale, zero)
+    query = Observed(kernel, w["query_bias"] * per_head - zero @ kernel, tokens)
+    peaks = np.abs(calibration.seen[f"{origin.name}/queries"]).max(0) * per_head
 
     kernel = w["output_kernel"] * (per_head / CONTEXT_STEPS)[:, None]
     # Normalizing removes what all channels share, so the weights need not spend bits on it.
@@ -66,24 +72,23 @@ def quantize_attention(
     bias = w["output_bias"] - zero * scale
     bias += np.tile((ZERO - zero) * CONTEXT_STEPS, node.heads) @ kernel
 
-    def contexts(node: IntegerNode, numbers: Numbers, count: int) -> list[Integers]:
-        pairs = zip(groups[:count], inputs, strict=False)
-        return [reference.contexts(node, numbers, group, *read) for group, read in pairs]
-
     def normalized(node: IntegerNode, numbers: Numbers) -> Floats:
-        attended = np.concatenate(contexts(node, numbers, _TRIAL_IMAGES)) @ kernel + bias
-        residual = attended + np.concatenate(groups[:_TRIAL_IMAGES]) * scale
+        pairs = zip(groups, inputs, strict=True)
+        contexts = [reference.contexts(node, numbers, group, *read) for group, read in pairs]
+        residual = np.concatenate(contexts) @ kernel + bias + np.concatenate(groups) * scale
         spread = np.sqrt(residual.var(1, keepdims=True) + LAYER_NORM_EPSILON)
         return (residual - residual.mean(1, keepdims=True)) / spread
 
     widened = node.model_copy(update={"wide_queries": True})
-    narrow, wide = ((n, _queries(n, query, gate_scale, least.shift)) for n in (node, widened))
+    narrow, wide = ((n, _queries(n, query, peaks, gate_scale, least.shift)) for n in (node, widened))
     widen = (
         least.wide_queries or np.std(normalized(*narrow) - normalized(*wide)) > _MAX_NARROW_ERROR
     )
     node, numbers = wide if widen else narrow
 
-    output = Observed.of(kernel, bias, contexts(node, numbers, len(images)))
+    offset = np.tile(zero - ZERO, node.heads) * CONTEXT_STEPS
+    contexts = calibration.moments[f"{origin.name}/attended"].scaled(CONTEXT_STEPS / per_head, offset)
+    output = Observed(kernel, bias, contexts)
     epsilon = math.sqrt(node.channels * LAYER_NORM_EPSILON)
     unit = max((output.reach(MAX_CONTEXT) + 128 * scale).max(), epsilon) / ROOM
     # The largest multiplier gets 8 bits, and the sums give up as many as that needs.
@@ -107,10 +112,10 @@ def token_unit(channels: int) -> float:
     return math.sqrt(channels) / 2**NORM_BITS
 
 
-def _queries(node: IntegerNode, layer: Observed, gate_scale: Floats, max_shift: int) -> Numbers:
+def _queries(node: IntegerNode, layer: Observed, peaks: Floats, gate_scale: Floats, max_shift: int) -> Numbers:
     finer = 2 ** (AFFINE_SHIFT - WIDE_QUERY_SHIFT) if node.wide_queries else 1
     needed = np.maximum(
-        np.maximum(layer.high, -layer.low) / 127, layer.reach() * 2**AFFINE_SHIFT / ROOM
+        peaks / 127, layer.reach() * 2**AFFINE_SHIFT / ROOM
     )
     steps = needed.reshape(node.heads, -1).max(1) / finer / EXP_STEP + TINY
     gate_span = gate_scale * 2**GATE_SHIFT / EXP_STEP

@@ -9,11 +9,12 @@ import numpy as np
 
 from omniflex_edge.ccode import reference
 from omniflex_edge.ccode.arithmetic import CONTEXT_STEPS, EXP_STEP, ZERO, Affine, Integers
-from omniflex_edge.ccode.calibrate import Calibration
+from omniflex_edge.ccode.calibrate import Rounding
 from omniflex_edge.ccode.integer import IntegerNode
-from omniflex_edge.datasets.base import Pixels, Split
+from omniflex_edge.datasets.base import Pixels
 from omniflex_edge.graph import Floats, Network, ops
 from omniflex_edge.models.weights import Weights
+from omniflex_edge.quantize.calibration import Calibration
 
 _LEAST_RMS = 1e-3  # so that a value that is all zeros has no infinite error
 
@@ -28,9 +29,9 @@ class ValueDrift(NamedTuple):
     """As a per cent of the float value's RMS."""
 
 
-def layer_errors(weights: Weights, calibration: Split, pixels: Pixels) -> list[ValueDrift]:
+def layer_errors(weights: Weights, calibration: Calibration, pixels: Pixels) -> list[ValueDrift]:
     """In running order, on these images, for the model that `quantize` makes on `calibration`."""
-    calibrated = Calibration(weights, calibration)
+    calibrated = Rounding(weights.spec, calibration)
     squares: dict[tuple[str, str], Floats] = defaultdict(lambda: np.zeros(2))
     for image in pixels[:, None]:
         for name, dtype, found, exact in _compare(calibrated, weights.folded, image):
@@ -42,7 +43,7 @@ def layer_errors(weights: Weights, calibration: Split, pixels: Pixels) -> list[V
     ]
 
 
-def _compare(calibrated: Calibration, network: Network, image: Pixels) -> Iterator[_Comparison]:
+def _compare(calibrated: Rounding, network: Network, image: Pixels) -> Iterator[_Comparison]:
     model, values = calibrated.model, reference.trace(calibrated.model, image)
     exact = network.trace(image / np.float32(255))
     real = {
@@ -67,7 +68,7 @@ def _compare(calibrated: Calibration, network: Network, image: Pixels) -> Iterat
 
 
 def _attention(
-    calibrated: Calibration,
+    calibrated: Rounding,
     node: IntegerNode,
     values: dict[str, Integers],
     exact: dict[str, Floats],

@@ -26,7 +26,10 @@ _GOLDEN_BYTES = 8192  # the self-test has to fit in the board's flash, beside th
 def write(job: ExportJob) -> Written:
     spec, folder = job.weights.spec, job.folder / "c"
     kept = job.kept.artifact_path("c") if job.kept else None
-    quantized = Library.load(kept).model if kept else quantize(job.weights, job.calibration)
+    if kept:
+        quantized = Library.load(kept).model
+    else:
+        quantized = quantize(job.weights, None if job.weights.quantization else job.calibrated)
     golden = min(max(_GOLDEN_BYTES // math.prod(spec.input_shape), 1), _GOLDEN_IMAGES)
     write_library(
         quantized,
@@ -63,7 +66,7 @@ def write(job: ExportJob) -> Written:
 
 
 def _layer_errors(job: ExportJob) -> tuple[LayerError, ...]:
-    found = diagnosis.layer_errors(job.weights, job.calibration, job.test[:_TRACED_IMAGES].pixels())
+    found = diagnosis.layer_errors(job.weights, job.calibrated, job.test[:_TRACED_IMAGES].pixels())
     return tuple(
         LayerError(layer=name, dtype=dtype, error=round(error, 2)) for name, dtype, error in found
     )

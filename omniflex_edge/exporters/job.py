@@ -12,6 +12,7 @@ from omniflex_edge.doubt.calibration import Doubt
 from omniflex_edge.exporters.images import calibration_images, verification_count
 from omniflex_edge.graph import Floats
 from omniflex_edge.models.weights import Weights
+from omniflex_edge.quantize.calibration import Calibration, calibrate_on_pictures
 from omniflex_edge.runtimes.base import Session
 from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
 from omniflex_edge.store.bundle import Bundle
@@ -87,6 +88,10 @@ class ExportJob:
             options=options,
             folder=folder,
         )
+
+    @cached_property
+    def calibrated(self) -> Calibration:
+        return calibrate_on_pictures(self.weights.folded, self.calibration.floats())
 
     @cached_property
     def expected(self) -> Floats:

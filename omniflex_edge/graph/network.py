@@ -55,10 +55,13 @@ class Network:
             values[node.name] = node.op.forward(self.weights_of(node), *inputs)
         return values
 
-    def traces(self, images: Floats) -> Iterator[dict[str, Floats]]:
-        """`trace` for a few images at a time, so that any number take little memory."""
+    def batches(self, images: Floats) -> Iterator[Floats]:
+        """A few images at a time, so that tracing any number takes little memory."""
         step = max(_ELEMENTS_AT_ONCE // sum(map(math.prod, self.graph.shapes.values())), 1)
-        return (self.trace(images[start : start + step]) for start in range(0, len(images), step))
+        return (images[start : start + step] for start in range(0, len(images), step))
+
+    def traces(self, images: Floats) -> Iterator[dict[str, Floats]]:
+        return map(self.trace, self.batches(images))
 
     def logits(self, images: Floats) -> Floats:
         found = np.concatenate([values[self.graph.output] for values in self.traces(images)])

@@ -1,16 +1,14 @@
-"""What the integer graph needs to know about a model: its ranges, and its weights in int8."""
+"""A calibration in TFLite's terms: one range for each tensor, and weights in int8."""
 
-from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from omniflex_edge.graph import IMAGE, Floats, Network, ops
-from omniflex_edge.graph.rounding import Moments, round_layer
-from omniflex_edge.support.progress import bar
-from omniflex_edge.tflite.equalize import equalize
+from omniflex_edge.quantize.calibration import Calibration
+from omniflex_edge.quantize.rounding import round_layer
+from omniflex_edge.tflite.equalize import channel_gains
 
 LOGITS = "/logits"
 """In `TfliteCalibration.ranges`: the part of the logits' range that a softmax needs."""
@@ -31,51 +29,29 @@ class RoundedLayer:
 @dataclass(frozen=True)
 class TfliteCalibration:
     network: Network
-    """The equalized network, which the other two describe."""
+    gains: dict[str, Floats]
+    """By which each channel of a tensor is larger than the network's value."""
     ranges: dict[str, tuple[float, float]]
-    """Of each value of `activations`, on training images and on black, grey and white."""
+    """Of each tensor that has a counterpart in `activations`."""
     layers: dict[str, RoundedLayer]
     """By the name of the value that each gives."""
 
-
-def calibrate(folded: Network, images: Floats) -> TfliteCalibration:
-    flat = np.reshape([0, 0.5, 1], (3, 1, 1, 1)) * np.ones(folded.graph.input_shape)
-    network = equalize(folded, np.concatenate([images, flat], dtype=np.float32))
-    output, kernels = network.graph.output, _kernels(network)
-    moments = {name: Moments(len(kernel)) for name, (_, kernel, _) in kernels.items()}
-    taps: dict[str, Floats] = defaultdict(lambda: np.zeros(1))
-    ranges: dict[str, tuple[float, float]] = {}
-    with bar("calibrating", len(images), "image") as progress:
-        # In float64, the result does not depend on the order in which this machine adds.
-        for image in images.astype(np.float64):
-            found = activations(network, image)
-            _widen(ranges, found, output)
-            for name, inputs in _inputs(network, found):
-                if name in moments:
-                    moments[name].add(inputs)
-                else:
-                    taps[name] = taps[name] + inputs / len(images)
-            progress.update()
-    for image in flat:
-        _widen(ranges, activations(network, image), output)
-    ranges = {name: (low, max(high, low + _LEAST_SPAN)) for name, (low, high) in ranges.items()}
-    layers = {}
-    for name, (source, kernel, bias) in kernels.items():
-        # Per-channel FULLY_CONNECTED is wrong on tflite-runtime, and refused with CMSIS-NN.
-        per_channel = "/" not in name and not _is_classifier(network, name)
-        scales = _scales(kernel, bias, ranges[source], per_channel)
-        seen = moments[name]
-        rounded, bias = round_layer(kernel, bias, scales, seen.mean, seen.covariance)
-        layers[name] = RoundedLayer(np.ascontiguousarray(rounded.T), scales, bias)
-    for node in network.graph.nodes:
-        if isinstance(node.op, ops.DepthwiseConv):
-            w = network.weights_of(node)
-            kernel = w["kernel"].reshape(node.op.window.taps, -1)
-            scales = _scales(kernel, w["bias"], ranges[node.inputs[0]], per_channel=True)
-            rounded = np.round(kernel / scales).astype(np.int8)
-            bias = w["bias"] + (taps[node.name] * (kernel - rounded * scales)).sum(0)
-            layers[node.name] = RoundedLayer(rounded.T, scales, bias)
-    return TfliteCalibration(network, ranges, layers)
+    @classmethod
+    def of(cls, calibration: Calibration) -> "TfliteCalibration":
+        network, gains = calibration.network, channel_gains(calibration)
+        ranges, layers = _ranges(calibration), {}
+        for name, (source, kernel, bias) in _kernels(network).items():
+            moments, before = calibration.moments[name], gains.get(source, np.ones(1))
+            groups, depth = moments.mean.shape
+            before = before[:, None] if groups > 1 else np.resize(before, (1, depth))
+            kernel = (kernel.reshape(depth, groups, -1) / before.T[..., None]).reshape(depth, -1)
+            kernel, bias = kernel * gains.get(name, 1), bias * gains.get(name, 1)
+            # Per-channel FULLY_CONNECTED is wrong on tflite-runtime, and refused with CMSIS-NN.
+            per_channel = "/" not in name and not _is_classifier(network, name)
+            scales = _scales(kernel, bias, ranges[source], per_channel)
+            rounded, bias = round_layer(kernel, bias, scales, moments.scaled(before))
+            layers[name] = RoundedLayer(np.ascontiguousarray(rounded.T), scales, bias)
+        return cls(network, gains, ranges, layers)
 
 
 def activations(network: Network, image: Floats) -> dict[str, Floats]:
@@ -102,28 +78,12 @@ def _kernels(network: Network) -> dict[str, tuple[str, Floats, Floats]]:
     kernels = {}
     for node in network.graph.nodes:
         w, name, source = network.weights_of(node), node.name, node.inputs[0]
-        if isinstance(node.op, ops.Conv | ops.Dense):
-            kernels[name] = source, w["kernel"].reshape(-1, node.op.channels), w["bias"]
+        if isinstance(node.op, ops.Convolution | ops.Dense):
+            kernels[name] = source, w["kernel"].reshape(-1, len(w["bias"])), w["bias"]
         elif isinstance(node.op, ops.Attention):
             kernels[f"{name}/queries"] = source, w["query_kernel"], w["query_bias"]
             kernels[f"{name}/attended"] = f"{name}/context", w["output_kernel"], w["output_bias"]
     return kernels
-
-
-def _inputs(network: Network, found: dict[str, Floats]) -> Iterator[tuple[str, Floats]]:
-    """What each kernel multiplies. For a depthwise one, only the mean at each tap."""
-    for node in network.graph.nodes:
-        op, x = node.op, found[node.inputs[0]]
-        if isinstance(op, ops.Conv):
-            yield node.name, op.patches(x)
-        elif isinstance(op, ops.DepthwiseConv):
-            means = op.window.views(x, op.fill or 0).mean((0, 1, 2))
-            yield node.name, means.reshape(op.window.taps, -1).repeat(op.multiplier, 1)
-        elif isinstance(op, ops.Dense):
-            yield node.name, x
-        elif isinstance(op, ops.Attention):
-            yield f"{node.name}/queries", x
-            yield f"{node.name}/attended", found[f"{node.name}/context"]
 
 
 def _scales(kernel: Floats, bias: Floats, span: tuple[float, float], per_channel: bool) -> Floats:
@@ -134,17 +94,16 @@ def _scales(kernel: Floats, bias: Floats, span: tuple[float, float], per_channel
     return (steps if per_channel else steps.max()[None]).astype(np.float32)
 
 
-def _widen(ranges: dict[str, tuple[float, float]], found: dict[str, Floats], output: str) -> None:
-    spans = {name: (values.min(), values.max()) for name, values in found.items()}
+def _ranges(calibration: Calibration) -> dict[str, tuple[float, float]]:
+    graph = calibration.network.graph
+    spans = {n: (float(low.min()), float(high.max())) for n, (low, high) in calibration.typical.items()}
     # Only values near a row's best reach a softmax's output, so the rest may saturate.
-    spans[LOGITS] = found[output].max() - _LOGIT_REACH, found[output].max()
-    for name, values in found.items():
-        if name.endswith("/scores"):
-            best, reach = values.max(-1), _LOGIT_REACH + np.log(values.shape[-1])
-            spans[name] = max(best.min() - reach, spans[name][0]), best.max()
-        elif name.endswith("/weights"):
-            # Clipping the few sharpest rows costs far less than rounding every flat one to zero.
-            spans[name] = 0, np.median(values.max(-1))
-    for name, (low, high) in spans.items():
-        old_low, old_high = ranges.get(name, (low, high))
-        ranges[name] = float(min(low, old_low)), float(max(high, old_high))
+    lowest, highest = spans[f"{graph.output}/peak"]
+    spans[LOGITS] = lowest - _LOGIT_REACH, highest
+    for name in (node.name for node in graph.nodes if isinstance(node.op, ops.Attention)):
+        (lowest, highest), (rows, columns, _) = spans[f"{name}/best_score"], graph.shapes[name]
+        reach = _LOGIT_REACH + np.log(rows * columns)
+        spans[f"{name}/scores"] = max(lowest - reach, spans[f"{name}/scores"][0]), highest
+        # Clipping the few sharpest rows costs far less than rounding every flat one to zero.
+        spans[f"{name}/weights"] = 0, spans[f"{name}/usual_best_weight"][1]
+    return {name: (low, max(high, low + _LEAST_SPAN)) for name, (low, high) in spans.items()}

@@ -10,8 +10,9 @@ import omniflex_edge
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.stem import parse_stem
 from omniflex_edge.models.weights import Weights
+from omniflex_edge.quantize.calibration import calibrate_on_pictures
 from omniflex_edge.tflite import lower
-from omniflex_edge.tflite.calibration import calibrate
+from omniflex_edge.tflite.calibration import TfliteCalibration
 from tests.ccode import cases
 from tests.tflite.sketch import Sketch
 
@@ -183,6 +184,19 @@ def test_a_frame_counts_for_a_tflite_file_of_pictures_and_is_refused_for_others(
         assert result.exit_code == 2 and "--frame needs" in result.stderr
 
 
+def test_reports_hold_no_absolute_path_and_still_serve_as_baselines(cli, tmp_path_factory):
+    outside, models = tmp_path_factory.mktemp("private"), []
+    for name, channels in (("old one/out", 4), ("new one/out", 8)):
+        (outside / name).mkdir(parents=True)
+        models.append(save(outside / name / "model.tflite", channels))
+    words = ("budget", *models, "--target=nrf52840", "--frame=8x8:gray8", "--out", outside)
+    rows = json.loads(cli(*words, "--max-ram=1B", "--json").stdout)["rows"]
+    assert [row["artifact"] for row in rows] == [m.relative_to(outside).as_posix() for m in models]
+    assert cli(*words, "--baseline", outside / "budget.json", "--tolerance=0").exit_code == 0
+    texts = [file.read_text() for file in outside.glob("budget.*")]
+    assert len(texts) == 4 and not any(outside.name in text for text in texts)
+
+
 def test_a_baseline_in_the_output_folder_is_not_overwritten(budget, model):
     budget()
     save(model, channels=10)
@@ -242,7 +256,9 @@ def test_every_graph_that_we_export_gets_a_full_budget(name, tmp_path):
         model=name, input_shape=(12, 12, 1), classes=10, stem=parse_stem("8x3s1"), position=True
     )
     folded = Weights.random(spec).folded
-    calibration = calibrate(folded, np.random.default_rng(0).random((8, 12, 12, 1), np.float32))
+    calibration = TfliteCalibration.of(
+        calibrate_on_pictures(folded, np.random.default_rng(0).random((8, 12, 12, 1), np.float32))
+    )
     for bits, tiles in ((8, 1), (8, 3), (16, 1), (16, 12)):
         (tmp_path / "m.tflite").write_bytes(lower.build(calibration, bits, tiles))
         report = omniflex_edge.budget(tmp_path / "m.tflite")

@@ -5,12 +5,13 @@ import pytest
 
 from omniflex_edge import datasets
 from omniflex_edge.ccode import diagnosis, reference
-from omniflex_edge.ccode.calibrate import Calibration
+from omniflex_edge.ccode.calibrate import Rounding
 from omniflex_edge.ccode.model import QuantizedModel
 from omniflex_edge.ccode.quantize import quantize
 from omniflex_edge.graph import softmax
 from omniflex_edge.models.importing import import_weights
 from omniflex_edge.models.weights import Weights
+from omniflex_edge.quantize.calibration import calibrate, calibrate_on_pictures
 from omniflex_edge.support.errors import InputError
 from tests.ccode import cases
 
@@ -61,7 +62,8 @@ def test_dead_and_unread_channels_go_and_no_logit_changes():
     arrays["stem2_kernel"][:, :, 3:5] = 0
     arrays["stem3_kernel"][:, :, 0] = arrays["stem5_kernel"][:, :, :2] = 0
     weights, images = Weights(spec, arrays), cases.split(cases.noise(spec, 16))
-    whole, pruned = Calibration(weights, images).model, quantize(weights, images)
+    calibration = calibrate_on_pictures(weights.folded, images.floats())
+    whole, pruned = Rounding(spec, calibration).model, quantize(weights, calibration)
     # Channel 2 is constant too, but differs from the padding that the depthwise layer sees.
     assert [node.channels for node in pruned.graph.nodes[:6]] == [8, 8, 7, 7, 7, 6]
     assert np.array_equal(*(reference.logits(m, images.pixels()) for m in (whole, pruned)))
@@ -72,14 +74,28 @@ def test_a_model_calibrated_in_dim_light_keeps_up_in_bright():
     assert cases.logit_error(quantize(weights, cases.split(dim)), weights, 4 * dim[:8]) < 0.05
 
 
+def test_a_model_calibrated_on_soft_pictures_keeps_up_on_sharp_ones():
+    """Its first layer finds edges, of which the calibration pictures have almost none."""
+    spec = cases.spec_of("omnivig", (16, 16, 1), "8x3s1:valid,8x3s2")
+    arrays = Weights.random(spec).arrays
+    arrays["stem0_kernel"] -= arrays["stem0_kernel"].mean((0, 1))
+    arrays["stem0_bias"] *= 0
+    weights, rng = Weights(spec, arrays), np.random.default_rng(0)
+    ramps = np.linspace(rng.uniform(0, 255, (64, 1, 1)), rng.uniform(0, 255, (64, 1, 1)), 16, axis=1)
+    soft = ramps.repeat(16, 2).astype(np.uint8)
+    sharp = rng.integers(70, 180, (8, 4, 4, 1)).repeat(4, 1).repeat(4, 2).astype(np.uint8)
+    assert cases.logit_error(quantize(weights, cases.split(soft)), weights, sharp) < 0.05
+
+
 def test_the_diagnosis_shows_where_values_leave_their_calibrated_range():
     weights, pixels = Weights.random(cases.SMALL), cases.noise(cases.SMALL, 64)
-    good = diagnosis.layer_errors(weights, cases.split(pixels), pixels[:4])
+    images = pixels / 255
+    good = diagnosis.layer_errors(weights, calibrate(weights.folded, images, images[:0]), pixels[:4])
     names = [each.name for each in good]
     assert names[:2] == ["stem0", "position"]
     assert {"attention/queries", "attention/context", "head"} < set(names)
     assert all(0 < each.error < 3 for each in good)
-    flat = diagnosis.layer_errors(weights, cases.split(pixels * 0 + 255), pixels[:4])
+    flat = diagnosis.layer_errors(weights, calibrate(weights.folded, images * 0 + 1, images[:0]), pixels[:4])
     assert flat[0].error > 5
 
 

@@ -9,7 +9,8 @@ from omniflex_edge.models.weights import Weights
 from omniflex_edge.runtimes.tflite import TfliteSession
 from omniflex_edge.runtimes.tflm import TflmSession
 from omniflex_edge.tflite import lower
-from omniflex_edge.tflite.calibration import calibrate
+from omniflex_edge.quantize.calibration import calibrate_on_pictures
+from omniflex_edge.tflite.calibration import TfliteCalibration
 from omniflex_edge.tflite.read import read
 from tests.graph.random_graphs import VARIANTS, random_weights
 
@@ -52,7 +53,7 @@ def built(request, tmp_path_factory):
         weights, tolerance = Weights.random(spec), TOLERANCE[bits]
     rng, shape = np.random.default_rng(0), weights.spec.input_shape
     images = (rng.random((24, *shape)) * rng.random((24, 1, 1, 1))).astype(np.float32)
-    calibration = calibrate(weights.folded, images)
+    calibration = TfliteCalibration.of(calibrate_on_pictures(weights.folded, images))
     images = images[:6]
     images[:3] = np.reshape([0, 0.5, 1], (3, 1, 1, 1))
     path = tmp_path_factory.mktemp("graph") / "model.tflite"

@@ -4,16 +4,17 @@ from collections import defaultdict
 
 import numpy as np
 
-from omniflex_edge.graph import IMAGE, Floats, Network
+from omniflex_edge.graph import IMAGE, Floats
 from omniflex_edge.runtimes.tflite import TfliteSession
 from omniflex_edge.store.manifest import LayerError
-from omniflex_edge.tflite.calibration import activations
+from omniflex_edge.tflite.calibration import TfliteCalibration, activations
 
 _LEAST_RMS = 1e-3  # so that an activation that is all zeros has no infinite error
 
 
-def layer_errors(network: Network, untiled: bytes, images: Floats) -> tuple[LayerError, ...]:
+def layer_errors(calibration: TfliteCalibration, untiled: bytes, images: Floats) -> tuple[LayerError, ...]:
     """Each named tensor of the file against the float activation of that name."""
+    network = calibration.network
     session = TfliteSession(untiled, reference=True, keep_activations=True)
     noise: dict[tuple[str, str], float] = defaultdict(float)
     signal: dict[tuple[str, str], float] = defaultdict(float)
@@ -23,7 +24,7 @@ def layer_errors(network: Network, untiled: bytes, images: Floats) -> tuple[Laye
             # Scores and logits saturate far below their best on purpose.
             saturates = name == network.graph.output or name.endswith("/scores")
             if name in found and name != IMAGE and not saturates:
-                dtype, values = found[name]
+                (dtype, values), exact = found[name], exact * calibration.gains.get(name, 1)
                 noise[name, dtype] += float(np.square(values.ravel() - exact.ravel()).mean())
                 signal[name, dtype] += max(float(np.square(exact).mean()), _LEAST_RMS**2)
     return tuple(

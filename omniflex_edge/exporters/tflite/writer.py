@@ -6,7 +6,7 @@ from omniflex_edge.exporters.tflite.errors import layer_errors
 from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
 from omniflex_edge.store.manifest import LayerError, TensorInfo, TflitePlan
 from omniflex_edge.tflite import lower
-from omniflex_edge.tflite.calibration import calibrate
+from omniflex_edge.tflite.calibration import TfliteCalibration
 from omniflex_edge.tflite.ends import End
 
 _DIAGNOSED_IMAGES = 4
@@ -18,11 +18,11 @@ def write(job: ExportJob) -> Written:
     if imported:
         chosen, reason = planning.as_it_is(job, imported), "the imported file as it is"
     else:
-        calibration = calibrate(job.weights.folded, job.calibration.floats())
+        calibration = TfliteCalibration.of(job.calibrated)
         chosen, reason = planning.choose(job, calibration)
         untiled = lower.build(calibration, chosen.bits)
         images = job.held_out[:_DIAGNOSED_IMAGES].floats()
-        errors = layer_errors(calibration.network, untiled, images)
+        errors = layer_errors(calibration, untiled, images)
     plan = TflitePlan(
         activations="int8" if chosen.bits == 8 else "int16",
         reason=reason,

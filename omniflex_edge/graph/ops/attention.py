@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import PositiveInt
 
-from omniflex_edge.graph.ops.base import Arrays, Floats, Op, Shape, WeightShapes
+from omniflex_edge.graph.ops.base import Arrays, Floats, KernelInputs, Observation, Op, Shape, WeightShapes
 
 LAYER_NORM_EPSILON = 1e-3
 
@@ -33,6 +33,8 @@ class Attention(_Heads):
     Heads are the outer index of the queries and the contexts.
     """
 
+    TRIES_SAMPLES: ClassVar[bool] = True
+
     kind: Literal["attention"] = "attention"
 
     def weight_shapes(self, *shapes: Shape) -> WeightShapes:
@@ -51,7 +53,7 @@ class Attention(_Heads):
         # One row per token and head, the token being the outer index.
         queries = (tokens @ w["query_kernel"] + w["query_bias"]).reshape(-1, tokens.shape[1])
         scores = queries @ tokens.T
-        found: dict[str, Floats] = {"queries": queries}
+        found: dict[str, Floats] = {"queries": queries.reshape(len(tokens), -1)}
         if gate is not None:
             found["ungated"] = scores
             scores = scores + np.tile(gate.reshape(-1, self.heads).T, (len(tokens), 1))
@@ -68,6 +70,20 @@ class Attention(_Heads):
     def compute(self, w: Arrays, *inputs: Floats) -> Floats:
         maps = [self.steps(w, *one)["normalized"] for one in zip(*inputs, strict=True)]
         return np.stack(maps).reshape(inputs[0].shape)
+
+    def observe(self, w: Arrays, *inputs: Floats) -> Observation:
+        found = []
+        for one in zip(*inputs, strict=True):
+            steps = self.steps(w, *one)
+            steps["best_score"] = steps["scores"].max(-1, keepdims=True)
+            steps["usual_best_weight"] = np.median(steps.pop("weights").max(-1), keepdims=True)
+            for square in steps.keys() & {"scores", "ungated"}:
+                steps[square] = np.array([[steps[square].min()], [steps[square].max()]])
+            found.append(steps)
+        inner = {name: np.stack([steps[name] for steps in found]) for name in found[0]}
+        seen = {"queries": inputs[0], "attended": inner["context"][:, None]}
+        output = inner.pop("normalized").reshape(inputs[0].shape)
+        return Observation(output, inner, {name: KernelInputs(x) for name, x in seen.items()})
 
 
 class SelfAttention(_Heads):

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +17,30 @@ WeightShapes = dict[str, tuple[int, ...]]
 Activation = Literal["linear", "relu", "relu6"]
 
 
+class KernelInputs(NamedTuple):
+    """What a kernel multiplies at each position: (N, rows, columns, ...), group by group."""
+
+    values: Floats
+    groups: int = 1
+
+
+class Observation(NamedTuple):
+    """What calibration sees of an operator."""
+
+    output: Floats
+    inner: Mapping[str, Floats] = {}
+    kernels: Mapping[str, KernelInputs] = {}
+    """An operator's only kernel has the empty name."""
+
+
 class Op(Record):
     """An operator with its settings. Methods take one shape, or one NHWC array, for each input."""
 
     INPUTS: ClassVar[range] = range(1, 2)
     STATISTICS: ClassVar[tuple[str, ...]] = ()
     """Weights that training measures rather than learns."""
+    TRIES_SAMPLES: ClassVar[bool] = False
+    """Whether a back end needs samples of its inputs, and not only their statistics."""
 
     def output_shape(self, *shapes: Shape) -> Shape:
         """Raises `ValueError` if the operator cannot take these."""
@@ -41,6 +59,9 @@ class Op(Record):
 
     def forward(self, w: Arrays, *inputs: Floats) -> Floats:
         return self.compute(w, *inputs)
+
+    def observe(self, w: Arrays, *inputs: Floats) -> Observation:
+        return Observation(self.forward(w, *inputs))
 
 
 class Activated(Op):

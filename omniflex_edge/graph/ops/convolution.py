@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from pydantic import FiniteFloat, PositiveInt
 
-from omniflex_edge.graph.ops.base import Activated, Arrays, Floats, Shape, WeightShapes
+from omniflex_edge.graph.ops.base import Activated, Arrays, Floats, KernelInputs, Observation, Shape, WeightShapes
 from omniflex_edge.graph.ops.window import Window
 
 
@@ -42,15 +42,15 @@ class Conv(Convolution):
     def weight_shapes(self, *shapes: Shape) -> WeightShapes:
         return self._weight_shapes(shapes[0], self.channels)
 
-    def patches(self, x: Floats) -> Floats:
-        """The inputs of each output position, in the kernel's order: (N, rows, columns, depth)."""
-        views = self.window.views(x, self.fill or 0)
-        return views.reshape(*views.shape[:3], -1)
+    def observe(self, w: Arrays, *inputs: Floats) -> Observation:
+        seen = KernelInputs(self.window.views(inputs[0], self.fill or 0))
+        return Observation(self.forward(w, *inputs), kernels={"": seen})
 
     def compute(self, w: Arrays, *inputs: Floats) -> Floats:
-        patches = self.patches(inputs[0])
-        sums = patches.reshape(-1, patches.shape[3]) @ w["kernel"].reshape(-1, self.channels)
-        return (sums + w.get("bias", 0)).reshape(*patches.shape[:3], -1)
+        views = self.window.views(inputs[0], self.fill or 0)
+        kernel = w["kernel"].reshape(-1, self.channels)
+        sums = views.reshape(-1, len(kernel)) @ kernel
+        return (sums + w.get("bias", 0)).reshape(*views.shape[:3], -1)
 
 
 class DepthwiseConv(Convolution):
@@ -69,3 +69,8 @@ class DepthwiseConv(Convolution):
         views = self.window.views(inputs[0], self.fill or 0)
         sums = np.einsum("nhwijc,ijcm->nhwcm", views, w["kernel"])
         return sums.reshape(*sums.shape[:3], -1) + w.get("bias", 0)
+
+    def observe(self, w: Arrays, *inputs: Floats) -> Observation:
+        taps = np.moveaxis(self.window.views(inputs[0], self.fill or 0), 5, 3)
+        seen = KernelInputs(taps, groups=taps.shape[3])
+        return Observation(self.forward(w, *inputs), kernels={"": seen})

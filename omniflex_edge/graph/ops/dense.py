@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from omniflex_edge.graph.ops.base import Activated, Arrays, Floats, Shape, WeightShapes
+from omniflex_edge.graph.ops.base import Activated, Arrays, Floats, KernelInputs, Observation, Shape, WeightShapes
 
 
 class Dense(Activated):
@@ -28,3 +28,7 @@ class Dense(Activated):
     def compute(self, w: Arrays, *inputs: Floats) -> Floats:
         (x,) = inputs
         return (x.reshape(len(x), -1) @ w["kernel"] + w.get("bias", 0))[:, None, None]
+
+    def observe(self, w: Arrays, *inputs: Floats) -> Observation:
+        seen = KernelInputs(inputs[0][:, None, None])
+        return Observation(self.forward(w, *inputs), kernels={"": seen})

@@ -8,8 +8,9 @@ from omniflex_edge.exporters.tflite import writer
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.stem import parse_stem
 from omniflex_edge.models.weights import Weights
+from omniflex_edge.quantize.calibration import calibrate_on_pictures
 from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
-from omniflex_edge.tflite import calibration, lower
+from omniflex_edge.tflite import calibration, equalize, lower
 
 
 def weights_of(model, stem, **factors):
@@ -20,7 +21,7 @@ def weights_of(model, stem, **factors):
 
 
 def difference(weights, images, bits=8):
-    content = lower.build(calibration.calibrate(weights.folded, images), bits)
+    content = lower.build(calibration.TfliteCalibration.of(calibrate_on_pictures(weights.folded, images)), bits)
     found = TfliteClassifier(content).predict(images)
     return np.abs(found - weights.network.probabilities(images)).max()
 
@@ -47,7 +48,7 @@ def test_quiet_channels_keep_their_precision(digits, monkeypatch):
     weights = weights_of("omnivig", "8x3s1,dw3s1,16x1s1", head_kernel=8, **factors)
     images = digits.train[:64].floats()
     equalized = difference(weights, images)
-    monkeypatch.setattr(calibration, "equalize", lambda network, images: network)
+    monkeypatch.setattr(equalize, "_MAX_GAIN", 1)
     assert equalized < difference(weights, images) / 2
 
 

@@ -13,7 +13,7 @@ from omniflex_edge.models.importing import import_weights
 from omniflex_edge.runtimes.tflite import TfliteSession
 from omniflex_edge.runtimes.tflm import TflmSession
 from omniflex_edge.tflite import lower
-from omniflex_edge.tflite.calibration import calibrate
+from omniflex_edge.tflite.calibration import TfliteCalibration
 
 DEBIAN_DATA = Path("/usr/share/datasets")
 
@@ -25,7 +25,7 @@ def job_for(shared, name, dataset, images, **options):
 
 
 def chosen_for(job):
-    calibration = calibrate(job.weights.folded, job.calibration.floats())
+    calibration = TfliteCalibration.of(job.calibrated)
     return calibration, *planning.choose(job, calibration)
 
 
