@@ -23,7 +23,11 @@ _LABEL_HEADINGS = (
     *("category", "choice", "target", "classid", "labelid", "categoryid", "tag", "tags"),
 )
 _PART_HEADINGS = ("split", "set", "subset", "dataset", "partition", "usage", "part")
-_NO_LABEL = ("", "unlabeled", "unlabelled")
+_UNLABELLED = re.compile(
+    r"[\W_\d]*(un|non?|not|without)[\W_]*label(s|l?ed)?"
+    r"[\W_]*(data|images?|imgs?|photos|pics|pictures|set)?[\W_\d]*",
+    re.IGNORECASE,
+)
 _ONE_OR_ZERO = re.compile(r"(?:(?P<one>1|true)|0|false|)(?:[.,]0*)?(?:e[+-]?0+)?", re.IGNORECASE)
 _CAMERA_PREFIXES = re.compile(
     "(img|image|dsc[a-z]?|dcim|pxl|p|pic|picture|photo|frame|capture|screenshot|scan|sample)s?",
@@ -73,6 +77,10 @@ class _Finder:
         return tree.plain(path).lower().replace("\\", "/").split("/")
 
 
+def means_unlabelled(name: str) -> bool:
+    return bool(_UNLABELLED.fullmatch(name))
+
+
 def is_table(file: File) -> bool:
     return tree.suffix(file) in (".csv", ".tsv", ".labels")
 
@@ -119,7 +127,7 @@ def _enter(
             absent.append(row.file)
             continue
         tidy = (re.sub(r"[\s\0-\x1f]+", " ", tree.plain(label)).strip() for label in row.labels)
-        if not (labels := [label for label in tidy if label.lower() not in _NO_LABEL]):
+        if not (labels := [label for label in tidy if label and not means_unlabelled(label)]):
             continue
         if len(files) > 1:
             raise InputError(

@@ -47,13 +47,30 @@ class _Layout:
     def _unwrapped(self, folder: Folder) -> list[Folder]:
         """The folder, and those inside it as long as each holds just one more."""
         chain = [folder]
-        while len(folder.with_pictures) == 1 and len(chain) < tree.MAX_DEPTH:
+        while len(self._labelled(folder)) == 1 and len(chain) < tree.MAX_DEPTH:
             inner = folder.with_pictures[0]
             beside = any(map(tree.is_picture, folder.files)) and not inner.with_pictures
             if beside or self._is_known_class(folder) or self._is_known_class(inner):
                 break
             chain.append(folder := inner)
         return chain
+
+    def _labelled(self, folder: Folder) -> list[Folder]:
+        """Its folders of pictures, once those that say they have no labels are skipped."""
+        for inner in list(folder.folders):
+            if self._is_no_class(inner.name):
+                folder.skip(inner)
+                log.warning(
+                    f"Skipped {inner}: its name says that its pictures have no labels. "
+                    "If it is a class, give it another name"
+                )
+        return folder.with_pictures
+
+    def _is_no_class(self, name: str) -> bool:
+        """Unless a trained model has such a class."""
+        return labels.means_unlabelled(name) and name.casefold() not in map(
+            str.casefold, self._known
+        )
 
     def _is_known(self, folder: Folder) -> bool:
         return folder.name.casefold() in map(str.casefold, self._known)
@@ -78,6 +95,7 @@ class _Layout:
             elif not inner and files and self._is_class(chain):
                 found = dict.fromkeys(files, Labelled(folder.name))
             if found:
+                found = {f: each for f, each in found.items() if not self._is_no_class(each.label)}
                 for file, (label, own_part) in found.items():
                     self._enter(part if part != "train" else own_part or part, label, [file])
                 _report([file for file in files if file not in found], folder, "have no label")

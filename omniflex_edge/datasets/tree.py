@@ -123,6 +123,11 @@ class Folder(ABC):
         """Those of its folders that hold a picture, at any depth."""
         return [folder for folder in self.folders if any(map(is_picture, folder.walk(self)))]
 
+    def skip(self, folder: "Folder") -> None:
+        """List one of its folders no more."""
+        self.folders.remove(folder)
+        vars(self).pop("with_pictures", None)
+
     @cached_property
     def _sorted(self) -> tuple[list["Folder"], list[File]]:
         folders, files = self._entries()

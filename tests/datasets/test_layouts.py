@@ -240,3 +240,29 @@ def test_classes_and_counts_are_printed(tmp_path, caplog):
     assert "pets has 17 pictures in 2 classes (12 train, 5 test)" in caplog.text
     assert "dog       9  (6 train, 3 test)" in caplog.text
     assert "Warning" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("pattern", "stray"),
+    [
+        ("{label}/{n}.png", "unlabelled"),
+        ("{label}/{n}.png", "_Unlabeled images"),
+        ("train/{label}/{n}.png", "train/no_label"),
+        ("train/{label}/{n}.png", "UNLABELED"),
+        ("all/labelled/{label}/{n}.png", "all/un-labelled"),
+    ],
+)
+def test_a_folder_of_unlabelled_pictures_is_named_and_is_no_class(tmp_path, caplog, pattern, stray):
+    found = datasets.load(write(tmp_path, pets(range(8), pattern) | {f"{stray}/a.png": 99}))
+    assert found.class_names == ("cat", "dog") and len(found.train) + len(found.test) == 16
+    assert f"Skipped {tmp_path / stray}: its name says" in caplog.text
+
+
+def test_folders_are_scored_under_the_models_own_names_in_its_order(tmp_path):
+    names = ("0", "1", "10", "2", "unlabelled")
+    write(tmp_path, {f"{name}/a.png": seed for seed, name in enumerate(names)})
+    test = datasets.load_for_scoring(
+        tmp_path, datasets.Preprocessing.for_shape((6, 8, 3)), names
+    ).test
+    assert test.files == tuple(str(tmp_path / names[label] / "a.png") for label in test.labels)
+    assert len(test) == 5
