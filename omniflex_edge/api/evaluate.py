@@ -4,7 +4,7 @@ from pathlib import Path
 
 from omniflex_edge import datasets
 from omniflex_edge.api.options import PathLike
-from omniflex_edge.datasets import Dataset, pictures
+from omniflex_edge.datasets import Dataset
 from omniflex_edge.evaluation import answers, gates, inputs, scoring
 from omniflex_edge.evaluation.comparison import compare
 from omniflex_edge.evaluation.results import Evaluation
@@ -96,7 +96,7 @@ def _unknown(bundle: Bundle, path: PathLike | None) -> scoring.UnknownPictures:
     if path is None:
         return scoring.NO_UNKNOWN
     files, pixels = inputs.read([Path(path)], bundle.manifest.preprocessing)
-    return scoring.UnknownPictures([pictures.name(file) for file in files], pixels)
+    return scoring.UnknownPictures(inputs.shown(files, [Path(path)]), pixels)
 
 
 def _write(files: dict[str, str], out: Path, baseline: PathLike | Bundle | None) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from omniflex_edge.api.options import PathLike, several
-from omniflex_edge.datasets import pictures
 from omniflex_edge.evaluation import answers, inputs
 from omniflex_edge.evaluation.predictions import Prediction, Predictions
 from omniflex_edge.store.bundle import Bundle
@@ -38,19 +37,23 @@ def predict(
     if not paths:
         raise InputError("name at least one picture")
     files, pixels = inputs.read(paths, opened.manifest.preprocessing, layout)
-    saved = inputs.save(files, pixels, Path(save_input)) if save_input else None
+    saved = None
+    if save_input:
+        saved = inputs.shown(inputs.save(files, pixels, Path(save_input)), [Path(save_input)])
     found, rows = answers.classify(opened, format, pixels), []
-    for number, (file, probabilities) in enumerate(zip(files, found, strict=True)):
+    for number, (file, probabilities) in enumerate(
+        zip(inputs.shown(files, paths), found, strict=True)
+    ):
         best = int(probabilities.argmax())
         rows.append(
             Prediction(
-                file=pictures.name(file),
+                file=file,
                 index=best,
                 label=opened.manifest.class_names[best],
                 probability=probabilities[best],
                 probabilities=probabilities.tolist(),
                 sure=float(probabilities[best]) >= threshold,
-                saved_input=pictures.name(saved[number]) if saved else None,
+                saved_input=saved[number] if saved else None,
             )
         )
     return Predictions(format=format, threshold=threshold, rows=tuple(rows))

@@ -17,7 +17,7 @@ from omniflex_edge.api.options import (
     train_options,
 )
 from omniflex_edge.api.sources import ModelSource
-from omniflex_edge.datasets import Dataset, Split, legacy, with_validation
+from omniflex_edge.datasets import Dataset, Split, copies, legacy, scoring, with_validation
 from omniflex_edge.models import backbones
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import MODELS, ModelSpec
@@ -93,7 +93,9 @@ def ensure_run(model: str, dataset: Dataset, options: RunOptions, force: bool = 
     recipe = choose_recipe(dataset, chosen)
     if chosen.backbone is None:
         order = _Order(choose_spec(model, dataset, chosen), recipe, dataset)
-        return _ensure(order if force else _as_begun(order, options), options, force)
+        return _ensure(
+            _with_fresh_test(order) if force else _as_begun(order, options), options, force
+        )
     check_backbone(chosen.backbone)
     source = backbones.find(chosen.backbone)
     backbone = source.cut(dataset.input_shape)
@@ -106,15 +108,28 @@ def ensure_run(model: str, dataset: Dataset, options: RunOptions, force: bool = 
         dataset,
         lambda: Start.from_backbone(spec, source.arrays(backbone, spec.input_shape)),
     )
-    return _ensure(order, options, force)
+    return _ensure(_with_fresh_test(order), options, force)
+
+
+def _with_fresh_test(order: _Order) -> _Order:
+    """Without the test pictures that this model or the earlier one learns, or their near-copies."""
+    data, known = order.dataset, order.inherited
+    if data.kind != "paper":
+        known = Learnt.of(data) | known if known else Learnt.of(data)
+    if known is None:
+        return order
+    test, note = known.beside(data).unseen(data.test)
+    data = dataclasses.replace(data, test=test)
+    return dataclasses.replace(order, dataset=data, notes=(note,) if note else ())
 
 
 def _as_begun(order: _Order, options: RunOptions) -> _Order:
     """A run of the paper's recipe still counts if it split a folder as the first release did."""
+    new = _with_fresh_test(order)
     if order.recipe.name != "paper" or order.dataset.kind != "folder":
-        return order
+        return new
     old = dataclasses.replace(order, dataset=legacy.redrawn(order.dataset))
-    return old if old.path(options).exists() and not order.path(options).exists() else order
+    return old if old.path(options).exists() and not new.path(options).exists() else new
 
 
 def _going_on(
@@ -135,26 +150,24 @@ def _going_on(
         raise InputError(f"{path} holds a {spec.model} model, but --model says {model}")
     if source is None:
         raise InputError("--weights needs --dataset: the old pictures and the new ones together")
-    data = _load_for(stored, source, options)
-    _compare_classes(stored.class_names, data.class_names)
+    data = scoring.extended(_load_for(stored, source, options), stored.class_names)
+    _compare_classes(len(stored.class_names), data)
     if chosen.mirror is None and chosen.recipe != "paper" and isinstance(stored, RunRecord):
         # A new class may be an old one's mirror image.
-        same = set(data.class_names) <= set(stored.class_names)
+        same = data.class_names == stored.class_names
         chosen = dataclasses.replace(chosen, mirror=(stored.recipe.mirror and same) or None)
     chosen = dataclasses.replace(chosen, recipe=chosen.recipe or "tuned")
     spec = ModelSpec.create(**dict(spec.model_copy(update={"classes": len(data.class_names)})))
     recipe = fine_tuning(choose_recipe(data, chosen), spec, weights.digest, chosen.epochs)
     inherited = learnt.recall(path, stored, data)
-    test, note = inherited.unseen(data.test)
-    data = dataclasses.replace(data, test=test)
-    return _Order(
+    order = _Order(
         spec,
         recipe,
         _with_fresh_validation(data, inherited) if recipe.name == "tuned" else data,
-        lambda: Start.from_model(weights, stored.class_names, data.class_names),
+        lambda: Start.from_model(weights, spec.classes),
         inherited,
-        (note,) if note else (),
     )
+    return _with_fresh_test(order)
 
 
 def _load_for(stored: RunRecord | Manifest, source: PathLike, options: RunOptions) -> Dataset:
@@ -175,20 +188,24 @@ def _load_for(stored: RunRecord | Manifest, source: PathLike, options: RunOption
     return data
 
 
-def _compare_classes(old: tuple[str, ...], new: tuple[str, ...]) -> None:
-    if added := [name for name in new if name not in old]:
-        log.info(f"New classes: {', '.join(added)}.")
-    if gone := [name for name in old if name not in new]:
-        log.warning(f"Warning: the dataset lacks {', '.join(gone)}, so the new model will too.")
-    if any(name in old and old.index(name) != index for index, name in enumerate(new)):
-        log.warning("Warning: the classes' numbers change. Firmware must take the new model.h.")
+def _compare_classes(old: int, data: Dataset) -> None:
+    names = data.class_names
+    if added := [f"{name} ({number})" for number, name in enumerate(names) if number >= old]:
+        log.info(f"New classes: {', '.join(added)}. The others keep their numbers.")
+    if gone := [names[number] for number in np.setdiff1d(range(old), data.train.labels)]:
+        log.warning(
+            f"Warning: the dataset lacks {', '.join(gone)}. Every class keeps its number, "
+            "but the new model will forget what it is not shown."
+        )
 
 
 def _with_fresh_validation(dataset: Dataset, inherited: Learnt) -> Dataset:
-    """Validation pictures that the earlier model was trained on can judge nothing."""
+    """Validation pictures that the earlier model was trained on, or nearly, can judge nothing."""
     data = with_validation(dataset)
     assert data.validation is not None
     known = inherited.trained_on(data.validation)
+    groups = copies.ids(data.validation)
+    known = np.isin(groups, groups[known | inherited.near(data.validation)])
     return dataclasses.replace(
         data,
         train=Split.joined(data.train, data.validation[np.flatnonzero(known)]),

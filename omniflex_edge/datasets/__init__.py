@@ -21,7 +21,7 @@ from omniflex_edge.datasets import (
     usps,
 )
 from omniflex_edge.datasets.base import Dataset, Preprocessing, Split
-from omniflex_edge.datasets.checks import check_shape, parse_size
+from omniflex_edge.datasets.checks import check_shape, default_size, parse_size
 from omniflex_edge.datasets.review import review
 from omniflex_edge.datasets.splits import with_validation
 from omniflex_edge.datasets.store import Store
@@ -74,6 +74,8 @@ def load(
             return _reviewed(folder.load(path, size, gray, crop))
         dataset = _arrays(source, data_dir)
         height, width, channels = dataset.input_shape
+        if size is None and dataset.kind == "npz" and channels in (1, 3):
+            size = default_size(iter([(height, width)]))
         shape = (*(size or (height, width)), 1 if gray else channels)
         return _reviewed(_prepared(dataset, Preprocessing.for_shape(shape, crop), shape))
 
@@ -87,12 +89,13 @@ def load_for_scoring(
     """Load a dataset for a trained model: prepared its way, with labels that index `class_names`.
 
     The images to score are in `test`. A folder with no parts of its own is all in `test`, and may
-    hold as little as one picture.
+    hold as little as one picture. An `.npz` file needs no training images.
     """
     with _reading(source):
         if path := _pictures_at(source):
             return _reviewed(scoring.load_folder(path, preprocessing, tuple(class_names)))
-        dataset = scoring.relabelled(_arrays(source, data_dir), tuple(class_names))
+        names = tuple(class_names)
+        dataset = scoring.relabelled(_arrays(source, data_dir, names), names)
         shape = preprocessing.shape
         if preprocessing.colour == "other":
             shape = (*shape[:2], dataset.input_shape[2])
@@ -126,10 +129,10 @@ def _pictures_at(source: str | Path) -> Path | None:
     return path if tree.is_tree(path) else None
 
 
-def _arrays(source: str | Path, data_dir: Path | None) -> Dataset:
+def _arrays(source: str | Path, data_dir: Path | None, known: tuple[str, ...] = ()) -> Dataset:
     if isinstance(source, str) and source in _LOADERS:
         return _named(source, data_dir)
-    return npz.load(Path(source).expanduser())
+    return npz.load(Path(source).expanduser(), known)
 
 
 def _reviewed(dataset: Dataset) -> Dataset:
@@ -163,6 +166,7 @@ def _prepared(dataset: Dataset, preprocessing: Preprocessing, shape: Shape) -> D
                 pictures.convert_all(split.pixels(), preprocessing, rows_first=False),
                 split.labels,
                 originals=fingerprints.original(split),
+                groups=split.groups,
             )
         )
     return dataclasses.replace(dataset, preprocessing=preprocessing)

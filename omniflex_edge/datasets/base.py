@@ -87,18 +87,22 @@ class Split:
     """The path of each image's file, as printable text. None for arrays."""
     originals: Fingerprints | None = None
     """The fingerprint of each image before it was scaled. None if `raw` is the original."""
+    groups: Fingerprints | None = None
+    """Equal for near-copies: the fingerprint of one of them. None if they were not looked for."""
 
     @classmethod
     def joined(cls, first: "Split", second: "Split") -> "Split":
         """Two splits of one dataset as one."""
         files = None if first.files is None else first.files + (second.files or ())
         originals = [s.originals for s in (first, second) if s.originals is not None]
+        groups = [s.groups for s in (first, second) if s.groups is not None]
         return cls(
             np.concatenate([first.raw, second.raw]),
             np.concatenate([first.labels, second.labels]),
             first.full_scale,
             files,
             np.concatenate(originals) if len(originals) == 2 else None,
+            np.concatenate(groups) if len(groups) == 2 else None,
         )
 
     def __len__(self) -> int:
@@ -113,8 +117,8 @@ class Split:
             files = tuple(
                 files[i] for i in (chosen.nonzero()[0] if chosen.dtype == bool else chosen)
             )
-        originals = None if self.originals is None else self.originals[index]
-        return Split(self.raw[index], self.labels[index], self.full_scale, files, originals)
+        originals, groups = (None if a is None else a[index] for a in (self.originals, self.groups))
+        return Split(self.raw[index], self.labels[index], self.full_scale, files, originals, groups)
 
     def floats(self) -> NDArray[np.float32]:
         """The images in [0, 1], as the float formats take them."""

@@ -7,9 +7,12 @@ from contextlib import contextmanager
 
 from omniflex_edge.models.spec import MAX_CLASSES, MAX_SIDE, Shape
 from omniflex_edge.support.errors import InputError, OmniflexError
+from omniflex_edge.support.progress import log
 from omniflex_edge.support.units import format_size
 
 MAX_DATASET_BYTES = 4 * 2**30
+DEFAULT_SIZE = (64, 64)
+LARGEST_KEPT_SIDE = 96
 
 
 def parse_size(text: str) -> tuple[int, int]:
@@ -20,6 +23,15 @@ def parse_size(text: str) -> tuple[int, int]:
     size = int(match[1]), int(match[2] or match[1])
     check_shape("the size", (*size, 1))
     return size
+
+
+def default_size(sizes: Iterator[tuple[int, int]]) -> tuple[int, int]:
+    """The size that a user's pictures of these sizes get without `--size`."""
+    first = next(sizes, DEFAULT_SIZE)
+    if max(first) <= LARGEST_KEPT_SIDE and all(size == first for size in sizes):
+        return first
+    log.info("Scaling the pictures to {}x{}; --size chooses another size".format(*DEFAULT_SIZE))
+    return DEFAULT_SIZE
 
 
 def check_shape(subject: object, shape: Shape, count: int = 1) -> None:

@@ -1,14 +1,15 @@
 """A user's pictures, in a folder or a zip file."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from omniflex_edge.datasets import layouts, pictures, splits, tree
+from omniflex_edge.datasets import copies, layouts, pictures, splits, tree
 from omniflex_edge.datasets.base import Dataset, Preprocessing, Split
-from omniflex_edge.datasets.checks import check_classes, check_shape
+from omniflex_edge.datasets.checks import check_classes, check_shape, default_size
 from omniflex_edge.datasets.layouts import Listing
 from omniflex_edge.datasets.parts import Part
 from omniflex_edge.datasets.review import warn_of_two_labels
@@ -16,15 +17,12 @@ from omniflex_edge.datasets.tree import File, Folder
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
 
-DEFAULT_SIZE = (64, 64)
-LARGEST_KEPT_SIDE = 96
-
 
 def load(path: Path, size: tuple[int, int] | None, gray: bool, crop: bool) -> Dataset:
     root = tree.root(path)
     listing = layouts.listing(root)
     names = _class_names(root, listing)
-    shape = (*(size or _default_size(_files(listing))), 1 if gray else 3)
+    shape = (*(size or default_size(_sizes(_files(listing)))), 1 if gray else 3)
     index = {name: number for number, name in enumerate(names)}
     parts = read(root, listing, index, Preprocessing.for_shape(shape, crop))
     images = (image for split in parts.values() for image in split.raw)
@@ -33,7 +31,7 @@ def load(path: Path, size: tuple[int, int] | None, gray: bool, crop: bool) -> Da
         shape = (*shape[:2], 1)
         parts = {p: dataclasses.replace(s, raw=s.raw[..., :1].copy()) for p, s in parts.items()}
     warn_of_two_labels(parts, names)
-    parts = splits.separated(parts, names)
+    parts = splits.separated(copies.grouped(parts, names), names)
     if (absent := np.setdiff1d(range(len(names)), parts["train"].labels)).size:
         raise splits.too_few(names[absent[0]])
     return Dataset(
@@ -88,13 +86,7 @@ def in_order(names: Collection[str]) -> tuple[str, ...]:
     return tuple(sorted(names, key=int) if all(map(str.isdecimal, names)) else sorted(names))
 
 
-def _default_size(files: list[File]) -> tuple[int, int]:
-    try:
-        size = pictures.upright_size(files[0])
-        if max(size) <= LARGEST_KEPT_SIDE and all(pictures.upright_size(f) == size for f in files):
-            return size
-    except InputError:
-        # Reading comes next, and names this picture together with any other broken ones.
-        return DEFAULT_SIZE
-    log.info("Scaling the pictures to {}x{}; --size chooses another size".format(*DEFAULT_SIZE))
-    return DEFAULT_SIZE
+def _sizes(files: list[File]) -> Iterator[tuple[int, int]]:
+    # Reading comes next, and names a broken picture together with any others.
+    with suppress(InputError):
+        yield from map(pictures.upright_size, files)

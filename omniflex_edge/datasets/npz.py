@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from omniflex_edge.datasets import tree
+from omniflex_edge.datasets import copies, tree
 from omniflex_edge.datasets.base import Dataset, Labels, Pixels, Preprocessing, Split
 from omniflex_edge.datasets.checks import MAX_DATASET_BYTES, check_classes, parsing
 from omniflex_edge.datasets.parts import PARTS, Part
@@ -29,22 +29,24 @@ _DIMMEST_PEAK = 64
 """If the brightest pixel lies between 1 and this, nothing shows which value means white."""
 
 
-def load(path: Path) -> Dataset:
+def load(path: Path, known: tuple[str, ...] = ()) -> Dataset:
+    """With the `known` classes of a trained model, a file of test images alone will do."""
     check_file(path, MAX_DATASET_BYTES)
     try:
-        return _dataset(tree.text(path.stem), _arrays(path))
+        return _dataset(tree.text(path.stem), _arrays(path, bool(known)), known)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def _arrays(path: Path) -> dict[str, Array]:
+def _arrays(path: Path, scoring: bool) -> dict[str, Array]:
     with parsing("it", "an .npz file"), zipfile.ZipFile(path) as archive:
         entries = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
         if "x_train" not in entries:
             entries = {_UNSPLIT.get(key, key): name for key, name in entries.items()}
-        keys = ["x_train", "y_train"]
-        for pair in (["x_test", "y_test"], ["x_val", "y_val"]):
-            keys += pair if entries.keys() & pair else []
+        parts = [part for part in PARTS if entries.keys() & {f"x_{part}", f"y_{part}"}]
+        if "train" not in parts and not (scoring and parts):
+            parts.insert(0, "train")
+        keys = [f"{axis}_{part}" for part in parts for axis in "xy"]
         if missing := [key for key in keys if key not in entries]:
             held = ", ".join(map(repr, list(entries)[:8])) or "nothing"
             raise InputError(f"it lacks {', '.join(missing)}; it holds {held}")
@@ -73,11 +75,11 @@ def _declared_bytes(archive: zipfile.ZipFile, name: str) -> int:
     return abs(math.prod(shape)) * max(dtype.itemsize, 1)
 
 
-def _dataset(name: str, arrays: dict[str, Array]) -> Dataset:
+def _dataset(name: str, arrays: dict[str, Array], known: tuple[str, ...]) -> Dataset:
     parts = [part for part in PARTS if f"x_{part}" in arrays]
     images = {part: _as_nhwc(f"x_{part}", arrays[f"x_{part}"]) for part in parts}
     labels = {part: _as_vector(f"y_{part}", arrays[f"y_{part}"]) for part in parts}
-    shape = images["train"].shape[1:]
+    shape = images[parts[0]].shape[1:]
     for part in parts:
         if len(images[part]) != len(labels[part]):
             raise InputError(
@@ -87,13 +89,20 @@ def _dataset(name: str, arrays: dict[str, Array]) -> Dataset:
         if images[part].shape[1:] != shape:
             raise InputError(
                 f"the images of x_{part} have the shape {images[part].shape[1:]}, "
-                f"but those of x_train have {shape}"
+                f"but those of x_{parts[0]} have {shape}"
             )
-    class_names, indices = _classes(labels, arrays.get("class_names"))
+    given = arrays.get("class_names")
+    if given is None and "train" not in parts and _are_indices(labels[parts[-1]], known):
+        log.info(f"The labels of {name} are taken as the model's class numbers.")
+        given = np.array(known)
+    class_names, indices = _classes(labels, given)
     pixels = _as_pixels(images)
     splits = {part: Split(pixels[part], indices[part]) for part in parts}
     warn_of_two_labels(splits, class_names)
-    if "test" not in splits:
+    splits = copies.grouped(splits, class_names)
+    if "train" not in splits:
+        splits = {"train": splits[parts[-1]][:0], "test": splits[parts[-1]]}
+    elif "test" not in splits:
         splits = separated(splits, class_names)
     return Dataset(
         name,
@@ -103,6 +112,15 @@ def _dataset(name: str, arrays: dict[str, Array]) -> Dataset:
         Preprocessing.for_shape(shape),
         kind="npz",
         validation=splits.get("val"),
+    )
+
+
+def _are_indices(labels: Array, known: tuple[str, ...]) -> bool:
+    """Not if the model's classes are named by numbers, which are then matched as names."""
+    return (
+        labels.dtype.kind != "U"
+        and labels.max() < len(known)
+        and not any(map(str.isdecimal, known))
     )
 
 
@@ -199,12 +217,13 @@ def _classes(
     """The class names, and each part's labels as indices into them."""
     if len({y.dtype.kind for y in labels.values()}) > 1:
         raise InputError("some labels are names and others are numbers")
-    check_classes("y_train", len(np.unique(labels["train"])))
     used = np.unique(np.concatenate(list(labels.values())))
-    check_classes("it", len(used) if given is None else max(given.size, len(used)))
+    if training := "train" in labels:
+        check_classes("y_train", len(np.unique(labels["train"])))
+    check_classes("it", max(len(used), 2, 0 if given is None else given.size))
     if given is None:
         values, names = used, used.astype(str)
-        if used.dtype.kind != "U" and used[-1] >= len(used):
+        if training and used.dtype.kind != "U" and used[-1] >= len(used):
             log.warning(
                 f"The labels do not count up from 0, so the classes are numbered 0 to "
                 f"{len(used) - 1} and named {names[0]} to {names[-1]}"
@@ -221,6 +240,6 @@ def _classes(
         part: order[np.searchsorted(values, y, sorter=order)].astype(np.int64)
         for part, y in labels.items()
     }
-    if (unseen := np.setdiff1d(indices.get("test", []), indices["train"])).size:
+    if training and (unseen := np.setdiff1d(indices.get("test", []), indices["train"])).size:
         log.warning(f"y_test has the class {names[unseen[0]]}, which y_train lacks")
     return tuple(names.tolist()), indices

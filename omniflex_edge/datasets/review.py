@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from omniflex_edge.datasets import fingerprints, similar
+from omniflex_edge.datasets import fingerprints
 from omniflex_edge.datasets.base import Dataset, Split
 from omniflex_edge.datasets.parts import Part
 from omniflex_edge.support.progress import log
@@ -22,15 +22,6 @@ def review(dataset: Dataset) -> None:
             f"classes, so its accuracy says nothing of {names}"
             + ", ..."
             * (len(lacking) > _MOST_LISTED)
-        )
-    twins = similar.near_copies(dataset.test.raw, dataset.train.raw)
-    if (copies := np.flatnonzero(twins >= 0)).size:
-        log.warning(
-            f"Warning: {len(copies):,} of the {len(dataset.test):,} test pictures have near-copies "
-            f"in training, such as {_name('test', dataset.test, copies[0])} and "
-            f"{_name('train', dataset.train, twins[copies[0]])}. If they come from one burst "
-            "or video, the accuracy will look too good: keep each on one side, in train and test "
-            "folders of your own"
         )
 
 

@@ -1,11 +1,12 @@
 """Labelled pictures as a trained model must get them: its preprocessing, and its class numbers."""
 
 import dataclasses
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from omniflex_edge.datasets import folder, layouts, splits, tree
+from omniflex_edge.datasets import copies, folder, layouts, splits, tree
 from omniflex_edge.datasets.base import Dataset, Preprocessing, Split
 from omniflex_edge.datasets.review import warn_of_two_labels
 from omniflex_edge.support.errors import InputError
@@ -19,6 +20,7 @@ def load_folder(path: Path, preprocessing: Preprocessing, class_names: tuple[str
     index, class_names = _matched(root, names, class_names)
     parts = folder.read(root, listing, index, preprocessing)
     warn_of_two_labels(parts, class_names)
+    parts = copies.grouped(parts, class_names)
     if "train" in parts and len(parts) > 1:
         parts = splits.separated(parts, class_names)
     else:
@@ -37,22 +39,36 @@ def load_folder(path: Path, preprocessing: Preprocessing, class_names: tuple[str
 
 def relabelled(dataset: Dataset, class_names: tuple[str, ...]) -> Dataset:
     index, class_names = _matched(dataset.name, dataset.class_names, class_names)
-    numbers = np.array([index[name] for name in dataset.class_names], np.int64)
+    renumbered = np.array([index[name] for name in dataset.class_names], np.int64)
 
     def relabel(split: Split) -> Split:
-        return dataclasses.replace(split, labels=numbers[split.labels])
+        return dataclasses.replace(split, labels=renumbered[split.labels])
 
     return dataclasses.replace(dataset.map(relabel), class_names=class_names)
+
+
+def extended(dataset: Dataset, class_names: tuple[str, ...]) -> Dataset:
+    """The dataset numbered as a model's classes are, with its other classes after those."""
+    found = numbers(dataset.class_names, class_names)
+    return relabelled(dataset, (*class_names, *(n for n in dataset.class_names if n not in found)))
+
+
+def numbers(names: Iterable[str], class_names: Sequence[str]) -> dict[str, int]:
+    """The number of each name that is among `class_names`: exactly, or else in another case."""
+    exact = {tree.plain(name): number for number, name in enumerate(class_names)}
+    folded = {name.casefold(): number for name, number in exact.items()}
+    found = {
+        name: exact.get(tree.plain(name), folded.get(tree.plain(name).casefold())) for name in names
+    }
+    return {name: number for name, number in found.items() if number is not None}
 
 
 def _matched(
     subject: object, names: tuple[str, ...], class_names: tuple[str, ...]
 ) -> tuple[dict[str, int], tuple[str, ...]]:
     """The model's number for each of the data's classes, and what to call the model's classes."""
-    numbers = {name.casefold(): number for number, name in enumerate(class_names)}
-    exact = {tree.plain(name): number for number, name in enumerate(class_names)}
-    index = {name: exact.get(name, numbers.get(name.casefold(), -1)) for name in names}
-    if not (strangers := [name for name in names if index[name] < 0]):
+    index = numbers(names, class_names)
+    if not (strangers := [name for name in names if name not in index]):
         return index, class_names
     counting = tuple(map(str, range(len(class_names))))
     if len(names) == len(class_names) and counting in (names, class_names):

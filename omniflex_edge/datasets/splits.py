@@ -1,7 +1,7 @@
-"""Splits in which a picture's side depends on that picture alone.
+"""Splits in which a picture's side depends only on that picture and its near-copies.
 
-Its fingerprint is read as a number from 0 to 1. The lowest fifth of that range is for testing, and
-the highest 8% for validation, which is a tenth of the rest.
+Their group's fingerprint is read as a number from 0 to 1. The lowest fifth of that range is for
+testing, and the highest 8% for validation, which is a tenth of the rest.
 """
 
 import dataclasses
@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from omniflex_edge.datasets import fingerprints, legacy
-from omniflex_edge.datasets.base import Dataset, Split
+from omniflex_edge.datasets import copies, fingerprints, legacy
+from omniflex_edge.datasets.base import Dataset, Fingerprints, Labels, Split
 from omniflex_edge.datasets.parts import Part
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
@@ -27,9 +27,13 @@ def with_validation(dataset: Dataset) -> Dataset:
     if dataset.kind == "paper":
         train, validation = legacy.hold_out(dataset.train, legacy.VALIDATION_SHARE)
     else:
-        places = 1 - _places(dataset.train)
         # Training cannot choose well for a class that validation lacks.
-        held = _held(dataset.train, places, VALIDATION_SHARE, every_class=True)
+        labels = dataset.train.labels
+        held = _held(labels, 1 - _places(copies.ids(dataset.train)), VALIDATION_SHARE, True)
+        if not held.any() and dataset.train.groups is not None:
+            log.warning("Warning: each class has one shot to train on, so its copies validate.")
+            places = _places(fingerprints.original(dataset.train))
+            held = _held(labels, 1 - places, VALIDATION_SHARE, True)
         validation = dataset.train[np.flatnonzero(held)]
         train = without(dataset.train[np.flatnonzero(~held)], validation)
     if not validation:
@@ -73,32 +77,35 @@ def too_few(class_name: str) -> InputError:
 def _with_test(
     split: Split, validation: Split | None, class_names: Sequence[str]
 ) -> tuple[Split, Split]:
-    places = _places(split)
+    originals, places = fingerprints.original(split), _places(copies.ids(split))
     for label in np.unique(split.labels):
-        if len(np.unique(places[split.labels == label])) < 2:
+        if len(np.unique(originals[split.labels == label])) < 2:
             raise too_few(class_names[label])
-    held = _held(split, places, TEST_SHARE, every_class=False)
+    held = _held(split.labels, places, TEST_SHARE, every_class=False)
     if not held.any():
-        held = _held(split, places, TEST_SHARE, every_class=True)
+        held = _held(split.labels, places, TEST_SHARE, every_class=True)
+    if not held.any():
+        raise too_few(class_names[split.labels[0]])
     test = split[np.flatnonzero(held)]
     return split[np.flatnonzero(~held)], test if validation is None else without(test, validation)
 
 
-def _places(split: Split) -> NDArray[np.float64]:
-    return fingerprints.original(split) / 2.0**64
+def _places(keys: Fingerprints) -> NDArray[np.float64]:
+    return keys / 2.0**64
 
 
 def _held(
-    split: Split, places: NDArray[np.float64], share: float, every_class: bool
+    labels: Labels, places: NDArray[np.float64], share: float, every_class: bool
 ) -> NDArray[np.bool_]:
-    """The images placed below `share`, but never the last of a class.
+    """The images placed below `share`, but never the last place of a class, or most of a class.
 
-    With `every_class`, a class that has none there gives the one that comes nearest.
+    With `every_class`, a class that has none there gives the place that comes nearest.
     """
-    lowest, last = [], []
-    for label in np.unique(split.labels):
-        own = places[split.labels == label]
-        lowest.append(own.min())
-        last.append(own.max())
+    lowest, kept = [], []
+    for label in np.unique(labels):
+        own, counts = np.unique(places[labels == label], return_counts=True)
+        staying = counts.argmax() if 2 * counts.max() > counts.sum() else -1
+        kept.append(own[staying])
+        lowest += np.delete(own, staying)[:1].tolist()
     held = (places < share) | (every_class & np.isin(places, lowest))
-    return held & ~np.isin(places, last)
+    return held & ~np.isin(places, kept)

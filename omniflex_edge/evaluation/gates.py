@@ -29,20 +29,24 @@ def parse_percent(flag: str, value: str | float | None) -> float | None:
 def missed(
     evaluation: Evaluation, min_accuracy: float | None, min_recall: float | None
 ) -> tuple[str, ...]:
-    """Why the gates fail. A build sees only the exit status, so learnt images never count."""
+    """Why the gates fail. A build sees only the exit status, so only unseen images count."""
     unseen, failures = evaluation.unseen, []
     if not (min_accuracy or min_recall):
         return ()
     if unseen is None:
-        return ("the model learnt from every one of these images, so they cannot test it",)
-    among = " on the images that were not learnt" if evaluation.learnt_images else ""
+        return (
+            "the model learnt from every one of these images or its near-copy, "
+            "so they cannot test it",
+        )
+    among = " on the images that were not learnt" if evaluation.left_out else ""
     if min_accuracy and unseen.accuracy < min_accuracy - _ROUNDING:
         failures.append(f"the accuracy{among} is {unseen.accuracy:.2f}%, below {min_accuracy:g}%")
     if min_recall:
         for whole, score in zip(evaluation.scores.per_class, unseen.per_class, strict=True):
             if whole.support and not score.support:
                 failures.append(
-                    f"every image of {score.label} was learnt, so its recall is unknown"
+                    f"every image of {score.label} was learnt or is a near-copy, "
+                    "so its recall is unknown"
                 )
             elif score.support and score.recall < min_recall - _ROUNDING:
                 failures.append(

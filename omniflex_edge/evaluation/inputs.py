@@ -1,7 +1,8 @@
 """What `predict` is given, and a picture of what the model then sees."""
 
 import io
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from omniflex_edge.datasets import Preprocessing, frames, pictures, tree
 from omniflex_edge.datasets.base import Pixels
 from omniflex_edge.datasets.checks import check_shape
 from omniflex_edge.support.errors import InputError
-from omniflex_edge.support.files import write_bytes
+from omniflex_edge.support.files import shown_path, write_bytes
 from omniflex_edge.support.progress import log
 
 _RAW_SUFFIXES = (".bin", ".raw", ".rgb", ".rgb565", ".yuv")
@@ -52,6 +53,26 @@ def read(
         if any(tree.suffix(file) in _RAW_SUFFIXES for file in files):
             raise InputError(f"{error}; {_LAYOUT_NEEDED}") from None
         raise
+
+
+def shown(files: Iterable[object], given: Sequence[Path]) -> list[str]:
+    """Each file as a report names it: from the `given` path that it was found at or under."""
+    paths = [path.expanduser() for path in given]
+    # Only paths that end alike can be confused, and comparing all with all would be slow.
+    alike = defaultdict(list)
+    for path in paths:
+        alike[path.name].append(path)
+    roots = {PurePath(tree.text(p)): tree.text(shown_path(p, alike[p.name])) for p in paths}
+    names = []
+    for file in map(PurePath, map(tree.text, files)):
+        root = next((each for each in (file, *file.parents) if each in roots), None)
+        name = (
+            PurePath(roots[root], file.relative_to(root))
+            if root
+            else PurePath(shown_path(str(file)))
+        )
+        names.append(name.as_posix())
+    return names
 
 
 def save(files: Sequence[tree.File], pixels: Pixels, place: Path) -> list[Path]:

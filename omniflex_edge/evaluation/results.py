@@ -18,6 +18,12 @@ class ScoredImage(Record):
     """Of the predicted class."""
     learnt: bool
     """Whether the model is known to have had this image for training or validation."""
+    near_copy: bool = False
+    """Whether it is another image, but looks almost the same as a learnt one."""
+
+    @property
+    def unseen(self) -> bool:
+        return not (self.learnt or self.near_copy)
 
 
 class Stranger(Record):
@@ -43,7 +49,7 @@ class ThresholdRow(Record):
 
 
 class ModelComparison(Record):
-    """Two models on the same images, of which neither is known to have learnt any."""
+    """Two models on the same images, none of which either is known to have learnt, or nearly."""
 
     bundle: str
     format: Format
@@ -66,7 +72,7 @@ class Evaluation(Document):
     runtime: str
     dataset: str
     source: str
-    """The dataset's path or name, as it was given."""
+    """The dataset's name, or its path in a form that is never absolute."""
     class_names: tuple[str, ...]
     images: int
     accuracy: float
@@ -79,9 +85,9 @@ class Evaluation(Document):
     learnt_known: bool
     """False if it may have learnt from more, as an imported model may."""
     unseen: Scores | None
-    """On the other images, which the gates and thresholds use. None if there are none."""
+    """On those that are neither learnt nor near-copies, as the gates use. None without any."""
     near_copies: int
-    """How many of those others look almost the same as a learnt one."""
+    """How many images that were not learnt look almost the same as a learnt one."""
     doubt: Doubt
     """As the bundle stores it."""
     threshold: float
@@ -93,6 +99,11 @@ class Evaluation(Document):
     """The gates that were missed."""
     rows: tuple[ScoredImage, ...]
     unknown: tuple[Stranger, ...]
+
+    @property
+    def left_out(self) -> int:
+        """How many images `unseen` does not count."""
+        return self.learnt_images + self.near_copies
 
     def short_name(self, file: str) -> str:
         """A row's file from the dataset's own folder, which stays the same when that moves."""

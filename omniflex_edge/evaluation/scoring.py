@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from omniflex_edge.datasets import Dataset, similar
+from omniflex_edge.datasets import Dataset, tree
 from omniflex_edge.datasets.base import Pixels
-from omniflex_edge.evaluation import answers
+from omniflex_edge.evaluation import answers, inputs
 from omniflex_edge.evaluation.results import Evaluation, ScoredImage, Stranger, ThresholdRow
 from omniflex_edge.models.weights import Floats
 from omniflex_edge.store import learnt
 from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.formats import Format
 from omniflex_edge.store.scores import Scores
+from omniflex_edge.support.files import shown_path
 
 _THRESHOLDS = (0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
@@ -43,22 +45,25 @@ def score(
     format = answers.choose_format(bundle, format)
     threshold = answers.choose_threshold(bundle, threshold)
     memory = learnt.recall(bundle.path, bundle.manifest, dataset)
-    seen = memory.seen(images)
+    seen, near = memory.seen(images), memory.near(images)
+    unseen = ~(seen | near)
     found = answers.examine(bundle, format, images, unknown.pixels, threshold)
     labels, predicted = images.labels, found.probabilities.argmax(1)
     highest = found.probabilities.max(1)
     scores = Scores.of(labels, predicted, names)
     confusion = np.zeros((len(names), len(names)), int)
     np.add.at(confusion, (labels, predicted), 1)
-    counted = seen if seen.all() else ~seen
-    copies = similar.near_copies(images.raw[~seen], images.raw[seen]) if seen.any() else ()
-    files = images.files or [f"{dataset.name}#{index}" for index in range(len(images))]
+    counted = unseen if unseen.any() else ~unseen
+    root = Path(source).expanduser()
+    files = [f"{dataset.name}#{index}" for index in range(len(images))]
+    if images.files:
+        files = inputs.shown(images.files, [root])
     return Evaluation(
-        bundle=str(bundle.path),
+        bundle=tree.text(shown_path(bundle.path)),
         format=format,
         runtime=found.runtime,
         dataset=dataset.name,
-        source=source,
+        source=source if dataset.kind == "paper" else inputs.shown([root], [root])[0],
         class_names=names,
         images=len(images),
         accuracy=scores.accuracy,
@@ -66,8 +71,8 @@ def score(
         scores=scores,
         learnt_images=int(seen.sum()),
         learnt_known=memory.complete,
-        unseen=None if seen.all() else Scores.of(labels[~seen], predicted[~seen], names),
-        near_copies=int(np.count_nonzero(np.greater_equal(copies, 0))),
+        unseen=Scores.of(labels[unseen], predicted[unseen], names) if unseen.any() else None,
+        near_copies=int(near.sum()),
         doubt=bundle.manifest.doubt,
         threshold=threshold,
         thresholds=tuple(
@@ -78,10 +83,15 @@ def score(
         ),
         empty_frames=found.empty_frames,
         rows=tuple(
-            ScoredImage(file=file, label=names[label], predicted=names[p], probability=h, learnt=s)
-            for file, label, p, h, s in zip(
-                files, labels, predicted, highest, seen.tolist(), strict=True
+            ScoredImage(
+                file=file,
+                label=names[labels[index]],
+                predicted=names[predicted[index]],
+                probability=highest[index],
+                learnt=bool(seen[index]),
+                near_copy=bool(near[index]),
             )
+            for index, file in enumerate(files)
         ),
         unknown=tuple(
             Stranger(file=file, predicted=names[row.argmax()], probability=row.max())

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from omniflex_edge.datasets import Dataset, Split, fingerprints
+from omniflex_edge.datasets import Dataset, Split, copies, fingerprints
 from omniflex_edge.search.rounds import Round, cross_validates
 
 FOLDS = 3
@@ -44,15 +44,18 @@ def folds_for(data: Dataset, round: Round) -> list[Fold]:
 
 
 def fold_numbers(split: Split) -> NDArray[np.intp]:
-    """Each class is cut into runs of consecutive files, and copies follow the first of their kind.
+    """Each class is cut into runs of consecutive files, and near-copies follow their first.
 
-    The frames of a burst, or the pictures of one person, then mostly stay on one side.
+    The pictures of one person or place then mostly stay on one side too.
     """
     order = np.argsort(split.files, kind="stable") if split.files else np.arange(len(split))
-    numbers = np.empty(len(split), np.intp)
+    groups, numbers = copies.ids(split), np.empty(len(split), np.intp)
     for label in np.unique(split.labels):
         members = order[split.labels[order] == label]
+        _, first, group = np.unique(groups[members], return_index=True, return_inverse=True)
+        # A class of one burst must be cut, or it would be scored only where it is not learnt.
+        ranks = first.argsort().argsort()[group] if len(first) > 1 else np.arange(len(members))
         # Each class begins in another fold, so that the folds fill even if the classes are tiny.
-        numbers[members] = (np.arange(len(members)) * FOLDS // len(members) + label) % FOLDS
+        numbers[members] = (ranks * FOLDS // (ranks.max() + 1) + label) % FOLDS
     _, first, kind = np.unique(fingerprints.prepared(split), return_index=True, return_inverse=True)
     return numbers[first[kind]]

@@ -1,13 +1,13 @@
 """`learnt.npz`: which pictures a model has learnt from, so that no score counts them unawares."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from omniflex_edge.datasets import Dataset, Split, fingerprints, legacy, similar
+from omniflex_edge.datasets import Dataset, Split, fingerprints, hashes, legacy
 from omniflex_edge.datasets.base import Fingerprints
 from omniflex_edge.datasets.checks import parsing
 from omniflex_edge.support.errors import InputError
@@ -18,7 +18,14 @@ if TYPE_CHECKING:
     from omniflex_edge.store.runs import RunRecord
 
 FILE = "learnt.npz"
-_VERSION = 1
+_VERSION = 2
+_HASHED = np.dtype(
+    [("original", "<u8"), ("label", "<u2"), ("radius", "u1"), ("hash", "u1", hashes.BITS // 8)]
+)
+"""A picture of that class whose hash differs in at most `radius` bits is a near-copy."""
+_MOST_RADIUS = 56
+_SHARE_OF_GAP = 0.6
+"""A radius reaches this far towards the nearest different picture, so look-alikes stay outside."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,21 +37,40 @@ class Learnt:
     """Of those that chose an epoch, a model or a threshold."""
     complete: bool = True
     """False if the model may have learnt from other pictures too."""
+    hashed: NDArray[np.void] = field(default_factory=lambda: np.empty(0, _HASHED))
+    """Finds the near-copies of pictures that are not at hand. Version 1 has none."""
+    groups: Fingerprints = field(default_factory=lambda: _both(None))
+    """The `Split.groups` that hold a learnt picture, in the dataset at hand. Not stored."""
+    at_hand: bool = False
+    """Whether that dataset has every hashed picture, so that its groups tell all. Not stored."""
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Learnt":
-        return cls(_both(dataset.train), _both(dataset.validation))
+        hashed = _hashed([split for split in (dataset.train, dataset.validation) if split])
+        return cls(_both(dataset.train), _both(dataset.validation), hashed=hashed).beside(dataset)
 
     @classmethod
     def unknown(cls) -> "Learnt":
         return cls(_both(None), _both(None), complete=False)
 
     def __or__(self, other: "Learnt") -> "Learnt":
+        new = ~np.isin(other.hashed["original"], self.hashed["original"])
         return Learnt(
             np.union1d(self.trained, other.trained),
             np.union1d(self.validated, other.validated),
             self.complete and other.complete,
+            np.concatenate([self.hashed, other.hashed[new]]),
         )
+
+    def beside(self, dataset: Dataset) -> "Learnt":
+        """Ready to tell which of this dataset's pictures are near-copies."""
+        groups, originals = [_both(None)], [_both(None)]
+        for split in (dataset.train, dataset.validation, dataset.test):
+            if split and split.groups is not None:
+                groups.append(split.groups[self.seen(split)])
+                originals.append(fingerprints.original(split))
+        at_hand = np.isin(self.hashed["original"], np.concatenate(originals)).all()
+        return replace(self, groups=np.concatenate(groups), at_hand=bool(at_hand))
 
     def trained_on(self, split: Split) -> NDArray[np.bool_]:
         return _among(split, self.trained)
@@ -53,10 +79,23 @@ class Learnt:
         """Which of the images were trained or validated on."""
         return _among(split, np.union1d(self.trained, self.validated))
 
+    def near(self, split: Split) -> NDArray[np.bool_]:
+        """Which of the images are near-copies of those, and not among them."""
+        if split.groups is None:
+            return np.zeros(len(split), bool)
+        near = np.isin(split.groups, self.groups)
+        if not self.at_hand:
+            codes = hashes.of(split.raw)
+            for label in np.intersect1d(split.labels, self.hashed["label"]):
+                own, learnt = split.labels == label, self.hashed[self.hashed["label"] == label]
+                found, bits = hashes.nearest(codes[own], learnt["hash"])
+                near[own] |= bits <= learnt["radius"][found]
+        return np.isin(split.groups, split.groups[near]) & ~self.seen(split)
+
     def unseen(self, split: Split) -> tuple[Split, str | None]:
         """The images that a score may count, and what must be said beside that score.
 
-        If the model has learnt from them all, they are all returned, and the note says so.
+        If none would be left, the near-copies or else all are returned, and the note says so.
         """
         seen, notes = self.seen(split), []
         if seen.all():
@@ -64,14 +103,24 @@ class Learnt:
                 f"The model learnt from all {len(split):,} of these pictures, so the score says "
                 "nothing of new ones."
             )
-        kept = split[np.flatnonzero(~seen)] if seen.any() else split
         if seen.any():
             notes.append(
                 f"Left out {seen.sum():,} of the {len(split):,} pictures: "
                 "the model learnt from them."
             )
-            if copies := np.count_nonzero(similar.near_copies(kept.raw, split.raw[seen]) >= 0):
-                notes.append(f"Of the rest, {copies:,} are near-copies of those.")
+        near = self.near(split)
+        if (seen | near).all():
+            notes.append(
+                f"All {near.sum():,} pictures scored are near-copies of learnt ones, so the score "
+                "says nothing of new ones."
+            )
+        elif near.any():
+            notes.append(
+                f"Left out {near.sum():,} of the {len(split):,} pictures: "
+                "they are near-copies of learnt ones."
+            )
+            seen |= near
+        kept = split[np.flatnonzero(~seen)] if seen.any() else split
         if not self.complete:
             notes.append(
                 "It cannot be known which pictures this model learnt from. If any of those are "
@@ -82,7 +131,7 @@ class Learnt:
     def resplit(self, dataset: Dataset) -> Dataset:
         """If the model learnt from test images, the dataset split by what it has and has not seen.
 
-        A version 1 model learnt from most of today's test split, and few would be left to score.
+        A model that was trained on another split may have learnt most of this one's test images.
         """
         if not self.complete or not self.seen(dataset.test).any():
             return dataset
@@ -101,6 +150,7 @@ class Learnt:
                 trained=self.trained,
                 validated=self.validated,
                 complete=self.complete,
+                hashed=self.hashed,
             )
 
     @classmethod
@@ -115,7 +165,13 @@ class Learnt:
             trained, validated = (
                 stored[key].astype(np.uint64, casting="equiv") for key in ("trained", "validated")
             )
-            return cls(trained, validated, bool(stored["complete"]))
+            hashed = stored["hashed"] if version > 1 else np.empty(0, _HASHED)
+            return cls(
+                trained,
+                validated,
+                bool(stored["complete"]),
+                hashed.astype(_HASHED, casting="equiv"),
+            )
 
 
 def recall(folder: Path, stored: "RunRecord | Manifest", dataset: Dataset) -> Learnt:
@@ -125,10 +181,27 @@ def recall(folder: Path, stored: "RunRecord | Manifest", dataset: Dataset) -> Le
     believed only if it has that digest.
     """
     if (folder / FILE).exists():
-        return Learnt.load(folder)
+        return Learnt.load(folder).beside(dataset)
     info = stored.dataset
     found = info and legacy.recovered(dataset, info.digest, info.train_images + info.test_images)
-    return Learnt.of(found) if found else Learnt.unknown()
+    return Learnt.of(found).beside(dataset) if found else Learnt.unknown()
+
+
+def _hashed(splits: list[Split]) -> NDArray[np.void]:
+    """Nothing of the paper's datasets, whose scores stay as published."""
+    groups = [split.groups for split in splits if split.groups is not None]
+    if not groups:
+        return np.empty(0, _HASHED)
+    ids = np.concatenate(groups)
+    rows = np.empty(len(ids), _HASHED)
+    rows["original"] = np.concatenate([fingerprints.original(split) for split in splits])
+    rows["label"] = np.concatenate([split.labels for split in splits])
+    rows["hash"] = np.concatenate([hashes.of(split.raw) for split in splits])
+    for label in np.unique(rows["label"]):
+        own = rows["label"] == label
+        _, gaps = hashes.nearest(rows["hash"][own], rows["hash"][own], (ids[own], ids[own]))
+        rows["radius"][own] = np.minimum(_SHARE_OF_GAP * gaps, _MOST_RADIUS)
+    return rows
 
 
 def _both(split: Split | None) -> Fingerprints:

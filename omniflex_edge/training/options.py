@@ -168,7 +168,7 @@ def run_key(spec: ModelSpec, recipe: Recipe, dataset: Dataset) -> str:
 
 
 def _recipe_name(dataset: Dataset, options: TrainOptions) -> RecipeName:
-    tuned = dataset.kind == "folder" or options.backbone or options.mirror
+    tuned = dataset.kind != "paper" or options.backbone or options.mirror
     name = options.recipe or ("tuned" if tuned else "paper")
     if name not in ("paper", "tuned"):
         raise InputError(f"there is no recipe {name!r}: choose paper or tuned")

@@ -1,6 +1,5 @@
 """Weights that a training starts from: a pretrained backbone's, or an earlier model's."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,13 +30,12 @@ class Start:
         return cls({name: arrays[name] for name in names} | zeros)
 
     @classmethod
-    def from_model(cls, weights: Weights, old: Sequence[str], new: Sequence[str]) -> "Start":
-        """Classes are matched by name, and a new one starts as the mean of the old."""
-        columns = [old.index(name) if name in old else -1 for name in new]
+    def from_model(cls, weights: Weights, classes: int) -> "Start":
+        """Each class beyond the model's own starts as the mean of those."""
         arrays = dict(weights.arrays)
         for name in _CLASSIFIER:
-            extended = np.concatenate([arrays[name], arrays[name].mean(-1, keepdims=True)], -1)
-            arrays[name] = extended[..., columns]
+            added = arrays[name].mean(-1, keepdims=True).repeat(classes - weights.spec.classes, -1)
+            arrays[name] = np.concatenate([arrays[name], added], -1)
         return cls(arrays)
 
 

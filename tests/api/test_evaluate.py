@@ -70,6 +70,27 @@ def test_a_folder_is_scored_whole_as_predict_sees_it(cli, pictures, tmp_path):
         ]
 
 
+def test_reports_hold_no_absolute_path(cli, pictures, tmp_path, tmp_path_factory):
+    outside = shutil.make_archive(tmp_path_factory.mktemp("far") / "pets", "zip", pictures)
+    for data in (pictures, outside):
+        printed = [
+            cli("evaluate", STORED, data, "--unknown", pictures / "6", "--baseline", STORED),
+            cli("predict", STORED, data, "--save-input", tmp_path / "seen", "--json"),
+        ]
+        assert [result.exit_code for result in printed] == [0, 0]
+        written = [path.read_text() for path in (tmp_path / "profiles").iterdir()]
+        for text in (*written, *(result.stdout for result in printed)):
+            assert str(tmp_path.parent) not in text and str(STORED) not in text
+        rows = json.loads(printed[1].stdout)["rows"]
+        assert all(f"{Path(data).name}/" in row["file"] for row in rows)
+
+
+def test_an_npz_file_of_test_images_is_scored(digits, tmp_path):
+    np.savez(tmp_path / "test.npz", x_test=digits.test.pixels(), y_test=digits.test.labels)
+    report = omniflex_edge.evaluate(STORED, tmp_path / "test.npz")
+    assert report.confusion == omniflex_edge.evaluate(STORED, "digits").confusion
+
+
 def test_a_missed_gate_exits_1_and_still_reports(cli, pictures, tmp_path):
     for path in list((pictures / "6").iterdir()):
         path.rename(pictures / "4" / path.name)
@@ -95,7 +116,7 @@ def test_an_earlier_report_is_a_baseline_wherever_the_pictures_are(cli, pictures
     moved = shutil.move(pictures, tmp_path / "elsewhere" / pictures.name)
     result = cli("evaluate", STORED, moved, "--baseline=profiles/evaluate.json")
     assert "No clear difference from the baseline" in result.stdout
-    assert f"Against {STORED} (onnx)" in result.stdout
+    assert "Against v1/bundle (onnx)" in result.stdout
     assert (tmp_path / "profiles/evaluate.json").read_bytes() == earlier
 
 

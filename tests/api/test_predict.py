@@ -33,7 +33,7 @@ def test_the_command_prefers_c(cli, digits_bundle, pictures):
     document = json.loads(cli("predict", digits_bundle.path, pictures[0], "--json").stdout)
     (row,) = document["rows"]
     assert document["format"] == "c"
-    assert (row["file"], row["class"], row["label"]) == (str(pictures[0]), 6, "6")
+    assert (row["file"], row["class"], row["label"]) == (pictures[0].name, 6, "6")
 
 
 def test_a_broken_picture_is_named(cli, digits_bundle, pictures):
@@ -49,7 +49,7 @@ def test_folders_and_zip_files_stand_for_their_pictures(cli, pictures, tmp_path)
         archive.write(pictures[0], f"inner/{pictures[1].name}")
     result = cli("predict", STORED, tmp_path, "more.zip", "--save-input=seen", "--json")
     *rows, zipped = json.loads(result.stdout)["rows"]
-    assert [row["file"] for row in rows] == list(map(str, pictures))
+    assert [row["file"] for row in rows] == [path.name for path in pictures]
     assert zipped["file"] == f"more.zip/inner/{pictures[1].name}"
     assert zipped["probabilities"] == rows[0]["probabilities"]
     saved = [np.array(Image.open(row["saved_input"])).tolist() for row in (*rows[:2], zipped)]

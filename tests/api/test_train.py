@@ -14,6 +14,7 @@ from omniflex_edge.datasets import Split, legacy
 from omniflex_edge.doubt import frames
 from omniflex_edge.models.framework import keras
 from omniflex_edge.store.learnt import Learnt
+from tests.datasets.folders import bursts
 
 
 def test_the_stored_model_gives_the_recorded_scores(digits_run, digits):
@@ -67,17 +68,18 @@ def arrays(path, split, keep, test):
 
 
 def test_a_model_goes_on_with_a_new_class_and_is_not_scored_on_what_it_learnt(digits, tmp_path):
-    old = arrays(tmp_path / "old.npz", digits.train[:400], range(3), digits.test)
+    old = arrays(tmp_path / "old.npz", digits.train[:400], (1, 2, 3), digits.test)
     # The new test images include some that the first model learnt from.
     test = Split.joined(digits.test, digits.train[:100])
     new = arrays(tmp_path / "new.npz", digits.train[100:700], range(4), test)
     common = {"runs_dir": tmp_path, "epochs": 12}
-    first = omniflex_edge.train("omnivig", old, recipe="tuned", stem="16x3s1,32x3s2", **common)
+    first = omniflex_edge.train("omnivig", old, stem="16x3s1,32x3s2", **common)
     second = omniflex_edge.train(weights=first, dataset=new, **common)
     record = second.record
     assert record.format_version == 2 and record.recipe.start == first.weights.digest
     assert min(score.recall for score in record.test.per_class) > 80
-    assert record.test.images == np.sum(digits.test.labels < 4) + np.sum(test.labels[360:] == 3)
+    assert (first.record.recipe.name, record.class_names) == ("tuned", ("1", "2", "3", "0"))
+    assert record.test.images == np.sum(digits.test.labels < 4) + np.sum(test.labels[360:] == 0)
     assert "Left out" in record.notes[0]
     data = datasets.load(old)
     assert Learnt.load(second.path).seen(data.train).all()
@@ -86,6 +88,36 @@ def test_a_model_goes_on_with_a_new_class_and_is_not_scored_on_what_it_learnt(di
     assert sum(row.answered for row in empty) <= 2
     with pytest.raises(omniflex_edge.InputError, match="--weights decides the model"):
         omniflex_edge.train(weights=first, dataset=new, stem="8x3s1")
+
+
+def test_a_class_that_the_new_data_lacks_keeps_its_number(digits_run, digits, tmp_path):
+    new = arrays(tmp_path / "new.npz", digits.train[:300], (2, 5, 7), digits.test)
+    run = omniflex_edge.train(weights=digits_run, dataset=new, epochs=2, runs_dir=tmp_path)
+    assert run.record.class_names == digits.class_names
+    assert [n for n, score in enumerate(run.record.test.per_class) if score.recall > 80] == [
+        2,
+        5,
+        7,
+    ]
+
+
+def test_near_copies_in_a_given_test_split_leave_every_headline(tmp_path):
+    frames, labels = bursts(40, 2), np.arange(40) % 2
+    frames[labels.repeat(2) == 1, ..., 0] //= 4
+    test = {"x_test": frames[1::2], "y_test": labels}
+    np.savez(tmp_path / "all.npz", x_train=frames[:60:2], y_train=labels[:30], **test)
+    np.savez(tmp_path / "test.npz", **test)
+    options = {"stem": "8x5s4,8x3s2", "epochs": 3, "runs_dir": tmp_path}
+    run = omniflex_edge.train("omnivig", tmp_path / "all.npz", **options)
+    assert run.record.test.images == 10 and "Left out 30 of the 40" in run.record.notes[0]
+    bundle = omniflex_edge.export(
+        weights=run, dataset=tmp_path / "all.npz", format="c", out=tmp_path / "bundle"
+    )
+    assert bundle.manifest.artifacts["c"].verification.images == 10
+    report = omniflex_edge.evaluate(bundle, tmp_path / "test.npz", out=tmp_path)
+    assert (report.images, report.near_copies, report.unseen.images) == (40, 30, 10)
+    assert [row.near_copy for row in report.rows] == [True] * 30 + [False] * 10
+    assert "on 10 images that were not learnt" in (tmp_path / "evaluate.md").read_text()
 
 
 def test_a_model_that_learnt_nothing_says_so_even_when_quiet(cli, tmp_path):

@@ -18,6 +18,24 @@ def picture(seed, format="PNG", shape=(6, 8, 3)):
     return stream.getvalue()
 
 
+def bursts(scenes, frames):
+    """Each scene's frames differ in position, exposure and noise."""
+    random, images = np.random.default_rng(0), []
+    for _ in range(scenes):
+        coarse = Image.fromarray(random.integers(0, 230, (9, 9, 3), np.uint8))
+        scene = np.array(coarse.resize((70, 70), Image.Resampling.BICUBIC))
+        for y, x in random.integers(0, 3, (frames, 2)):
+            frame = scene[y : y + 64, x : x + 64] * random.uniform(0.9, 1.1)
+            images.append((frame + random.normal(0, 3, frame.shape)).clip(0, 255))
+    return np.array(images, np.uint8)
+
+
+def jpeg(image):
+    stream = io.BytesIO()
+    Image.fromarray(image).save(stream, "JPEG")
+    return stream.getvalue()
+
+
 def write(root, files):
     """`files` maps paths to a picture's seed, or to text or bytes. `root` may be a zip file."""
     contents = {name: picture(v) if isinstance(v, int) else v for name, v in files.items()}

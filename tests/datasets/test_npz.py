@@ -68,7 +68,7 @@ def test_ordinary_variants_equal_the_clean_file(load, changes):
         ({"x": X.reshape(12, -1)}, "Reshape"),
         ({"x": X.astype(complex)}, "not numbers"),
         ({"x": X.astype(object)}, "pickled"),
-        ({"x": np.zeros((12, 600, 2), np.uint8)}, "--size"),
+        ({"x": np.zeros((12, 600, 2, 2), np.uint8)}, "--size"),
         ({"x_test": X[:0], "y_test": Y[:0]}, "x_test is empty"),
         ({"x_test": X[:, 1:]}, "images of x_test have the shape"),
         ({"y_train": Y[1:]}, "12 images, but y_train has 11"),
@@ -112,6 +112,29 @@ def test_a_given_validation_split_is_kept(load):
     dataset = load(x_val=X[:2], y_val=Y[:2], options={"size": (3, 3)})
     assert dataset.validation.raw.shape == (2, 3, 3, 1)
     assert datasets.with_validation(dataset) is dataset
+
+
+def test_large_images_get_the_size_that_a_folder_gets(load):
+    large = X.repeat(20, 1)
+    assert load(x=large).input_shape == (64, 64, 1)
+    assert load(x=large[:, :96]).input_shape == (96, 5, 1)
+    assert load(x=large, options={"size": (120, 5)}).input_shape == (120, 5, 1)
+
+
+@pytest.mark.parametrize(
+    ("y", "known", "labels"),
+    [
+        ([2, 0], ("cat", "dog", "bird"), [2, 0]),
+        ([2, 2], ("0", "1", "10", "2"), [3, 3]),
+        (["Bird", "cat"], ("cat", "dog", "bird"), [2, 0]),
+    ],
+)
+def test_test_images_alone_can_be_scored_but_not_trained_on(tmp_path, y, known, labels):
+    np.savez(path := tmp_path / "test.npz", x_test=X[:2], y_test=y)
+    found = datasets.load_for_scoring(path, datasets.Preprocessing.for_shape((3, 3, 1)), known)
+    assert (found.test.labels.tolist(), found.class_names) == (labels, known)
+    with pytest.raises(InputError, match="lacks x_train, y_train"):
+        datasets.load(path)
 
 
 def test_gray_weighs_the_channels(load):

@@ -31,6 +31,23 @@ def test_classes_are_matched_by_name_and_what_either_model_learnt_is_left_out():
     assert (found.scores.images, found.gained, found.lost) == (30, 0, 15)
 
 
+def test_classes_and_their_folders_match_in_any_case():
+    new, _ = evaluated(LABELS, LABELS)
+    old, _ = evaluated(LABELS, [0] * 40, ("Cat", "DOG"))
+    found = compare(new, old)
+    assert (found.scores.images, found.gained, len(found.scores.per_class)) == (40, 20, 2)
+
+
+def test_a_class_that_the_baseline_does_not_list_is_named():
+    new, _ = evaluated(LABELS, LABELS)
+    with pytest.raises(InputError, match="the images have the class 'cat', which is not among"):
+        compare(new, evaluated(LABELS, LABELS, ("kitten", "dog"))[0])
+    for field in ("label", "predicted"):
+        rows = (new.rows[0].model_copy(update={field: "fox"}), *new.rows[1:])
+        with pytest.raises(InputError, match="rows have the class 'fox'"):
+            compare(new, new.model_copy(update={"rows": rows}))
+
+
 @pytest.mark.parametrize(
     ("options", "cause"), [({"folder": "others"}, "scored on others"), ({"seen": 40}, "learnt")]
 )

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from omniflex_edge import Bundle, datasets
-from omniflex_edge.datasets import Preprocessing, legacy, pictures
+from omniflex_edge.datasets import Preprocessing, hashes, legacy, pictures
 from omniflex_edge.store import learnt
 from omniflex_edge.store.learnt import Learnt
 from omniflex_edge.store.runs import DatasetInfo
 from omniflex_edge.support.errors import InputError
-from tests.datasets.folders import pets, picture, write
+from tests.datasets.folders import bursts, pets, picture, write
 
 # What the first release made of `old_folder` at 4x4: its digest without and with validation.
 RELEASED_DIGESTS = (
@@ -54,6 +54,54 @@ def test_learnt_pictures_are_known_under_other_names_and_at_other_sizes(tmp_path
     assert numbers(scored.test[memory.trained_on(scored.test)]) == numbers(data.train)
     assert memory.unseen(data.test)[1] is None
     assert "learnt from all" in memory.unseen(data.train)[1]
+
+
+def saved(path, **arrays):
+    np.savez(path, **arrays)
+    return datasets.load(path)
+
+
+def test_near_copies_are_known_without_their_originals(tmp_path):
+    frames, labels = bursts(40, 2), np.arange(40) % 2
+    old = {"x_train": frames[:60:2], "y_train": labels[:30]}
+    Learnt.of(saved(tmp_path / "old.npz", **old, x_test=frames[-1:], y_test=[1])).save(tmp_path)
+    np.savez(tmp_path / "new.npz", x_test=frames[1::2], y_test=labels)
+    new = datasets.load_for_scoring(
+        tmp_path / "new.npz", Preprocessing.for_shape((64, 64, 3)), ("0", "1")
+    )
+    memory = learnt.recall(tmp_path, None, new)
+    kept, note = memory.unseen(new.test)
+    np.testing.assert_array_equal(kept.raw, frames[61::2])
+    assert note == "Left out 30 of the 40 pictures: they are near-copies of learnt ones."
+    assert "All 30 pictures scored are near-copies" in memory.unseen(new.test[:30])[1]
+
+
+def test_a_hash_does_not_say_where_anything_is():
+    images = bursts(20, 1)
+    differing = np.unpackbits(hashes.of(images) ^ hashes.of(255 - images[:, ::-1, ::-1]))
+    assert differing.mean() < 0.002
+
+
+def test_stored_hashes_keep_their_meaning():
+    image = np.random.RandomState(0).randint(0, 256, (1, 40, 48, 3), np.uint8)
+    stored = np.frombuffer(
+        bytes.fromhex("e734580ad84be9a3a70784fad47b8706c10e28a9b6623b4d6999358d6aa52153"), np.uint8
+    )
+    assert np.unpackbits(hashes.of(image)[0] ^ stored).sum() <= 2
+
+
+def test_a_run_that_split_bursts_keeps_its_split_and_is_not_scored_on_their_frames(tmp_path):
+    frames, labels = bursts(60, 2)[20:], np.arange(100) // 2 % 2
+    data = saved(tmp_path / "bursts.npz", x=frames, y=labels)
+    # The last ten shots were held out whole, and ten more by one of their two frames.
+    trained = Learnt.of(replace(data, train=datasets.Split(frames, labels)[np.r_[:60, 60:80:2]]))
+    fields = {"trained": trained.trained, "validated": trained.validated, "complete": True}
+    np.savez(tmp_path / learnt.FILE, format_version=1, **fields)
+    memory = learnt.recall(tmp_path, None, data)
+    test = memory.resplit(data).test
+    kept, note = memory.unseen(test)
+    assert (len(test), len(kept)) == (30, 20) and "near-copies" in note
+    assert sorted(map(bytes, kept.raw)) == sorted(map(bytes, frames[80:]))
 
 
 def test_going_on_from_an_imported_model_leaves_the_rest_unknown(tmp_path, digits):
@@ -103,8 +151,8 @@ def test_the_released_bundle_is_known_to_have_learnt_its_training_digits(digits)
 
 
 def test_files_that_cannot_be_used(tmp_path):
-    np.savez(tmp_path / learnt.FILE, format_version=2)
-    with pytest.raises(InputError, match="format version 2"):
+    np.savez(tmp_path / learnt.FILE, format_version=3)
+    with pytest.raises(InputError, match="format version 3"):
         Learnt.load(tmp_path)
     (tmp_path / learnt.FILE).write_text("damaged")
     with pytest.raises(InputError, match="cannot be read"):

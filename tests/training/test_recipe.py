@@ -91,10 +91,10 @@ def test_only_the_last_frozen_node_of_a_backbone_is_read_by_the_rest(noise, name
         assert count > 0 and read & frozen == {nodes[count - 1].name}
 
 
-def test_a_model_that_goes_on_keeps_each_old_class_under_its_name(noise):
+def test_a_model_that_goes_on_keeps_each_old_class_under_its_number(noise):
     data = pictures(noise[:, :8, :8])
     old = Weights.random(choose_spec("hybrid", data, TUNED))
-    spec = choose_spec("hybrid", dataclasses.replace(data, class_names=("b", "new", "a")), TUNED)
-    new = Weights(spec, Start.from_model(old, ("a", "b"), ("b", "new", "a")).arrays)
+    spec = choose_spec("hybrid", dataclasses.replace(data, class_names=("a", "b", "new")), TUNED)
+    new = Weights(spec, Start.from_model(old, 3).arrays)
     before, after = (each.network.logits(data.train[:3].floats()) for each in (old, new))
-    np.testing.assert_allclose(after[:, [2, 0]], before, atol=1e-5)
+    np.testing.assert_allclose(after[:, :2], before, atol=1e-5)

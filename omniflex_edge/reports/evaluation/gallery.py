@@ -44,7 +44,9 @@ def wrong(evaluation: Evaluation, pixels: Pixels) -> Gallery:
             row.predicted,
             row.probability,
             ", ".join(
-                ["not sure"] * (row.probability < evaluation.threshold) + ["learnt"] * row.learnt
+                ["not sure"] * (row.probability < evaluation.threshold)
+                + ["learnt"] * row.learnt
+                + ["near-copy"] * row.near_copy
             ),
         )
         for index, row in found[:MOST_WRONG]

@@ -30,7 +30,7 @@ def subject(evaluation: Evaluation) -> str:
 
 def classes(evaluation: Evaluation) -> Table:
     scores = evaluation.unseen or evaluation.scores
-    given = {row.predicted for row in evaluation.rows if not (row.learnt and evaluation.unseen)}
+    given = {row.predicted for row in evaluation.rows if row.unseen or not evaluation.unseen}
     poor = set(scores.poor_classes)
     notes = [
         "Recall is the share of a class's images that are found, and precision the share of its "
@@ -149,7 +149,7 @@ def baseline(comparison: ModelComparison) -> Table:
             for ours, theirs in pairs
             if ours.support
         ],
-        ["Images that either model is known to have learnt are left out."],
+        ["Images that either model is known to have learnt are left out, as are near-copies."],
     )
 
 
@@ -181,11 +181,12 @@ def _percent(value: float | None) -> str:
 
 
 def _without_learnt(evaluation: Evaluation) -> str:
-    if evaluation.unseen and evaluation.learnt_images:
+    if evaluation.unseen and evaluation.left_out:
         return f", on the {evaluation.unseen.images:,} images that were not learnt"
     return _with_learnt(evaluation)
 
 
 def _with_learnt(evaluation: Evaluation) -> str:
-    count = evaluation.learnt_images
-    return f", counting {count:,} learnt images" if count else ""
+    counts = {"learnt images": evaluation.learnt_images, "near-copies": evaluation.near_copies}
+    counted = " and ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+    return f", counting {counted}" if counted else ""

@@ -11,8 +11,10 @@ _MOST_FAILURES = 8
 def of_evaluation(evaluation: Evaluation) -> Verdict:
     scores, failures = evaluation.unseen or evaluation.scores, evaluation.failures
     headline = f"Accuracy {scores.accuracy_text} on {scores.images:,} images"
-    if evaluation.learnt_images:
-        headline += " that were not learnt" if evaluation.unseen else " THAT WERE ALL LEARNT"
+    if evaluation.unseen is None:
+        headline += " THAT WERE ALL LEARNT" + " OR ARE NEAR-COPIES" * bool(evaluation.near_copies)
+    elif evaluation.left_out:
+        headline += " that were not learnt"
     lines = [f"Gate missed: {failure}." for failure in failures[:_MOST_FAILURES]]
     if len(failures) > _MOST_FAILURES:
         lines.append(f"{len(failures) - _MOST_FAILURES:,} more classes missed --min-recall.")
@@ -23,7 +25,7 @@ def of_evaluation(evaluation: Evaluation) -> Verdict:
     tone: Tone = "plain"
     if failures or scores.learnt_nothing:
         tone = "bad"
-    elif scores.warnings or evaluation.learnt_images or _is_worse(evaluation.baseline):
+    elif scores.warnings or evaluation.left_out or _is_worse(evaluation.baseline):
         tone = "warn"
     return Verdict(tone, headline, lines)
 
@@ -49,22 +51,16 @@ def _is_worse(comparison: ModelComparison | None) -> bool:
 
 def _learnt(evaluation: Evaluation) -> list[str]:
     lines = []
-    if evaluation.unseen is None:
-        lines.append(
-            "Warning: the model learnt from every one of these images, so no figure here says how "
-            "it does on new ones."
-        )
-    elif evaluation.learnt_images:
-        lines.append(
-            f"Warning: the model learnt from {evaluation.learnt_images:,} of the "
-            f"{evaluation.images:,} images. With those counted, the accuracy is "
-            f"{evaluation.accuracy:.2f}%."
-        )
-    if evaluation.near_copies:
-        lines.append(
-            f"Warning: the others include near-copies of learnt images ({evaluation.near_copies:,}"
-            "), which flatter the score."
-        )
+    if evaluation.left_out:
+        facts = {
+            "the model learnt from {:,} of the {:,} images": evaluation.learnt_images,
+            "{:,} of the {:,} images are near-copies of learnt ones": evaluation.near_copies,
+        }
+        found = ", and ".join(text.format(n, evaluation.images) for text, n in facts.items() if n)
+        outcome = "So no figure here says how it does on new ones"
+        if evaluation.unseen:
+            outcome = f"With those counted, the accuracy is {evaluation.accuracy:.2f}%"
+        lines.append(f"Warning: {found}. {outcome}.")
     if not evaluation.learnt_known:
         lines.append(
             "It cannot be known which images this model learnt from. If any of those are among "
