@@ -20,6 +20,7 @@ from omniflex_edge.profiling.timings import ProfileReport
 from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
+from omniflex_edge.support.sharing import without_paths
 
 _IMAGES, _MAX_IMAGES = 4, 1000
 
@@ -42,7 +43,9 @@ def profile_board(
     target = _target(target_names, saved)
     subject, published = _subject(Path(paths[0]), count)
     with link.connect(str(port), baud) as opened:
-        run = timing.run(opened, subject, target, cc).model_copy(update={"published": published})
+        run = timing.run(opened, subject, target, cc)
+    run = run.model_copy(update={"published": published, "port": run.port.removeprefix("/dev/")})
+    run = without_paths(run, [run.artifact])
     report = ProfileReport(
         machine=machine.describe(), rows=(), budget=BudgetReport(rows=()), board=run
     )

@@ -24,6 +24,7 @@ from omniflex_edge.models.spec import MAX_SIDE
 from omniflex_edge.store.bundle import MANIFEST_FILE, WEIGHTS_FILE, Bundle
 from omniflex_edge.support.errors import CheckFailedError, InputError
 from omniflex_edge.support.progress import log
+from omniflex_edge.support.sharing import without_paths
 from omniflex_edge.support.units import parse_size, parse_time_ms
 
 
@@ -80,8 +81,7 @@ def budget(
     if not (names := several(paths)):
         raise InputError("name a bundle, its c/ folder or a .tflite file")
     artifacts = [found for name in names for found in _artifacts(Path(name), engine)]
-    costs, cameras = _cost_with_cameras(artifacts, frame, chosen, options, cc)
-    report = gates.apply(costs, limits).model_copy(update={"camera": cameras})
+    report = gates.apply(_cost_with_cameras(artifacts, frame, chosen, options, cc), limits)
     if out is not None:
         write_budget(report, Path(out), None if baseline is None else Path(baseline))
     if report.failures:
@@ -119,7 +119,7 @@ def _cost_with_cameras(
     chosen: Sequence[Target],
     options: BudgetOptions,
     cc: str | None,
-) -> tuple[BudgetReport, tuple[BudgetRow, ...]]:
+) -> GatedReport:
     """The models' rows, which with `frame` include their converters, and the converters' own."""
     from omniflex_edge.cortexm.emulation import camera
 
@@ -139,7 +139,8 @@ def _cost_with_cameras(
         rows += map(with_converter, report.rows, own) if frame else report.rows
         models += report.models
         cameras += own
-    return BudgetReport(rows=rows, models=models), tuple(cameras)
+    report = GatedReport(rows=rows, models=models, camera=cameras)
+    return without_paths(report, {row.artifact for row in rows})
 
 
 def _preprocessing(path: Path) -> Preprocessing:

@@ -39,6 +39,7 @@ from omniflex_edge.store.runs import DatasetInfo, versions
 from omniflex_edge.support.errors import CheckFailedError, InputError
 from omniflex_edge.support.files import locked, write_bytes
 from omniflex_edge.support.progress import log
+from omniflex_edge.support.sharing import without_paths
 from omniflex_edge.support.units import parse_size, parse_time_ms
 from omniflex_edge.training.options import TrainOptions, choose_recipe, tuned_dropout
 
@@ -251,10 +252,11 @@ def _with_winner(
     data, board = search.data, search.board
     log.info(f"Scoring the C library on {len(data.test):,} test images.")
     scored = scoring.score(bundle, data, source, "c")
+    row = board.emulate(bundle.artifact_path("c"), bundle.samples()[:1])
     winner = Winner(
         bundle=str(bundle.path),
         trial=trial,
-        budget=board.emulate(bundle.artifact_path("c"), bundle.samples()[:1]),
+        budget=without_paths(row, [row.artifact]),
         test=scored.unseen or scored.scores,
         empty_frames=scored.empty_frames,
     )
@@ -266,7 +268,7 @@ def _with_winner(
 
 
 def _write(report: FitReport, view: EvaluationView | None, folder: Path) -> None:
-    files = report_files(report, view)
+    files = report_files(without_paths(report, [folder / "best"]), view)
     for name, content in files.items():
         write_bytes(folder / name, content)
     log.info(f"Wrote {', '.join(files)} in {folder}.")

@@ -32,6 +32,7 @@ from omniflex_edge.store.manifest import Manifest
 from omniflex_edge.store.runs import Run
 from omniflex_edge.support.errors import InputError, OmniflexError, UnavailableError, one_line
 from omniflex_edge.support.progress import log
+from omniflex_edge.support.sharing import without_paths
 from omniflex_edge.training.options import TrainOptions
 
 
@@ -130,6 +131,9 @@ def profile(
         notes=tuple(found.notes),
         failures=tuple(found.failures),
     )
+    named = [entry.bundle.path if entry.bundle else entry.path for entry in entries]
+    unread = [failure.artifact for failure in found.failures if failure.step == "reading"]
+    report = without_paths(report, [*named, *unread])
     if out is not None and not report.empty:
         write_profile(report, Path(out))
     if report.failures:

@@ -34,6 +34,7 @@ from omniflex_edge.studies.runner import Choices, Runner
 from omniflex_edge.support.errors import CheckFailedError, InputError, OmniflexError
 from omniflex_edge.support.files import locked, write_bytes
 from omniflex_edge.support.progress import log
+from omniflex_edge.support.sharing import without_paths
 from omniflex_edge.support.units import format_time
 
 MAX_SEEDS = 100
@@ -151,6 +152,7 @@ def saliency(
     columns = [_subjects(source, paths) for source in sources]
     subjects = [subject for row in zip(*columns, strict=True) for subject in row]
     report = SaliencyReport(rows=isolation.call("TensorFlow", maps.maps, subjects))
+    report = without_paths(report, {name for each in subjects for name in (each.run, each.name)})
     if out is not None:
         written = files.saliency(report)
         for name, content in written.items():

@@ -109,10 +109,16 @@ def counterpart(
     if row.artifact in old:
         return old[row.artifact]
     # Paths that are in both reports are spoken for.
-    left = old.keys() - new.keys()
-    if len(left) == len(new.keys() - old.keys()) == 1:
+    left, rivals = old.keys() - new.keys(), new.keys() - old.keys()
+    if len(left) == len(rivals) == 1:
         return old[left.pop()]
-    shared = {path: _shared_ending(path, row.artifact) for path in left}
+    # So is one that ends more like another of the new paths.
+    shared = {
+        path: length
+        for path in left
+        if (length := _shared_ending(path, row.artifact))
+        == max(_shared_ending(path, rival) for rival in rivals)
+    }
     best = [path for path, length in shared.items() if length == max(shared.values()) > 0]
     return old[best[0]] if len(best) == 1 else None
 

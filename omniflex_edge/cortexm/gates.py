@@ -63,7 +63,9 @@ def apply(report: BudgetReport, limits: Gates) -> GatedReport:
             shortfall = "" if row.fits else f"{row.verdict}; "
             row = row.model_copy(update={"verdict": f"{shortfall}fails {', '.join(flags)}"})
         rows.append(row)
-    return GatedReport(**dict(report) | {"rows": rows}, failures=failures, comparison=comparison)
+    return GatedReport(
+        **dict(report) | {"rows": rows, "failures": failures, "comparison": comparison}
+    )
 
 
 def _judge(

@@ -7,6 +7,7 @@ from omniflex_edge.studies import summary
 from omniflex_edge.studies.findings import Conditions, Entry, JobFailure, StudyReport, Variant
 from omniflex_edge.studies.grid import Training
 from omniflex_edge.support.progress import log
+from omniflex_edge.support.sharing import without_paths
 
 
 class Ledger:
@@ -91,7 +92,7 @@ class Ledger:
 
     def fail(self, failure: JobFailure) -> None:
         log.warning(f"Failed: {failure}")
-        self.failures.append(failure)
+        self.failures.append(without_paths(failure))
         self._on_change(self.report())
 
 

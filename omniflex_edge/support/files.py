@@ -69,23 +69,29 @@ def shown_path(path: str | Path, among: Iterable[str | Path] = ()) -> str:
     Inside the working directory it is relative to that. Elsewhere it is the last two names, or as
     many more as tell it from the other paths that it stands `among`.
     """
-    names, whole = _shareable(path)
-    others = {_shareable(other)[0] for other in among} - {names}
-    length = len(names) if whole else 2
-    while length < len(names) and any(other[-length:] == names[-length:] for other in others):
+    names = _shareable(path)
+    if names[0] == ".":
+        return "/".join(names[1:]) or "."
+    others, length = {_shareable(other) for other in among} - {names}, 2 if len(names) > 2 else 1
+    while any(other[-length:] == names[-length:] for other in others):
         length += 1
-    return "/".join(names[-length:]) or ("." if whole else "~")
+    return "/".join(names[-length:])
 
 
-def _shareable(path: str | Path) -> tuple[tuple[str, ...], bool]:
-    """The names that may be shown, and whether they lead from the working directory."""
-    full, here = Path(os.path.abspath(path)), Path.cwd()  # noqa: PTH100
-    home = Path(os.path.expanduser("~"))  # noqa: PTH111  # Path.home() raises if there is none.
+def _shareable(path: str | Path) -> tuple[str, ...]:
+    """Its names from the working directory, the home folder or the root, after a mark for that."""
+    full, here, own = Path(os.path.abspath(path)), Path.cwd(), home()  # noqa: PTH100
     for form in (full, Path(os.path.realpath(full))):
-        through_home = form.is_relative_to(home) and not here.is_relative_to(home)
+        through_home = form.is_relative_to(own) and not here.is_relative_to(own)
         if form.is_relative_to(here) and not through_home:
-            return form.relative_to(here).parts, True
-    return full.relative_to(home if full.is_relative_to(home) else full.anchor).parts, False
+            return ".", *form.relative_to(here).parts
+    if full.is_relative_to(own):
+        return "~", *full.relative_to(own).parts
+    return "...", *full.parts[1:]
+
+
+def home() -> Path:
+    return Path(os.path.expanduser("~"))  # noqa: PTH111  # Path.home() raises if there is none.
 
 
 @contextmanager

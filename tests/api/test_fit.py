@@ -33,7 +33,9 @@ def test_a_killed_search_ends_on_a_cluster_with_a_bundle_that_is_as_reported(dig
             "digits", out=out, scheduler=cluster.scheduler_address, package="arduino", **SMALL
         )
 
-    assert report == FitReport.load(out / "fit.json")
+    assert report.trials == FitReport.load(out / "fit.json").trials
+    assert report.winner.bundle == str(out / "best")
+    assert not any(str(tmp_path).encode() in file.read_bytes() for file in out.glob("fit.*"))
     assert [trial.round for trial in report.trials] == [3, 2, 1]
     assert report.trials[2].train_seconds == before["train_seconds"]
     assert (out / "notes.txt").read_text() == "mine"

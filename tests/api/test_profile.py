@@ -98,7 +98,8 @@ def test_a_file_that_litert_refuses_or_crashes_on_keeps_its_budget(shared, tmp_p
     report = caught.value.report
     refused, crashed = (failure.cause for failure in report.failures)
     assert (refused.count("quantized_dimension"), "crashed" in crashed) == (1, True)
-    assert [row.artifact for row in report.budget.rows] == list(map(str, paths))
+    assert [row.artifact for row in report.budget.rows] == [f"cases/{p.name}" for p in paths]
+    assert not any(str(shared) in file.read_text() for file in tmp_path.glob("profile*"))
     assert report.budget.rows[0].ram_bytes >= 82_308
     assert "person_detect" in (tmp_path / "profile.html").read_text()
 
@@ -131,7 +132,7 @@ def test_an_import_has_no_dataset_and_no_paper_figures(shared, tmp_path):
     (row,) = report.rows
     assert (row.model, row.dataset, row.paper_macs, row.published) == ("imported", None, None, None)
     assert row.executed_macs == bundle.manifest.spec.macs.total
-    assert labels(report) == [str(tmp_path)]
+    assert labels(report) == [f"{tmp_path.parent.name}/{tmp_path.name}"]
 
 
 def test_a_streaming_model_is_timed_with_shape(shared):

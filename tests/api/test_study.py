@@ -249,6 +249,7 @@ def test_saliency_takes_any_picture_and_run(cli, story, digits, tmp_path, monkey
     np.testing.assert_allclose(ours["values"], entry.saliency.values, atol=1e-3)
     assert ours["label"] == entry.saliency.label
     assert ours["values"] != theirs["values"]
+    assert (ours["run"], theirs["run"]) == (f"runs/{entry.run}", f"runs/{other.name}")
     assert Image.open(tmp_path / "maps/saliency.png").format == "PNG"
     assert "is not a finished run" in cli("saliency", tmp_path, "$six$.png").stderr
     assert "gone.png does not exist" in cli("saliency", run, "gone.png").stderr

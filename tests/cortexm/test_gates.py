@@ -91,6 +91,8 @@ def test_a_baseline_at_a_former_default_clock_fails_only_for_real_changes():
 
 def test_rows_find_their_baseline_when_paths_differ():
     assert not reasons([row("new.tflite")], [row("old.tflite")])
+    nested = [row("/ci/model.tflite"), row("/ci/big/model.tflite", ram_bytes=90_000)]
+    assert not reasons([row("model.tflite"), row("big/model.tflite", ram_bytes=90_000)], nested)
     old = [row(r"C:\ci\big\model.tflite", ram_bytes=90_000), row(r"C:\ci\small\model.tflite")]
     assert not reasons(
         [row("out/small/model.tflite"), row("big/model.tflite", ram_bytes=90_000)], old

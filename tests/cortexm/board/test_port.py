@@ -137,6 +137,8 @@ def test_a_bundle_is_checked_and_timed_and_its_factor_serves_budget(
     assert run["published"]["t4_warm_ms"] == 0.316
     page = (tmp_path / "profiles/board.html").read_text()
     assert "T4" in page and "emulated" in page and "measured" not in page
+    assert not any(Path(run[name]).is_absolute() for name in ("artifact", "port"))
+    assert str(digits_bundle.path) not in page
 
     result = cli("budget", library, "--target", "mine.toml", "--cc", cases.GCC, "--json")
     (row,) = json.loads(result.stdout)["rows"]

@@ -50,8 +50,8 @@ def test_the_matrix_tells_each_outcome_in_words(show):
     assert cell(0, "nrf52840").split()[:7] == ["✗", "no", "RAM", "over", "by", "37.0", "KiB;"]
     assert cell(0, "stm32l4r5").split() == ["✗", "missed", "max-latency"]
     assert "does not run" in cell(1, "ra8m1")
-    low, high = map(float, cell(0, "apollo510").split()[2].split("–"))
-    exact = next(row.latency_ms for row in report.rows if row.target == "apollo510")
+    low, high = map(float, cell(0, "stm32n657").split()[2].split("–"))
+    exact = next(row.latency_ms for row in report.rows if row.target == "stm32n657")
     assert 0.8 * exact[0] < low <= exact[0] and exact[1] <= high < 1.2 * exact[1]
 
 
