@@ -81,7 +81,11 @@ def budget(
     if not (names := several(paths)):
         raise InputError("name a bundle, its c/ folder or a .tflite file")
     artifacts = [found for name in names for found in _artifacts(Path(name), engine)]
-    report = gates.apply(_cost_with_cameras(artifacts, frame, chosen, options, cc), limits)
+    if frame is None and all(isinstance(each, Path) and not each.is_dir() for each in artifacts):
+        costs = cost_artifacts(artifacts, chosen, options, cc)  # This needs no emulator.
+    else:
+        costs = _cost_with_cameras(artifacts, frame, chosen, options, cc)
+    report = gates.apply(without_paths(costs, {row.artifact for row in costs.rows}), limits)
     if out is not None:
         write_budget(report, Path(out), None if baseline is None else Path(baseline))
     if report.failures:
@@ -139,8 +143,7 @@ def _cost_with_cameras(
         rows += map(with_converter, report.rows, own) if frame else report.rows
         models += report.models
         cameras += own
-    report = GatedReport(rows=rows, models=models, camera=cameras)
-    return without_paths(report, {row.artifact for row in rows})
+    return GatedReport(rows=rows, models=models, camera=cameras)
 
 
 def _preprocessing(path: Path) -> Preprocessing:

@@ -4,7 +4,6 @@ import hashlib
 import os
 import platform
 import shutil
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -13,11 +12,13 @@ from importlib import metadata
 from pathlib import Path
 
 from omniflex_edge.cortexm.cores import Core
+from omniflex_edge.jobs import tools
+from omniflex_edge.jobs.process import stopped_after, time_limit
 from omniflex_edge.support.errors import UnavailableError
 from omniflex_edge.support.files import cache_dir, write_bytes
 
 _ZIG = (sys.executable, "-m", "ziglang")
-_TIMEOUT_S = 900
+_LONGER = 3  # than a runtime's limit, since one call compiles all of a model's weights
 _CORTEX_FLAGS = ("-std=c99", "-O2", "-g", "-ffreestanding", "-fomit-frame-pointer")
 
 
@@ -96,17 +97,12 @@ def run(command: list[str], purpose: str) -> str:
     """A tool's output. If it fails, the error says that it could not `purpose`, and why."""
     tool = "ziglang" if tuple(command[: len(_ZIG)]) == _ZIG else command[0]
     environment = _zig_environment() if tool == "ziglang" else None
+    seconds = _LONGER * time_limit()
     try:
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_TIMEOUT_S,
-            env=environment,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
+        done = tools.run(command, seconds, env=environment)
+    except TimeoutError:
+        raise UnavailableError(f"{tool} could not {purpose}: it {stopped_after(seconds)}") from None
+    except OSError as error:
         raise UnavailableError(f"{tool} could not {purpose}: {error}") from None
     if done.returncode:
         detail = "\n".join(done.stderr.strip().splitlines()[:12])

@@ -8,7 +8,6 @@ import contextlib
 import os
 import shutil
 import socket
-import subprocess
 import threading
 import time
 import uuid
@@ -17,6 +16,7 @@ from concurrent.futures import CancelledError
 from typing import Any, NamedTuple
 
 from omniflex_edge import __version__
+from omniflex_edge.jobs import tools
 from omniflex_edge.jobs.process import Process, limits
 from omniflex_edge.jobs.worker import Call, Message
 from omniflex_edge.support.errors import InputError, UnavailableError
@@ -161,8 +161,9 @@ def _describe() -> _Place:
     gpu = first if first.startswith(("GPU-", "MIG-")) else None
     if first.isdigit() and shutil.which("nvidia-smi"):
         query = ["nvidia-smi", f"--id={first}", "--query-gpu=uuid", "--format=csv,noheader"]
-        answer = subprocess.run(query, capture_output=True, text=True, check=False)
-        gpu = answer.stdout.strip() if answer.returncode == 0 else None
+        with contextlib.suppress(TimeoutError):
+            answer = tools.run(query, 60)
+            gpu = answer.stdout.strip() if answer.returncode == 0 else None
     return _Place(__version__, socket.gethostname(), gpu)
 
 

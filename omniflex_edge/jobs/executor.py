@@ -153,8 +153,8 @@ class Executor:
         """Yield one outcome for each job, in the order in which they end.
 
         A job is taken from `jobs` only when a worker is free, so a generator can load data late,
-        or stop at a deadline. A job that raises has failed. One whose process dies is started
-        again, and has failed if that happens three times without a new checkpoint. Neither
+        or stop at a deadline. A job that raises or hangs has failed. One whose process dies is
+        started again, and has failed if that happens three times without a new checkpoint. None
         stops the others. With `alone`, each machine runs one job at a time, as timing needs.
 
         Call `run` as often as needed, one call at a time. Leaving the loop early stops the jobs
@@ -213,6 +213,8 @@ def _handle(
     if kind == "failed":
         log.debug(f"{job.name} failed.", exc_info=content)
         return Outcome(job, None, one_line(content), attempt.alone)
+    if kind == "hung":
+        return Outcome(job, None, f"it {content}", attempt.alone)
     attempt.losses += 1
     cause = f"its process died ({content})"
     if attempt.losses < _ATTEMPTS:

@@ -1,7 +1,7 @@
 """Calling one of our functions in a fresh process.
 
-Converters and runtimes can abort their process, and write freely to its stderr. In a child,
-the first becomes an ordinary error and the second is shown only when it explains one.
+Converters and runtimes can abort or hang, and write freely to stderr. In a child, the first two
+become ordinary errors, and what they write is shown only when it explains one.
 """
 
 import os
@@ -41,6 +41,8 @@ def call(what: str, function: Callable[..., _T], *arguments: object) -> _T:
                         return content
                     case "failed":
                         raise content
+                    case "hung":
+                        raise UnavailableError(f"{what} {content}")
                     case "lost":
                         kind = OutOfMemoryError if NO_MEMORY.search(content) else UnavailableError
                         raise kind(f"{what} crashed its process ({content})")

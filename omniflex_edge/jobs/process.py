@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import IO
@@ -21,8 +22,11 @@ from typing import IO
 from omniflex_edge.jobs import worker
 from omniflex_edge.jobs.worker import Call, Message
 from omniflex_edge.support import native
+from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
+from omniflex_edge.support.units import format_time, parse_time_ms
 
+_TIMEOUT = "OMNIFLEX_EDGE_TIMEOUT"
 _THREAD_LIMITS = (
     "TF_NUM_INTRAOP_THREADS",
     "TF_NUM_INTEROP_THREADS",
@@ -50,6 +54,8 @@ class Process:
         self._stderr: IO[bytes] | None = None
         self._held: set[str] = set()
         self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._limit = time_limit()
+        self._silent = self._looked = 0.0
 
     def start(self, call: Call) -> None:
         if self._child is None or self._child.poll() is not None:
@@ -66,14 +72,24 @@ class Process:
         with contextlib.suppress(OSError):  # It has died, which the listener reports.
             pickle.dump((call.body, datasets), self._child.stdin, pickle.HIGHEST_PROTOCOL)
             self._child.stdin.flush()
+        self._silent, self._looked = 0.0, time.monotonic()
 
     def receive(self, seconds: float = 0) -> list[Message]:
-        """What has come, up to the end of the call. Waits this long for the first message."""
+        """What has come, up to the end of the call. Waits this long for the first message.
+
+        A call that has sent no heartbeat for `time_limit` is stopped, and ends as "hung".
+        """
         messages: list[Message] = []
         with contextlib.suppress(queue.Empty):
             while not (messages and messages[-1].last):
                 messages.append(self._inbox.get(timeout=0 if messages else seconds))
-        return messages
+        # A long gap between two looks may be a pause of both processes, as with Ctrl-Z.
+        gap, self._looked = min(time.monotonic() - self._looked, 1), time.monotonic()
+        self._silent = 0 if messages else self._silent + gap
+        if self._silent > self._limit:
+            self.stop()
+            return [Message.of("hung", stopped_after(self._limit))]
+        return [message for message in messages if message.kind != "beat"]
 
     def stop(self) -> None:
         child, self._child = self._child, None
@@ -100,6 +116,24 @@ class Process:
         )
         threading.Thread(target=_listen, args=(child, stderr, self._inbox), daemon=True).start()
         return child
+
+
+def time_limit() -> float:
+    """Seconds that one call of native code may take, such as loading a model or running a batch."""
+    try:
+        seconds = parse_time_ms(os.environ.get(_TIMEOUT) or "5min") / 1000
+    except InputError as error:
+        raise InputError(f"{_TIMEOUT}: {error}") from None
+    if seconds < 2:
+        raise InputError(f"{_TIMEOUT} must be 2s or more")
+    return seconds
+
+
+def stopped_after(seconds: float) -> str:
+    return (
+        f"did not answer for {format_time(1000 * seconds)}, and was stopped. "
+        f"If it is only slow, raise {_TIMEOUT}, as in {_TIMEOUT}=30min"
+    )
 
 
 def limits(threads: int | None, gpu: str | None = None) -> dict[str, str]:

@@ -1,11 +1,13 @@
 """The child's end of a `Process`, and what passes between the two ends."""
 
+import _thread
 import contextlib
 import io
 import logging
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -17,7 +19,7 @@ import psutil
 from omniflex_edge.support import progress
 from omniflex_edge.support.errors import OmniflexError
 
-Kind = Literal["notice", "bar", "epoch", "done", "failed", "lost"]
+Kind = Literal["notice", "bar", "epoch", "beat", "done", "failed", "lost", "hung"]
 Send = Callable[[Kind, object], None]
 
 GREETING = b"omniflex-edge worker\n"
@@ -42,7 +44,7 @@ class Message(NamedTuple):
 
     @property
     def last(self) -> bool:
-        return self.kind in ("done", "failed", "lost")
+        return self.kind in ("done", "failed", "lost", "hung")
 
 
 def kill(pid: int) -> None:
@@ -72,7 +74,7 @@ def serve(caller: int, level: int, bars: bool) -> None:
             replies.flush()
 
     _forward_progress(send, level, bars)
-    threading.Thread(target=_end_with, args=(psutil.Process(caller),), daemon=True).start()
+    _watch(psutil.Process(caller), send)
     held: dict[str, Any] = {}
     while requests.peek(1):
         body, datasets = pickle.load(requests)
@@ -88,12 +90,28 @@ def serve(caller: int, level: int, bars: bool) -> None:
             send("failed", unexpected)
 
 
-def _end_with(caller: psutil.Process) -> None:
-    # This polls, because on Windows a thread that waits on stdin makes `import numpy` hang.
-    with contextlib.suppress(psutil.NoSuchProcess):
-        while caller.is_running() and caller.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.5)
-    kill(os.getpid())
+def _watch(caller: psutil.Process, send: Send) -> None:
+    """Send heartbeats while the main thread makes progress, and end when the caller does.
+
+    Python runs a signal's handler only in the main thread, and only between two calls of native
+    code. So a long job beats all along, and one that is stuck in a runtime falls silent.
+    """
+    number = signal.Signals["SIGBREAK" if sys.platform == "win32" else "SIGUSR1"]
+    answers: list[None] = []
+    signal.signal(number, lambda *_: answers.append(None))
+
+    def poll() -> None:
+        # This polls, because on Windows a thread that waits on stdin makes `import numpy` hang.
+        with contextlib.suppress(psutil.NoSuchProcess, BrokenPipeError):
+            while caller.is_running() and caller.status() != psutil.STATUS_ZOMBIE:
+                _thread.interrupt_main(number)  # No real signal, so no system call is cut short.
+                time.sleep(0.5)
+                if answers:
+                    answers.clear()
+                    send("beat", None)
+        kill(os.getpid())
+
+    threading.Thread(target=poll, daemon=True).start()
 
 
 def _forward_progress(send: Send, level: int, bars: bool) -> None:

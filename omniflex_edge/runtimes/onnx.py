@@ -1,7 +1,6 @@
 """onnxruntime, on the CPU or on CUDA."""
 
 import functools
-import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from omniflex_edge.graph import Floats
+from omniflex_edge.jobs import tools
 from omniflex_edge.runtimes import shapes as input_shapes
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
 from omniflex_edge.runtimes.shapes import Shape, Shapes
@@ -128,11 +128,10 @@ def cuda_problem() -> str | None:
 def gpu_name() -> str | None:
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     try:
-        lines = subprocess.run(
-            query, capture_output=True, text=True, check=True
-        ).stdout.splitlines()
-    except (OSError, subprocess.CalledProcessError):
+        answer = tools.run(query, 60)
+    except OSError:
         return None
+    lines = [] if answer.returncode else answer.stdout.splitlines()
     return "; ".join(dict.fromkeys(lines)) or None
 
 

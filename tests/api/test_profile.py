@@ -8,7 +8,7 @@ import omniflex_edge
 from omniflex_edge.api.profile import probe_cuda
 from omniflex_edge.profiling.timings import ProfileReport
 from omniflex_edge.reports.profile import labels
-from tests.runtimes.onnx_files import flattening
+from tests.runtimes.onnx_files import endless, flattening
 from tests.tflite.sketch import Sketch
 
 CUDA_PROBLEM = probe_cuda()[1]
@@ -72,6 +72,13 @@ def test_without_paths_it_builds_what_it_lacks(cli, tmp_path):
         "tflite",
         "tflite-float32",
     ]
+
+
+def test_a_runtime_that_hangs_is_stopped(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMNIFLEX_EDGE_TIMEOUT", "2s")
+    result = cli("profile", endless(tmp_path / "loop.onnx"), "--device", "cpu")
+    assert result.exit_code == 2
+    assert "loop.onnx: the onnxruntime runtime did not answer for 2 s" in result.stderr
 
 
 def test_files_that_fail_are_named_and_the_rest_are_reported(cli, digits_bundle, tmp_path):

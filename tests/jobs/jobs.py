@@ -66,3 +66,10 @@ def report():
 
 def stdin_is_empty():
     return os.path.samestat(os.fstat(0), Path(os.devnull).stat())
+
+
+def toil(seconds):
+    """Many short calls of native code."""
+    for _ in range(10 * seconds):
+        time.sleep(0.1)
+    return "finished"

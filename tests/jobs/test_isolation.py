@@ -1,3 +1,4 @@
+import contextlib
 import io
 import logging
 import operator
@@ -5,12 +6,14 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
 
 from omniflex_edge import InputError, UnavailableError
-from omniflex_edge.jobs import isolation
+from omniflex_edge.jobs import isolation, tools
+from omniflex_edge.jobs.executor import Executor, Job
 from omniflex_edge.support.units import parse_size
 from tests.jobs import jobs
 from tests.jobs.support import has_ended, python, wait_for
@@ -25,6 +28,29 @@ def test_results_and_errors_come_back():
 def test_an_abort_becomes_an_error():
     with pytest.raises(UnavailableError, match=r"The converter crashed its process \(Abort"):
         isolation.call("The converter", os.abort)
+
+
+def test_a_job_may_outlast_the_time_limit_but_one_call_of_native_code_may_not(monkeypatch):
+    monkeypatch.setenv("OMNIFLEX_EDGE_TIMEOUT", "3s")
+    with Executor(workers=2) as executor:
+        both = Job("stuck", time.sleep, (600,)), Job("slow", jobs.toil, (4,))
+        stuck, slow = sorted(executor.run(both), key=lambda outcome: outcome.job.name != "stuck")
+    assert "did not answer for 3 s" in stuck.error and slow.value == "finished"
+
+
+def test_a_tool_past_its_limit_is_ended_with_what_it_started(tmp_path):
+    with pytest.raises(TimeoutError):
+        tools.run(["sh", "-c", "sleep 600 & echo $! > pid; wait"], 1, cwd=tmp_path)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        sleeper = psutil.Process(int((tmp_path / "pid").read_text()))
+        assert wait_for(lambda: has_ended(sleeper), 60)
+
+
+@pytest.mark.parametrize("limit", ["60", "0s"])
+def test_an_unusable_time_limit_is_named(monkeypatch, limit):
+    monkeypatch.setenv("OMNIFLEX_EDGE_TIMEOUT", limit)
+    with pytest.raises(InputError, match="OMNIFLEX_EDGE_TIMEOUT"):
+        isolation.call("Asking", os.getpid)
 
 
 def test_a_librarys_chatter_stays_off_both_streams(capfd):

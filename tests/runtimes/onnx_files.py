@@ -21,6 +21,21 @@ def save(path, nodes, inputs, **constants):
     return path
 
 
+def endless(path):
+    """A loop whose condition stays true."""
+    types = {"turn": onnx.TensorProto.INT64, "go": onnx.TensorProto.BOOL}
+    body = helper.make_graph(
+        [node("Identity", ["go"], ["still"]), node("Neg", ["value"], ["next"])],
+        "body",
+        [
+            *(helper.make_tensor_value_info(name, kind, []) for name, kind in types.items()),
+            helper.make_tensor_value_info("value", onnx.TensorProto.FLOAT, None),
+        ],
+        [helper.make_empty_tensor_value_info(name) for name in ("still", "next")],
+    )
+    return save(path, [node("Loop", ["", "yes", "x"], ["y"], body=body)], {"x": (1, 4)}, yes=True)
+
+
 def flattening(path, last="Relu", image=("batch", 1, 8, 8)):
     """A convolution, then a flattening whose shape is worked out as converters do it."""
     nodes = [

@@ -1,7 +1,6 @@
 """Running Helium firmware under QEMU. The guest gets a UART and nothing else of the host."""
 
 import shutil
-import subprocess
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
@@ -12,6 +11,8 @@ import numpy as np
 
 from omniflex_edge.cortexm.emulation.firmware import IMAGE_ADDRESS, Execution, Firmware
 from omniflex_edge.cortexm.stages import UNSTAGED, stage_of
+from omniflex_edge.jobs import tools
+from omniflex_edge.jobs.process import stopped_after, time_limit
 from omniflex_edge.support.errors import CheckFailedError, UnavailableError
 
 STAGE_HOOK = (
@@ -76,18 +77,13 @@ def boot(
         folder = Path(temporary)
         shutil.copy(firmware.path, folder / "firmware.elf")
         (folder / "image.bin").write_bytes(image)
+        seconds = time_limit() / 10 + limit / _SLOWEST_INSTRUCTIONS_PER_S
         try:
-            done = subprocess.run(
-                [str(executable()), *_MACHINE.split(), *flags],
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=30 + limit / _SLOWEST_INSTRUCTIONS_PER_S,
-            )
-        except subprocess.TimeoutExpired:
-            raise CheckFailedError("the C library did not return under QEMU") from None
+            done = tools.run([str(executable()), *_MACHINE.split(), *flags], seconds, cwd=folder)
+        except TimeoutError:
+            raise CheckFailedError(
+                f"the C library did not return under QEMU, which {stopped_after(seconds)}"
+            ) from None
         if done.returncode:
             raise UnavailableError(
                 f"QEMU could not run Helium code (version 7 or later can): {done.stderr[:400]}"
