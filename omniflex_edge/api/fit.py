@@ -250,7 +250,7 @@ def _with_winner(
     report: FitReport, trial: Trial, bundle: Bundle, search: Search, source: str
 ) -> tuple[FitReport, EvaluationView]:
     data, board = search.data, search.board
-    log.info(f"Scoring the C library on {len(data.test):,} test images.")
+    log.info(f"Scoring the C library's NumPy reference on {len(data.test):,} test images.")
     scored = scoring.score(bundle, data, source, "c")
     row = board.emulate(bundle.artifact_path("c"), bundle.samples()[:1])
     winner = Winner(

@@ -108,7 +108,7 @@ class Winner(Record):
     budget: BudgetRow
     """The bundle's C library under emulation."""
     test: Scores
-    """The bundle's C library, compiled for this machine, on every test image."""
+    """The C library's bit-exact NumPy reference, on every test image."""
     empty_frames: tuple[EmptyFrames, ...] = ()
 
 

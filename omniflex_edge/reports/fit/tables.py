@@ -24,7 +24,7 @@ def details(report: FitReport) -> list[Table]:
     if not report.winner:
         return tables(report)[:-1]
     classes = Table(
-        "The winner's C library on the test images",
+        "The winner's integer model on the test images",
         ("class", ">precision", ">recall", ">F1", ">images"),
         [
             (c.label, f"{c.precision:.1f}", f"{c.recall:.1f}", f"{c.f1:.1f}", f"{c.support:,}")
@@ -75,7 +75,8 @@ def summary(report: FitReport) -> Table:
         row = ("winner", *_model(winner.trial.spec), *_cost(footprint(winner.budget)))
         notes += [
             *winner.test.warnings,
-            f"The bundle is {winner.bundle}. Accuracy is that of its C library, measured once.",
+            f"The bundle is {winner.bundle}. Accuracy is measured once, on the bit-exact NumPy "
+            "reference of its C library.",
             f"Its cost is emulated, and its latency estimated from that at {limits.mhz:g} MHz.",
             *(f"{note[0].upper()}{note[1:]}." for note in winner.budget.notes),
             *_about(winner),
