@@ -7,6 +7,7 @@ from omniflex_edge.support.errors import (
     CheckFailedError,
     InputError,
     OmniflexError,
+    PoorModelError,
     UnavailableError,
 )
 
@@ -33,6 +34,7 @@ __all__ = [
     "InputError",
     "NothingFitsError",
     "OmniflexError",
+    "PoorModelError",
     "ProfileFailedError",
     "Run",
     "StudyFailedError",

@@ -5,7 +5,7 @@ from pathlib import Path
 from omniflex_edge import datasets
 from omniflex_edge.api.options import PathLike
 from omniflex_edge.datasets import Dataset
-from omniflex_edge.evaluation import answers, gates, inputs, scoring
+from omniflex_edge.evaluation import answers, conventions, gates, inputs, scoring
 from omniflex_edge.evaluation.comparison import compare
 from omniflex_edge.evaluation.results import Evaluation
 from omniflex_edge.reports.evaluation import page
@@ -84,12 +84,15 @@ def _baseline(baseline: PathLike | Bundle) -> Bundle | Evaluation:
 
 
 def _load(bundle: Bundle, dataset: PathLike, data_dir: PathLike | None) -> Dataset:
-    return datasets.load_for_scoring(
+    data = datasets.load_for_scoring(
         dataset if isinstance(dataset, str) else Path(dataset),
         bundle.manifest.preprocessing,
         bundle.manifest.class_names,
         Path(data_dir) if data_dir else None,
     )
+    if bundle.manifest.has_names:
+        return data
+    return conventions.in_fitting_order(data, bundle.weights().folded)
 
 
 def _unknown(bundle: Bundle, path: PathLike | None) -> scoring.UnknownPictures:

@@ -1,10 +1,11 @@
 """`export`."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Unpack, get_args
 
-from omniflex_edge.api.importing import check_pixel_range
+from omniflex_edge.api.model_file import ModelFile
 from omniflex_edge.api.options import (
     PathLike,
     RunOptions,
@@ -13,7 +14,7 @@ from omniflex_edge.api.options import (
     several,
     train_options,
 )
-from omniflex_edge.api.sources import ModelSource
+from omniflex_edge.api.sources import ModelSource, located
 from omniflex_edge.api.train import ensure_run
 from omniflex_edge.ccode.text import check_prefix
 from omniflex_edge.cortexm import targets
@@ -21,8 +22,9 @@ from omniflex_edge.datasets import Dataset
 from omniflex_edge.exporters.job import ExportOptions, Precision
 from omniflex_edge.exporters.pipeline import export_bundle
 from omniflex_edge.models.weights import Weights
-from omniflex_edge.store.bundle import Bundle
+from omniflex_edge.store.bundle import Bundle, previous_manifest
 from omniflex_edge.store.formats import FORMATS, PACKAGES, Format, Package
+from omniflex_edge.store.manifest import Manifest
 from omniflex_edge.store.runs import Run
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
@@ -38,17 +40,19 @@ def export(
     package: Package | Iterable[Package] | None = None,
     weights: PathLike | Run | Bundle | None = None,
     out: PathLike | None = None,
-    name: str = "model",
+    name: str | None = None,
     precision: Precision = "auto",
     max_arena: str | int | None = None,
     target: PathLike | None = None,
-    min_agreement: float = 90.0,
+    min_agreement: float | None = None,
     warn_agreement: float = 96.0,
     verify_images: int | None = None,
     logits: bool = False,
     requantize: bool = False,
     pixel_range: str | tuple[float, float] | None = None,
     class_names: PathLike | Sequence[str] | None = None,
+    sample_pictures: bool = False,
+    allow_poor: bool = False,
     **options: Unpack[RunOptions],
 ) -> Bundle:
     """Export a model, verify each format in its runtime, and put them in the bundle at `out`.
@@ -58,11 +62,11 @@ def export(
     `package` also wraps the C library for a build system, and so adds the `c` format. A C library
     that these weights already have stays as it is, unless `requantize` is set.
 
-    Raises `CheckFailedError`, and leaves the bundle as it was, if a format loses the model's
-    answers or cannot fit its arena.
+    A bundle keeps its `name`, class names and pixel range unless they are given anew.
+    Raises `PoorModelError` if the model is no better than guessing, or clearly worse in integers.
     """
     settings = ExportOptions(
-        name=check_prefix(name),
+        name=check_prefix("model" if name is None else name),
         precision=precision,
         max_arena=None if max_arena is None else parse_size(max_arena),
         target=None if target is None else targets.load(Path(target)),
@@ -72,32 +76,47 @@ def export(
         packages=tuple(several(package)),
         logits=logits,
         requantize=requantize,
+        sample_pictures=sample_pictures,
+        allow_poor=allow_poor,
     )
     names, training = several(format), train_options(options)
     formats = _formats(names, settings)
-    if weights is not None:
+    path = None if weights is None else located(weights)
+    if (pixel_range, class_names) != (None, None) and not (path and path.is_file()):
+        raise InputError("--pixel-range and --class-names describe a model file given as --weights")
+    if path:
         if training != TrainOptions():
             log.warning("Warning: --weights decides the model, so the training options do nothing.")
-        source = ModelSource.read(weights, pixel_range, class_names)
+        file = ModelFile(path, pixel_range, class_names) if path.is_file() else None
+        source = file.source if file else ModelSource.read(path)
         if model not in (None, held := source.weights.spec.model):
             raise InputError(f"{source.path} holds a {held} model, but --model says {model}")
         dataset = source.own_dataset if dataset is None else dataset
         formats = _possible(formats, "all" in names, source, settings, dataset is not None)
-        data = source.stand_in() if dataset is None else source.dataset(dataset, options)
-        if not source.stored and pixel_range is None:
-            check_pixel_range(source.weights, data)
+        if file:
+            earlier = previous_manifest(Path(out or Path("export", path.stem)))
+            source, data = file.settle(dataset, options, earlier, trust=allow_poor)
+        else:
+            data = source.dataset(dataset, options)
     elif model is None:
         raise InputError("name a --model to train, or --weights to export")
-    elif pixel_range is not None or class_names is not None:
-        raise InputError("--pixel-range and --class-names describe a file given with --weights")
     else:
         data = load_dataset("digits" if dataset is None else dataset, options)
         source = ModelSource.of_run(ensure_run(model, data, options))
     folder = _folder(source, data) if out is None else Path(out)
+    if name is None:
+        origin = source.bundle.manifest if source.bundle else None
+        settings = dataclasses.replace(settings, name=kept_name(previous_manifest(folder), origin))
     bundle = export_bundle(source.weights, data, formats, settings, folder, source.provenance(data))
     for kind in settings.packages:
         log.info(f"The {kind} package is {folder / bundle.manifest.artifacts['c'].packages[kind]}.")
     return bundle
+
+
+def kept_name(*manifests: Manifest | None) -> str:
+    """The prefix that the first of these bundles gives its C names."""
+    artifacts = (each.artifacts[f] for each in manifests if each for f in sorted(each.artifacts))
+    return check_prefix(next((artifact.name for artifact in artifacts if artifact.name), "model"))
 
 
 def default_folder(weights: Weights, dataset: Dataset) -> Path:

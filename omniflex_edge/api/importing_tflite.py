@@ -6,36 +6,45 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from omniflex_edge.graph import IMAGE, Floats, Grid
+from omniflex_edge.graph import IMAGE, Floats
 from omniflex_edge.models.importers import pixels
 from omniflex_edge.models.importers.pixels import PixelRange
+from omniflex_edge.models.importing import Imported
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.runtimes.tflite import TfliteSession
-from omniflex_edge.support import files
 from omniflex_edge.support.errors import InputError
-from omniflex_edge.support.progress import log
-from omniflex_edge.tflite import foreign, lift, read
+from omniflex_edge.tflite import foreign, lift, pixel_input, read
 from omniflex_edge.tflite.ends import Ends
 
 TOLERANCE_STEPS = 1
-_RANGE_STEPS = 3
 _QUANTIZED_DIMENSION_SLOT = 16
 
 
-def import_tflite(path: Path, pixel_range: PixelRange | None = None) -> Weights:
+def import_tflite(path: Path, pixel_range: PixelRange | None = None) -> Imported:
+    """Without a range, an input byte is the file's int8 input plus 128."""
     content = load(path)
     subgraph = read.read(content, str(path))
     lifted = lift.lift(subgraph, str(path))
-    network = lifted.network
+    grid = lifted.input
     try:
+        if pixel_range and not pixel_input.is_plain(grid, pixel_range):
+            content = pixel_input.with_pixel_input(content, pixel_range)
+            subgraph = read.read(content, str(path))
+            lifted = lift.lift(subgraph, str(path))
+        network = lifted.network
         spec = ModelSpec.imported(network.graph, foreign.printable(path.name), foreign.origin(path))
         _prove(lifted, _LayerProbe(content, subgraph))
-    except (InputError, RuntimeError) as error:
+    except (ValueError, RuntimeError) as error:
         raise InputError(f"{path} cannot be imported: {foreign.reason(error)}") from None
-    _describe_input(path, lifted.input, pixel_range)
-    log.info(f"Imported a classifier from {path}; each layer matches LiteRT's to one step.")
-    return Weights(spec, network.arrays, network.quantization)
+    return Imported(
+        Weights(spec, network.arrays, network.quantization),
+        taken=pixel_range or pixel_input.span(grid),
+        stated=pixels.range_around(grid, spec.input_shape),
+        proof="each layer matches LiteRT's to one step",
+        grid=grid,
+        tflite=content,
+    )
 
 
 def load(path: Path) -> bytes:
@@ -43,7 +52,7 @@ def load(path: Path) -> bytes:
 
     Those gave a depthwise layer's bias the quantized axis of its kernel, which a bias lacks.
     """
-    content = bytearray(files.read_bytes(path, read.MAX_FILE_BYTES))
+    content = bytearray(read.content_of(path))
     for tensor in read.read(bytes(content), str(path)).tensors:
         if len(tensor.shape) == 1 and len(tensor.scales) and tensor.quantized_axis:
             stored = schema.Model.GetRootAs(content).Subgraphs(0).Tensors(tensor.index)
@@ -86,21 +95,3 @@ def _prove(lifted: lift.Lifted, probe: _LayerProbe) -> None:
                     f"LiteRT's by {steps} steps of int8"
                 )
             values[node.name] = (theirs.astype(np.float64) - grid.zero_point) * grid.scale
-
-
-def _describe_input(path: Path, grid: Grid, stated: PixelRange | None) -> None:
-    """An input byte is always the file's int8 input plus 128, so a range can only be checked."""
-    span = (-128 - grid.zero_point) * grid.scale, (127 - grid.zero_point) * grid.scale
-
-    def suits(pixel_range: PixelRange) -> bool:
-        return bool(np.abs(np.subtract(pixel_range, span)).max() <= _RANGE_STEPS * grid.scale)
-
-    meaning = f"{path} takes the input bytes 0 and 255 for {span[0]:.4g} and {span[1]:.4g}"
-    cure = f"give the byte round(x / {grid.scale:.7g}) + {grid.zero_point + 128} for the value x"
-    if stated and not suits(stated):
-        raise InputError(
-            f"{meaning}, not for {pixels.text(stated)}, and an int8 file's input cannot be "
-            f"changed. Leave out --pixel-range, and in firmware {cure}"
-        )
-    if not stated and not any(map(suits, pixels.USUAL)):
-        log.warning(f"Warning: {meaning}. If those are not black and white, {cure}.")

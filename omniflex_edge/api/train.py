@@ -16,7 +16,7 @@ from omniflex_edge.api.options import (
     load_dataset,
     train_options,
 )
-from omniflex_edge.api.sources import ModelSource
+from omniflex_edge.api.sources import ModelSource, located
 from omniflex_edge.datasets import Dataset, Split, copies, legacy, scoring, with_validation
 from omniflex_edge.models import backbones
 from omniflex_edge.models.recipes import Recipe
@@ -26,7 +26,7 @@ from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.checkpoints import Checkpoint
 from omniflex_edge.store.learnt import Learnt
 from omniflex_edge.store.manifest import Manifest
-from omniflex_edge.store.runs import Run, RunRecord
+from omniflex_edge.store.runs import KERAS_FILE, RECORD_FILE, Run, RunRecord
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.files import locked
 from omniflex_edge.support.progress import log
@@ -77,11 +77,7 @@ def train(
     """
     train_options(options)
     if weights is not None:
-        return _ensure(
-            _going_on(ModelSource.read(weights, None, None), model, dataset, options),
-            options,
-            force,
-        )
+        return _ensure(_going_on(_earlier(weights), model, dataset, options), options, force)
     if model is None:
         raise InputError(f"name a --model ({', '.join(MODELS)}), or --weights to go on from")
     data = load_dataset("digits" if dataset is None else dataset, options)
@@ -132,16 +128,24 @@ def _as_begun(order: _Order, options: RunOptions) -> _Order:
     return old if old.path(options).exists() and not new.path(options).exists() else new
 
 
+def _earlier(weights: PathLike | Run | Bundle) -> ModelSource:
+    path = located(weights)
+    if path.name == KERAS_FILE and path.with_name(RECORD_FILE).exists():
+        path = path.parent
+    if not path.is_dir() or (earlier := ModelSource.read(path)).weights.spec.model == "imported":
+        raise InputError(
+            f"{path} is not a run or a bundle that was trained here. To go on from a Keras file, "
+            "give that file as --backbone"
+        )
+    return earlier
+
+
 def _going_on(
     earlier: ModelSource, model: str | None, source: PathLike | None, options: RunOptions
 ) -> _Order:
     path, weights, stored = earlier.path, earlier.weights, earlier.stored
     spec, chosen = weights.spec, train_options(options)
-    if stored is None or spec.model == "imported":
-        raise InputError(
-            f"{path} is not a run or a bundle that was trained here. To go on from a Keras file, "
-            "give that file as --backbone"
-        )
+    assert stored
     shaping = ("stem", "width", "heads", "position", "backbone")
     for name in (*shaping, "fusion", "window", "depth", "matched"):
         if getattr(chosen, name) != getattr(TrainOptions(), name):

@@ -61,7 +61,7 @@ def sources(library: Library) -> dict[str, str]:
     kind = f"{spec.model}{spec.variant_text} with {spec.trunk_text}, {spec.tokens} tokens and"
     if spec.model == "imported":
         kind = "an imported model with"
-    summary = f"An image classifier: {kind} {spec.classes} classes."
+    summary = f"A classifier: {kind} {spec.classes} classes."
     if spec.backbone:
         summary += f" {spec.backbone.credit}"
     summary = _printable(summary)

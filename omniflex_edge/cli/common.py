@@ -2,10 +2,13 @@
 
 import functools
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from omniflex_edge.support.errors import PoorModelError
 
 if TYPE_CHECKING:
     from omniflex_edge.reports.tables import Table
@@ -80,6 +83,12 @@ target_option = click.option(
 out_option = click.option(
     "--out", metavar="DIR", default="profiles", show_default=True, help="Where the reports go."
 )
+allow_poor_option = click.option(
+    "--allow-poor", is_flag=True, help="Exit 0 although the model fails its quality check."
+)
+sample_pictures_option = click.option(
+    "--sample-pictures", is_flag=True, help="Put real test pictures into the self-test and samples."
+)
 cc_option = click.option(
     "--cc", metavar="COMPILER", help="Cross-compile the C with this arm-none-eabi-gcc or clang."
 )
@@ -103,6 +112,17 @@ def command(function: Command) -> click.Command:
         click.Option(["-v", "--verbose"], is_flag=True, help="Show the libraries' own logs."),
     ]
     return made
+
+
+@contextmanager
+def shown_anyway(function: Command, arguments: dict[str, Any]) -> Iterator[Any]:
+    """Yield a call's result. If that is a poor model, yield it all the same, and then fail."""
+    try:
+        result = function(**arguments)
+    except PoorModelError as error:
+        yield error.report
+        raise
+    yield result
 
 
 def show(as_json: bool, document: Any, tables: Iterable["Table"], **extra: object) -> None:

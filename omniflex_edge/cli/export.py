@@ -8,9 +8,12 @@ import omniflex_edge
 from omniflex_edge.cli.common import (
     DATASET_HELP,
     MODEL,
+    allow_poor_option,
     command,
     run_options,
+    sample_pictures_option,
     show,
+    shown_anyway,
 )
 from omniflex_edge.store.formats import FORMATS, PACKAGES
 
@@ -35,11 +38,11 @@ from omniflex_edge.store.formats import FORMATS, PACKAGES
     "--weights", metavar="PATH", help="A run, a bundle, or a .keras, .h5 or int8 .tflite file."
 )
 @click.option(
-    "--pixel-range", metavar="LOW..HIGH", help="What a Keras file takes for black and white."
+    "--pixel-range", metavar="LOW..HIGH", help="What a model file takes for black and white."
 )
 @click.option("--class-names", metavar="NAMES", help="A file's classes: a,b,c or a labels.txt.")
 @click.option("--out", metavar="DIR", help="The bundle.  [default: export/<model>-<dataset>]")
-@click.option("--name", default="model", show_default=True, help="The prefix of generated C names.")
+@click.option("--name", help="The prefix of generated C names.  [default: the bundle's, or model]")
 @click.option(
     "--precision",
     type=click.Choice(["auto", "int8", "int16", "float32"]),
@@ -54,16 +57,16 @@ from omniflex_edge.store.formats import FORMATS, PACKAGES
 @click.option(
     "--min-agreement",
     type=float,
-    default=90,
-    show_default=True,
     help="Fail if an integer format keeps fewer per cent of the float answers.",
 )
 @click.option("--warn-agreement", type=float, default=96, show_default=True, help="Warn likewise.")
 @click.option("--verify-images", type=int, help="Test images to check.  [default: 200 to 1000]")
+@sample_pictures_option
+@allow_poor_option
 @run_options
 def export(as_json: bool, **arguments: Any) -> None:
     """Export a model to a bundle, and verify each format in its runtime."""
     from omniflex_edge.reports.models import bundle_table
 
-    bundle = omniflex_edge.export(**arguments)
-    show(as_json, bundle.manifest, [bundle_table(bundle)], path=str(bundle.path))
+    with shown_anyway(omniflex_edge.export, arguments) as bundle:
+        show(as_json, bundle.manifest, [bundle_table(bundle)], path=str(bundle.path))

@@ -27,6 +27,9 @@ class Preprocessing(Record):
     description: str
     crop: bool = False
     """Whether the middle of the picture is taken, so that it is not stretched."""
+    scale: float = 1 / 255
+    zero_point: int = 0
+    """The byte b stands for the value `scale * (b - zero_point)`."""
 
     @property
     def shape(self) -> Shape:
@@ -40,6 +43,19 @@ class Preprocessing(Record):
             rows = min(height, max(1, (width * self.height + self.width // 2) // self.width))
             columns = min(width, max(1, (height * self.width + self.height // 2) // self.height))
         return (height - rows) // 2, (width - columns) // 2, rows, columns
+
+    @classmethod
+    def for_values(cls, shape: Shape, scale: float, zero_point: int) -> "Preprocessing":
+        """Of a model whose input is no picture."""
+        return cls(
+            height=shape[0],
+            width=shape[1],
+            colour="other",
+            scale=scale,
+            zero_point=zero_point,
+            description=f"Give each value x as the byte round(x / {scale:.7g}) + {zero_point}, "
+            "held within 0 to 255, in the order of the model's own input.",
+        )
 
     @classmethod
     def for_shape(cls, shape: Shape, crop: bool = False) -> "Preprocessing":

@@ -11,11 +11,12 @@ from omniflex_edge.ccode.quantize import quantize
 from omniflex_edge.cortexm.board import runner
 from omniflex_edge.cortexm.emulation import firmware
 from omniflex_edge.cortexm.toolchain import find_compiler
+from omniflex_edge.exporters import licences
 from omniflex_edge.exporters.job import ExportJob, Written
 from omniflex_edge.runtimes.c import CSession
 from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.manifest import LayerError, TensorInfo
-from omniflex_edge.support.files import write_bytes
+from omniflex_edge.support.files import write_bytes, write_text
 from omniflex_edge.support.progress import log
 
 _TRACED_IMAGES = 32
@@ -37,18 +38,24 @@ def write(job: ExportJob) -> Written:
         name=job.options.name,
         class_names=job.class_names,
         preprocessing=job.preprocessing,
-        golden=job.test[:golden].pixels(),
+        golden=job.samples[:golden],
         weights_digest=job.weights.digest,
         doubt=job.provenance.doubt,
     )
     if job.kept:
         _restore(job.kept, job)
+    for name, text in licences.files(spec).items():
+        write_text(folder / name, text)
     runner.write(folder, job.options.name, job.weights.digest)
     return Written(
         paths=(folder.name,),
         precision="int8",
         input=TensorInfo(
-            name="image", shape=spec.input_shape, dtype="uint8", scale=1 / 255, zero_point=0
+            name="image",
+            shape=spec.input_shape,
+            dtype="uint8",
+            scale=job.preprocessing.scale,
+            zero_point=job.preprocessing.zero_point,
         ),
         output=TensorInfo(
             name="logits",
@@ -73,13 +80,16 @@ def _layer_errors(job: ExportJob) -> tuple[LayerError, ...]:
 
 
 def _restore(kept: Bundle, job: ExportJob) -> None:
-    """Put the earlier library's files back, byte for byte. Under a new name, its integers stay."""
+    """Put the earlier library's files back, byte for byte. Under a new name, its integers stay.
+
+    The self-test's inputs follow this export's options.
+    """
     earlier = kept.manifest.artifacts["c"]
     same_name = earlier.name == job.options.name
     what = "C library" if same_name else "integers of the C library"
     log.info(f"Keeping the {what} in {kept.path}; --requantize would calibrate it again.")
     for name in earlier.files if same_name else ():
-        if name.split("/")[0] == earlier.path:
+        if name.split("/")[0] == earlier.path and not name.startswith(f"{earlier.path}/selftest/"):
             write_bytes(job.folder / name, (kept.path / name).read_bytes())
 
 

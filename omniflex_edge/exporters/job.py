@@ -6,13 +6,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.datasets import Dataset, Preprocessing, Split
+from omniflex_edge.datasets.base import Pixels
 from omniflex_edge.doubt.calibration import Doubt
 from omniflex_edge.exporters.images import calibration_images, verification_count
 from omniflex_edge.graph import Floats
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.quantize.calibration import Calibration, calibrate_on_pictures
+from omniflex_edge.quantize.pictures import exercising
 from omniflex_edge.runtimes.base import Session
 from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
 from omniflex_edge.store.bundle import Bundle
@@ -22,6 +26,7 @@ from omniflex_edge.store.manifest import LayerError, TensorInfo, TflitePlan
 from omniflex_edge.support.errors import InputError
 
 Precision = Literal["auto", "int8", "int16", "float32"]
+_SAMPLES = 8
 
 
 @dataclass(frozen=True)
@@ -30,16 +35,18 @@ class ExportOptions:
     precision: Precision = "auto"
     max_arena: int | None = None
     target: Target | None = None
-    min_agreement: float = 90.0
+    min_agreement: float | None = None
     warn_agreement: float = 96.0
     verify_images: int | None = None
     packages: tuple[Package, ...] = ()
     logits: bool = False
     requantize: bool = False
+    sample_pictures: bool = False
+    allow_poor: bool = False
 
     def __post_init__(self) -> None:
         for limit in (self.min_agreement, self.warn_agreement):
-            if not 0 <= limit <= 100:
+            if limit is not None and not 0 <= limit <= 100:
                 raise InputError(f"an agreement is a per cent from 0 to 100, not {limit:g}")
         if self.verify_images is not None and self.verify_images < 1:
             raise InputError(f"verifying needs at least 1 image, not {self.verify_images}")
@@ -56,6 +63,7 @@ class Provenance:
     """The int8 file from which it was imported."""
     bundle: Bundle | None = None
     """The bundle from which it was read."""
+    pixel_range: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +96,13 @@ class ExportJob:
             options=options,
             folder=folder,
         )
+
+    @cached_property
+    def samples(self) -> Pixels:
+        """The inputs that go into the bundle and its self-tests, the most telling first."""
+        if self.options.sample_pictures:
+            return np.resize(self.test[:_SAMPLES].pixels(), (_SAMPLES, *self.test.raw.shape[1:]))
+        return exercising(self.weights.folded, _SAMPLES)
 
     @cached_property
     def calibrated(self) -> Calibration:

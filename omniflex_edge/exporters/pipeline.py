@@ -2,6 +2,7 @@
 
 import dataclasses
 import pkgutil
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.doubt import frames
+from omniflex_edge.exporters import licences
 from omniflex_edge.exporters.images import is_labelled
 from omniflex_edge.exporters.job import ExportJob, ExportOptions, Provenance, Written
 from omniflex_edge.exporters.packages import layouts
@@ -18,9 +20,9 @@ from omniflex_edge.store import bundle, learnt
 from omniflex_edge.store.formats import FORMATS, Format
 from omniflex_edge.store.manifest import Artifact, Manifest
 from omniflex_edge.store.runs import DatasetInfo, versions
+from omniflex_edge.support.errors import PoorModelError
+from omniflex_edge.support.files import write_text
 from omniflex_edge.support.progress import log
-
-_SAMPLES = 8
 
 
 def export_bundle(
@@ -31,7 +33,10 @@ def export_bundle(
     out: Path,
     provenance: Provenance | None = None,
 ) -> bundle.Bundle:
-    """If anything fails, the bundle at `out` stays as it was."""
+    """If anything fails, the bundle at `out` stays as it was.
+
+    A poor model is written, beside a good bundle rather than over it, and raises `PoorModelError`.
+    """
     provenance = provenance or Provenance()
     model = Manifest(
         spec=weights.spec,
@@ -40,9 +45,12 @@ def export_bundle(
         preprocessing=dataset.preprocessing,
         dataset=None,
         weights_digest=weights.digest,
+        pixel_range=provenance.pixel_range,
+        sample_pictures=options.sample_pictures,
         files={},
         artifacts={},
     )
+    out = out if out.name not in ("", "..") else out.resolve()
     with bundle.staging(out) as folder:
         earlier = bundle.holding(out, model)
         known = provenance.learnt or learnt.Learnt.of(dataset)
@@ -63,16 +71,36 @@ def export_bundle(
             facts |= {"dataset": kept.manifest.dataset, "notes": kept.manifest.notes}
         job = ExportJob.create(weights, dataset, options, folder)
         job = dataclasses.replace(job, provenance=provenance, kept=kept)
+        exposed = earlier if earlier and earlier.manifest.sample_pictures else None
+        if exposed and kept and "c" not in formats:
+            formats = ["c", *formats]
         log.info(f"Exporting {', '.join(formats)} to {out}.")
-        artifacts = isolation.call("A converter or runtime", produce, job, formats)
+        artifacts = isolation.call("A converter or runtime", produce, job, formats, exposed)
         if "c" in artifacts:
             artifacts["c"] = _packaged(artifacts["c"], job, out)
         weights.save(folder / bundle.WEIGHTS_FILE)
-        np.save(folder / bundle.SAMPLES_FILE, dataset.test.shuffled(_SAMPLES).pixels())
         known.save(folder)
-        files = bundle.hashes(folder, bundle.WEIGHTS_FILE, bundle.SAMPLES_FILE, learnt.FILE)
-        facts |= {"files": files, "artifacts": artifacts}
-        return bundle.commit(folder, model.model_copy(update=facts))
+        texts = licences.files(weights.spec)
+        for name, text in texts.items():
+            write_text(folder / name, text)
+        own = bundle.WEIGHTS_FILE, bundle.SAMPLES_FILE, learnt.FILE, *texts
+        facts |= {"files": bundle.hashes(folder, *own), "artifacts": artifacts}
+        return _commit(folder, model.model_copy(update=facts), options.allow_poor)
+
+
+def _commit(folder: Path, manifest: Manifest, allow_poor: bool) -> bundle.Bundle:
+    if allow_poor or not manifest.faults:
+        return bundle.commit(folder, manifest)
+    out, held = folder.parent, bundle.previous_manifest(folder.parent)
+    if held and not held.faults:
+        staged = {f: a for f, a in manifest.artifacts.items() if (folder / a.path).exists()}
+        with bundle.staging(out.with_name(f"{out.name}-poor")) as beside:
+            shutil.copytree(folder, beside, dirs_exist_ok=True)
+            written = bundle.commit(beside, manifest.model_copy(update={"artifacts": staged}))
+        place = f"The bundle {out} stays as it was, and this one is in {written.path}"
+    else:
+        written, place = bundle.commit(folder, manifest), f"It is in {out}"
+    raise PoorModelError(f"{manifest.faults[0]}. {place}. --allow-poor accepts it", written)
 
 
 def _packaged(library: Artifact, job: ExportJob, out: Path) -> Artifact:
@@ -82,16 +110,34 @@ def _packaged(library: Artifact, job: ExportJob, out: Path) -> Artifact:
         held = Manifest.load(out / bundle.MANIFEST_FILE)
         if held.weights_digest == job.weights.digest and "c" in held.artifacts:
             wanted |= held.artifacts["c"].packages.keys()
-    paths = {kind: layouts.write(kind, job.folder, job.options.name) for kind in sorted(wanted)}
+    paths = {
+        kind: layouts.write(kind, job.folder, job.options.name, job.weights.spec)
+        for kind in sorted(wanted)
+    }
     files = library.files | bundle.hashes(job.folder, *paths.values())
     return library.model_copy(update={"packages": paths, "files": files})
 
 
-def produce(job: ExportJob, formats: Sequence[Format]) -> dict[Format, Artifact]:
-    """Write and verify each format in the job's folder."""
+def produce(
+    job: ExportJob, formats: Sequence[Format], exposed: bundle.Bundle | None = None
+) -> dict[Format, Artifact]:
+    """Write and verify each format in the job's folder.
+
+    `exposed` is a bundle of this model whose self-tests hold real pictures. Its TFLite export
+    stays, but gets this job's samples.
+    """
     from omniflex_edge.exporters.verify import Verifier
 
-    verifier, artifacts = Verifier(job), {}
+    verifier, artifacts = Verifier(job), dict[Format, Artifact]()
+    np.save(job.folder / bundle.SAMPLES_FILE, job.samples)
+    if exposed and "tflite" not in formats and exposed.has_whole("tflm"):
+        from omniflex_edge.exporters.tflite.firmware import renew_golden
+
+        old = exposed.manifest.artifacts["tflite"]
+        if exposed.has_whole(old.path):
+            golden = renew_golden(job, exposed.path / old.path, old.name or "model")
+            files = old.files | bundle.hashes(job.folder, golden)
+            artifacts["tflite"] = old.model_copy(update={"files": files})
     for format in sorted(formats):
         written: Written = pkgutil.resolve_name(f"{__package__}.{FORMATS[format].writer}")(job)
         artifacts[format] = Artifact(

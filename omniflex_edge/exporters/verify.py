@@ -11,11 +11,13 @@ from omniflex_edge.exporters.job import ExportJob, Written
 from omniflex_edge.models.weights import Floats
 from omniflex_edge.store.formats import Format
 from omniflex_edge.store.manifest import Verification
-from omniflex_edge.store.scores import Scores
+from omniflex_edge.store.scores import Scores, clearly_better, wilson_interval
 from omniflex_edge.support.errors import CheckFailedError
 from omniflex_edge.support.progress import bar, log
 
 FLOAT_TOLERANCE = 1e-4
+_MOST_POINTS_LOST = 2
+_LEAST_AGREEMENT, _LEAST_LABELLED_AGREEMENT = 95, 90
 
 
 class Verifier:
@@ -24,10 +26,9 @@ class Verifier:
 
     def __init__(self, job: ExportJob) -> None:
         self._job, self._images = job, job.test.floats()
-        self._warned = False
 
     def check(self, format: Format, written: Written) -> Verification:
-        """Raises `CheckFailedError` if the export must not be shipped."""
+        """Raises `CheckFailedError` if the file is broken. A poor model has `faults`."""
         if format == "c" and self._job.kept and not is_labelled(self._job.test):
             return self._job.kept.manifest.artifacts["c"].verification
         is_float = written.precision == "float32"
@@ -56,34 +57,45 @@ class Verifier:
             max_difference=float(np.abs(found - expected).max()),
             passed=True,
         )
-        if ours and ours.learnt_nothing and not self._warned:
-            log.warning(ours.warnings[0])
-            self._warned = True
-        if format == "tflite" and self._job.provenance.tflite:
-            return result  # The user's own file: the figure only shows how LiteRT's kernels differ.
-        if not is_float:
-            self._judge_integer(format, written, result)
-        elif not result.max_difference <= FLOAT_TOLERANCE:
+        faults = [ours.guessing_text] if ours and ours.learnt_nothing else []
+        if is_float and not result.max_difference <= FLOAT_TOLERANCE:
             raise CheckFailedError(
                 f"the {format} export differs from Keras by {result.max_difference:.2g} in "
                 f"{result.runtime}, and the limit is {FLOAT_TOLERANCE:g}"
             )
-        return result
+        # For the user's own file, the figures only show how LiteRT's kernels differ.
+        if not is_float and not (format == "tflite" and self._job.provenance.tflite):
+            self._check_flat_images(format, written)
+            worse = clearly_better(expected.argmax(1) == labels, found.argmax(1) == labels)
+            faults += self._losses(format, written, result, worse)
+        return result.model_copy(update={"passed": not faults, "faults": tuple(faults)})
 
-    def _judge_integer(self, format: Format, written: Written, result: Verification) -> None:
-        options = self._job.options
-        failed = result.agreement < options.min_agreement
-        if failed or result.agreement < options.warn_agreement:
-            limit = options.min_agreement if failed else options.warn_agreement
-            other = "the float model" if result.reference == "float" else "the file on LiteRT"
-            message = (
-                f"the {format} export agrees with {other} on {result.agreement:.1f}% of "
-                f"{result.images} test images, which is below {limit:g}%.\n"
-                + diagnosis.explain(written, self._job.expected)
+    def _losses(
+        self, format: Format, written: Written, result: Verification, clearly_worse: bool
+    ) -> list[str]:
+        options, least = self._job.options, self._job.options.min_agreement
+        other = "the float model" if result.reference == "float" else "the file on LiteRT"
+        if least is None:
+            least = _LEAST_AGREEMENT if result.accuracy is None else _LEAST_LABELLED_AGREEMENT
+            strays = wilson_interval(result.agreement, result.images)[1] < least
+        else:
+            strays = result.agreement < least
+        limit = least if strays else options.warn_agreement
+        fault = (
+            f"the {format} export agrees with {other} on {result.agreement:.1f}% of "
+            f"{result.images} test images, which is below {limit:g}%"
+        )
+        lost = (result.float_accuracy or 0) - (result.accuracy or 0)
+        if worse := clearly_worse and lost > _MOST_POINTS_LOST:
+            fault = (
+                f"the {format} export scores {result.accuracy:.1f}% on {result.images} test "
+                f"images, where {other} scores {result.float_accuracy:.1f}%"
             )
-            if failed:
-                raise CheckFailedError(message)
-            log.warning(f"Warning: {message}")
+        if strays or worse or result.agreement < options.warn_agreement:
+            log.warning(f"Warning: {fault}.\n{diagnosis.explain(written, self._job.expected)}")
+        return [fault] if strays or worse else []
+
+    def _check_flat_images(self, format: Format, written: Written) -> None:
         for colour, level in (("black", 0), ("grey", 0.5), ("white", 1)):
             image = np.full((1, *self._images.shape[1:]), level, np.float32)
             total = float(written.session.predict(image).sum())

@@ -5,6 +5,9 @@ import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
+
+import numpy as np
 
 from omniflex_edge.graph import Floats, Graph, Shape
 from omniflex_edge.models import importing
@@ -33,7 +36,7 @@ _DEFAULT_TOKENS = 16
 class Pretrained(ABC):
     name: str
     origin: str
-    licence: str | None
+    licence: Literal["Apache-2.0"] | None
     path: Path
     """Where its weights are, or will be once they are fetched."""
     block: int | None
@@ -158,6 +161,9 @@ class _OwnNetwork(Pretrained):
         with importing.refusing(self.path):
             features = Features(self.model, graph.input_shape)
             importing.check_difference(features.difference(graph.output))
+        black, white = (np.round(end, 2) for end in features.pixels[:2])
+        order = ", in the order blue, green, red" * features.pixels.bgr
+        log.info(f"{self.name} gets {black} for black and {white} for white{order}.")
         return features.network.arrays
 
 

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from omniflex_edge.graph import Floats, Shape, softmax
+from omniflex_edge.graph import Floats, Grid, Shape, softmax
 from omniflex_edge.models.architecture import recognize
 from omniflex_edge.models.importers import keras_file, layers, pixels
 from omniflex_edge.models.importers.layers import KerasModel
@@ -16,19 +17,36 @@ from omniflex_edge.models.importers.translate import Translation
 from omniflex_edge.models.spec import MAX_INPUT_CHANNELS, MAX_SIDE, ModelSpec
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.support.errors import InputError, UnavailableError
-from omniflex_edge.support.progress import log
 from omniflex_edge.tflite import foreign
 
 TOLERANCE = 1e-3
 
 
+@dataclass(frozen=True)
+class Imported:
+    weights: Weights
+    taken: PixelRange
+    """What the file's own input gets for a black and a white pixel."""
+    stated: PixelRange | None
+    """The range that the file itself points to."""
+    proof: str
+    grid: Grid | None = None
+    """Of an int8 file's own input."""
+    tflite: bytes | None = None
+
+
 def import_weights(path: Path, pixel_range: PixelRange | None = None) -> Weights:
+    return import_keras(path, pixel_range).weights
+
+
+def import_keras(path: Path, pixel_range: PixelRange | None = None) -> Imported:
     """The classifier in a `.keras` or `.h5` file, once it has given the same outputs as Keras."""
     file = keras_file.read(path)
     with refusing(path):
         model = parse(file)
         shape, view = _input(model)
-        chosen = pixel_range or pixels.default_range(model)
+        stated = pixels.stated_range(model)
+        chosen = pixel_range or stated or (0, 1)
         translation = Translation(shape, view, chosen)
         translation.run(model.calls)
         if len(view) == 1 and view[0] == shape[1]:
@@ -43,20 +61,15 @@ def import_weights(path: Path, pixel_range: PixelRange | None = None) -> Weights
         from omniflex_edge.models.importers import oracle
 
         inputs = pixels.in_range(images, chosen).reshape(-1, *view)
-        if file.major_version >= 3 and view == model.input_shape:
-            theirs = oracle.load_and_run(file, model.root, inputs)
+        if file.version >= (3,):
+            theirs = oracle.load_and_run(file, inputs)
         else:
             theirs = oracle.replay(model.calls, inputs)
         difference = _difference(weights.folded.logits(images), theirs, output.pending)
         check_difference(difference)
-    name = "a classifier" if weights.spec.model == "imported" else weights.spec.model
-    log.info(f"Imported {name} from {path}; its outputs match Keras's to {difference:.0e}.")
-    if weights.spec.model == "imported" and not pixel_range:
-        log.info(
-            f"Its input is taken to run from {chosen[0]:g} for black to {chosen[1]:g} for white. "
-            "If it was trained otherwise, say so with --pixel-range."
-        )
-    return weights
+    if weights.spec.model != "imported":
+        stated = stated or (0, 1)  # as the paper trains its models
+    return Imported(weights, chosen, stated, f"its outputs match Keras's to {difference:.0e}")
 
 
 @contextmanager
@@ -92,7 +105,11 @@ def _input(model: KerasModel) -> tuple[Shape, tuple[int, ...]]:
     view, leading = model.input_shape, [call.layer for call in model.preprocessing]
     for layer in leading:
         if layer.kind == "Resizing" and len(view) == 3:
-            view = layer.settings["height"], layer.settings["width"], view[2]
+            height, width = layer.settings["height"], layer.settings["width"]
+            rows, columns = view[0] or height, view[1] or width
+            if layer.settings.get("crop_to_aspect_ratio") and rows * width != columns * height:
+                raise InputError(f"its RandomCrop cuts the edges off a {rows}x{columns} picture")
+            view = height, width, view[2]
     if None in view:
         raise InputError(f"its input has the shape {view}: save it with a fixed size of picture")
     lengths = tuple(int(length or 0) for length in view)

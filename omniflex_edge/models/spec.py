@@ -41,7 +41,7 @@ class Backbone(Record):
     cut: str | None = None
     """The block after which it ends. None for a whole network."""
     origin: str
-    licence: str | None = None
+    licence: Literal["Apache-2.0"] | None = None
     """None where it is not known, as for a user's own file."""
     nodes: tuple[Node, ...]
     """They read the image, and so include any scaling of it."""

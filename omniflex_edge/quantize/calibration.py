@@ -137,7 +137,7 @@ class _Observer:
         graph = self.network.graph
         for batch in self.network.batches(samples):
             # In float64, the result does not depend on the order in which this machine adds.
-            values = {IMAGE: batch.astype(np.float64)}
+            values: dict[str, Floats] = {IMAGE: batch.astype(np.float64)}
             self._widen(IMAGE, values[IMAGE])
             for node in graph.nodes:
                 inputs = [values[name] for name in node.inputs]

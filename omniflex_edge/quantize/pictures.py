@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
-from omniflex_edge.graph import Floats, Shape
+from omniflex_edge.graph import Floats, Network, Shape
 
 Pixels = NDArray[np.uint8]
 
@@ -34,6 +34,24 @@ def made_up(shape: Shape, count: int) -> Pixels:
     return images
 
 
+def exercising(network: Network, count: int) -> Pixels:
+    """Made-up pictures, each the one that wakes most channels that those before it left at zero.
+
+    Every layer counts alike, so a fault in any of them shows on the first few.
+    """
+    images = made_up(network.graph.input_shape, 3 * count)
+    awake = []
+    for values in network.traces(images / np.float32(255)):
+        awake.append(np.hstack([x.any((1, 2)) / x.shape[3] for x in values.values()]))
+    shares, chosen = np.concatenate(awake), list[int]()
+    for _ in range(count):
+        gains = shares.sum(1)
+        gains[chosen] = -1
+        chosen.append(int(gains.argmax()))
+        shares[:, shares[chosen[-1]] > 0] = 0
+    return images[chosen]
+
+
 def altered(images: Pixels) -> Pixels:
     """A copy of each picture in another light, and softer or sharper."""
     rng, copies = np.random.default_rng(0), np.empty_like(images)
@@ -41,7 +59,7 @@ def altered(images: Pixels) -> Pixels:
     for number, (image, copy) in enumerate(zip(images, copies, strict=True)):
         radius = max(image.shape[:2]) / 96 * rng.uniform(0.3, 1.5)
         planes = [Image.fromarray(plane) for plane in image.transpose(2, 0, 1)]
-        soft = np.dstack([plane.filter(ImageFilter.GaussianBlur(radius)) for plane in planes])
+        soft = np.dstack([np.asarray(p.filter(ImageFilter.GaussianBlur(radius))) for p in planes])
         detail = (0, 1, 0, 2.5)[number % 4] * (image - soft.astype(np.float32))
         gain = rng.uniform(0.5, 1.4 * 255 / brightest) * rng.uniform(0.85, 1.15, image.shape[2])
         copy[:] = np.clip((soft + detail) * gain, 0, 255)

@@ -39,7 +39,7 @@ def round_layer(
     steps = exact.copy()
     if inputs.covariance is not None:
         # An input that is not read takes on no other's error, and so can be dropped.
-        read = (np.abs(exact) > _UNREAD).any(2)
+        read = np.abs(exact).max(2) > _UNREAD
         covariance = inputs.covariance * read[:, None] * read[..., None]
         damping = _DAMPING * np.trace(covariance, axis1=1, axis2=2) / depth
         damped = covariance + np.eye(depth) * np.where(damping > 0, damping, 1)[:, None, None]

@@ -60,6 +60,13 @@ def bundle_table(bundle: Bundle) -> Table:
 def _caveats(manifest: Manifest, artifact: Artifact) -> list[str]:
     """What a reader must know before trusting the table, judged on one of its formats."""
     notes = list(manifest.notes)
+    if manifest.spec.model == "imported":
+        names = ", ".join(f"{n} {name}" for n, name in enumerate(manifest.class_names))
+        notes.append(f"Its classes, in order: {names}.")
+    if pixel_range := manifest.pixel_range:
+        notes.append(
+            "The file takes pixels as {:g}..{:g}. The export takes plain ones.".format(*pixel_range)
+        )
     if backbone := manifest.spec.backbone:
         notes.append(backbone.credit)
     if interval := artifact.verification.interval:

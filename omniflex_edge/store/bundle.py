@@ -62,7 +62,7 @@ class Bundle:
         return Weights.load(self.path / WEIGHTS_FILE, self.manifest.spec)
 
     def samples(self) -> Pixels:
-        """A few test images, for timing and emulation where the dataset is absent."""
+        """A few inputs, for timing and emulation."""
         return np.load(self.path / SAMPLES_FILE, allow_pickle=False)
 
 
@@ -79,7 +79,7 @@ def staging(path: Path) -> Iterator[Path]:
         raise InputError(f"{path} is a file, and a bundle is a folder")
     with locked(path):
         _finish(path)
-        _previous(path)
+        previous_manifest(path)
         for abandoned in path.glob(f"{_STAGING}*"):
             shutil.rmtree(abandoned, ignore_errors=True)
         folder = Path(tempfile.mkdtemp(prefix=_STAGING, dir=path))
@@ -91,14 +91,14 @@ def staging(path: Path) -> Iterator[Path]:
 
 def holding(path: Path, model: Manifest) -> Bundle | None:
     """The bundle at `path`, if it is of the same model. Its files are not checked."""
-    manifest = _previous(path)
+    manifest = previous_manifest(path)
     return Bundle(path, manifest) if manifest and manifest.same_model(model) else None
 
 
 def commit(folder: Path, manifest: Manifest) -> Bundle:
     """Make the staged files the bundle's. Formats made earlier from the same model stay."""
     path = folder.parent
-    previous = _previous(path)
+    previous = previous_manifest(path)
     ours = previous.all_files() if previous else {}
     for name in manifest.all_files():
         if name not in ours and os.path.lexists(path / name):
@@ -127,7 +127,8 @@ def commit(folder: Path, manifest: Manifest) -> Bundle:
     return Bundle(path, manifest)
 
 
-def _previous(path: Path) -> Manifest | None:
+def previous_manifest(path: Path) -> Manifest | None:
+    """Of the bundle that an export to `path` would join or replace."""
     if not (path / MANIFEST_FILE).exists():
         return None
     try:
@@ -141,7 +142,10 @@ def _finish(path: Path) -> None:
     if pending.is_symlink():
         raise InputError(f"{pending} is a link, which omniflex-edge did not make: remove it")
     if (pending / MANIFEST_FILE).exists():
-        wanted, previous = Manifest.load(pending / MANIFEST_FILE).all_files(), _previous(path)
+        wanted, previous = (
+            Manifest.load(pending / MANIFEST_FILE).all_files(),
+            previous_manifest(path),
+        )
         for name in (previous.all_files().keys() - wanted.keys()) if previous else ():
             _remove(path, name)
         for name in (*wanted, MANIFEST_FILE):

@@ -47,6 +47,8 @@ class Verification(Record):
     max_difference: float
     """The largest difference in any probability."""
     passed: bool
+    faults: tuple[str, ...] = ()
+    """Why it did not pass."""
     reference: Literal["float", "litert"] = "float"
     """For an imported int8 file, that file on LiteRT takes the float model's place."""
     interval: tuple[float, float] | None = None
@@ -98,7 +100,7 @@ class Artifact(Record):
 class Manifest(Document):
     KIND = "bundle manifest"
 
-    format_version: int = 2
+    format_version: int = 3
     spec: ModelSpec
     parameters: int
     class_names: tuple[str, ...]
@@ -109,6 +111,10 @@ class Manifest(Document):
     """What must be said beside the scores, such as which images they leave out."""
     weights_digest: str
     doubt: Doubt = Doubt()
+    pixel_range: tuple[float, float] | None = None
+    """What an imported file takes for black and for white."""
+    sample_pictures: bool = True
+    """Whether the samples and self-tests hold real pictures, as all did before version 3."""
     files: dict[BundlePath, str]
     """SHA-256 by path, of the files that belong to no one format."""
     artifacts: dict[Format, Artifact]
@@ -118,6 +124,17 @@ class Manifest(Document):
         for artifact in self.artifacts.values():
             files |= artifact.files
         return files
+
+    @property
+    def has_names(self) -> bool:
+        """False for an import whose classes were only counted, and never tried on pictures."""
+        counted = self.class_names == tuple(map(str, range(len(self.class_names))))
+        return not (counted and self.spec.model == "imported" and self.dataset is None)
+
+    @property
+    def faults(self) -> list[str]:
+        found = (fault for each in self.artifacts.values() for fault in each.verification.faults)
+        return list(dict.fromkeys(found))
 
     def same_model(self, other: "Manifest") -> bool:
         fields = {"weights_digest", "class_names", "preprocessing"}

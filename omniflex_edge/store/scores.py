@@ -4,6 +4,7 @@ import math
 from statistics import NormalDist, fmean
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import computed_field
 
 from omniflex_edge.datasets.base import Labels
@@ -105,11 +106,7 @@ class Scores(Record):
         """Sentences that belong wherever the accuracy is shown."""
         found = []
         if self.learnt_nothing:
-            found.append(
-                f"WARNING: THIS MODEL IS NO BETTER THAN GUESSING. It scores {self.accuracy:.1f}% "
-                f"on {self.images:,} images, where always answering with the commonest class "
-                f"scores {self.guessing_accuracy:.1f}%. Do not ship it."
-            )
+            found.append(f"WARNING: {self.guessing_text}. Do not ship it.")
         if poor := self._poor:
             named = ", ".join(
                 f"{s.label} ({round(s.recall * s.support / 100):,} of {s.support:,} found)"
@@ -119,6 +116,14 @@ class Scores(Record):
             rest = f" and {more:,} more classes" if more > 0 else ""
             found.append(f"Warning: poor recall for {named}{rest}.")
         return tuple(found)
+
+    @property
+    def guessing_text(self) -> str:
+        return (
+            f"THIS MODEL IS NO BETTER THAN GUESSING. It scores {self.accuracy:.1f}% "
+            f"on {self.images:,} images, where always answering with the commonest class "
+            f"scores {self.guessing_accuracy:.1f}%"
+        )
 
     @property
     def accuracy_text(self) -> str:
@@ -137,6 +142,15 @@ def wilson_interval(accuracy: float, images: float) -> tuple[float, float]:
 def standard_error(accuracy: float, images: float) -> float:
     """Of a share of `images`, in points."""
     return math.sqrt(max(accuracy * (100 - accuracy), 0) / images)
+
+
+def clearly_better(first: NDArray[np.bool_], second: NDArray[np.bool_]) -> bool:
+    """Whether `first` is right on more of the same images than chance explains, at 1 in 40.
+
+    This is McNemar's exact test, on the images where only one of the two is right.
+    """
+    wins, losses = int((first & ~second).sum()), int((second & ~first).sum())
+    return 40 * sum(math.comb(wins + losses, k) for k in range(losses + 1)) < 2 ** (wins + losses)
 
 
 def _beats(score: float, guessing: float, images: float) -> bool:

@@ -1,5 +1,7 @@
 """The errors a caller can act on. Each carries the exit status of the command line."""
 
+from typing import Any
+
 
 class OmniflexError(Exception):
     """Base of every error that the package raises on purpose."""
@@ -23,6 +25,14 @@ class CheckFailedError(OmniflexError):
     """The work was done, but its result missed a check such as parity or a budget."""
 
     exit_status = 1
+
+
+class PoorModelError(CheckFailedError):
+    """The model is no better than guessing, or clearly worse in integers. `report` was written."""
+
+    def __init__(self, message: str, report: Any = None) -> None:
+        super().__init__(message)
+        self.report = report
 
 
 def one_line(error: BaseException, limit: int = 500) -> str:

@@ -253,7 +253,7 @@ class _Lifter:
     def _arithmetic(self, op: Operator) -> _Value:
         first, second = op.inputs[:2]
         if not (first.constant or second.constant):
-            if op.name != "ADD" or first.shape != second.shape:
+            if op.name != "ADD" or not self._alike(first, second, op.output):
                 raise ValueError("of two computed values" + " of two shapes" * (op.name == "ADD"))
             add = ops.Add(activation=_activation(op))
             return self._append(add, op.output, self._node(first), self._node(second))
@@ -268,6 +268,12 @@ class _Lifter:
         if op.name == "SUB":
             gain, weight = (-gain, weight) if first.constant else (gain, -weight)
         return self._scale(data, op.output, gain, values * weight, activation)
+
+    def _alike(self, first: Tensor, second: Tensor, output: Tensor) -> bool:
+        """Whether two values meet element by element, whatever shapes a RESHAPE gave them."""
+        return first.size == second.size == output.size and self._shape(first) == self._shape(
+            second
+        )
 
     def _concatenate(self, op: Operator) -> _Value:
         if any(t.size != t.depth for t in (*op.inputs, op.output)) or _activation(op) != "linear":

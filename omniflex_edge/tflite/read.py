@@ -253,11 +253,15 @@ class Subgraph:
 
 
 def load(path: Path) -> Subgraph:
-    """From a .tflite file, or from C source that holds one as an array."""
+    return read(content_of(path), str(path))
+
+
+def content_of(path: Path) -> bytes:
+    """Of a .tflite file, or of C source that holds one as an array."""
     content = read_bytes(path, MAX_FILE_BYTES)
     if path.suffix.lower() in c_array.SUFFIXES and content[4:8] != b"TFL3":
-        content = c_array.model_bytes(content, str(path))
-    return read(content, str(path))
+        return c_array.model_bytes(content, str(path))
+    return content
 
 
 def read(content: bytes, name: str = "the model") -> Subgraph:

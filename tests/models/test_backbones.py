@@ -150,3 +150,19 @@ def test_offline_the_error_says_where_to_put_the_file(cache):
 def test_a_wrong_choice_is_named(text, shape, cause):
     with pytest.raises(InputError, match=cause):
         backbones.find(text).cut(shape)
+
+
+@pytest.mark.parametrize("family", ["resnet", "densenet"])
+def test_a_network_of_keras_applications_gets_its_own_preprocessing(tmp_path, family):
+    """Both have a layer conv1_relu, as MobileNet has. Only their first layers are built."""
+    layers, image = keras.layers, keras.Input((8, 8, 3))
+    features = layers.ReLU(name="conv1_relu")(layers.Conv2D(4, 3, padding="same")(image))
+    last = layers.Identity(name="conv2_block1_" + ("add" if family == "resnet" else "concat"))
+    model = keras.Model(image, last(features))
+    model.save(tmp_path / "m.keras")
+    source = backbones.find(tmp_path / "m.keras")
+    cut = source.cut((8, 8, 3))
+    network = Network(Graph(input_shape=(8, 8, 3), nodes=cut.nodes), source.arrays(cut, (8, 8, 3)))
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 8, 8, 3)).astype(np.float32)
+    expected = model(getattr(keras.applications, family).preprocess_input(pixels.copy()))
+    np.testing.assert_allclose(network.trace(pixels / 255)[cut.nodes[-1].name], expected, atol=1e-3)

@@ -13,7 +13,7 @@ import pytest
 from omniflex_edge import InputError
 from omniflex_edge.models import stock
 from omniflex_edge.models.framework import keras
-from omniflex_edge.models.importers import translate
+from omniflex_edge.models.importers import translate, vocabulary
 from omniflex_edge.models.importing import import_weights
 from omniflex_edge.models.weights import Weights
 from tests import paper_layers
@@ -256,3 +256,72 @@ def test_changed_configurations_are_imported_or_refused(tmp_path):
     built("shared").save(tmp_path / "new.keras")
     shutil.copyfile(KERAS2 / "sequential.keras", tmp_path / "old.keras")
     assert all(0.5 < fuzz(tmp_path / name, 30) < 1 for name in ("new.keras", "old.keras"))
+
+
+def edited(path, change, version=None):
+    """The file with `change` applied to the JSON of its second layer."""
+    contents = members(path)
+    config = json.loads(contents["config.json"])
+    change(config["config"]["layers"][1]["config"])
+    if version:
+        contents["metadata.json"] = json.dumps({"keras_version": version})
+    return archived(path, contents | {"config.json": json.dumps(config)})
+
+
+def attention(*arguments, call=None, **settings):
+    def layer(x):
+        attended = layers.MultiHeadAttention(2, 1, **settings)(x, x, **call or {})
+        return layers.LayerNormalization()(x + attended)
+
+    return layer
+
+
+@pytest.mark.parametrize(
+    ("middle", "cause"),
+    [
+        (attention(sliding_window=2), "sliding_window=2"),
+        (attention(attention_axes=(1,)), r"attention_axes=\[1\]"),
+        (attention(call={"use_causal_mask": True}), "use_causal_mask"),
+        (lambda x: layers.BatchNormalization()(x, training=True), "Normalization with training"),
+        (lambda x: layers.Dropout(0.5)(x, training=True), "Dropout with training=True"),
+        (lambda x: layers.RandomFlip()(x, training=True), "RandomFlip with training=True"),
+        (lambda x: keras.Sequential([layers.Dropout(0.5)])(x, training=True), "training=True"),
+    ],
+)
+def test_a_setting_that_changes_the_answers_is_refused_by_name(tmp_path, middle, cause):
+    with pytest.raises(InputError, match=cause):
+        import_weights(saved(tmp_path / "m.keras", middle))
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ({"next_year": 3}, "next_year=3"),
+        ({"dtype": "int8_from_float32"}, "dtype=int8_from_float32"),
+        ({"dtype": {"class_name": "QuantizedDTypePolicy", "config": {"mode": "int8"}}}, "int8"),
+    ],
+)
+def test_an_unknown_setting_is_refused_by_name(tmp_path, setting, cause):
+    path = edited(saved(tmp_path / "m.keras", layers.Dense(2)), lambda c: c.update(setting))
+    with pytest.raises(InputError, match=f"Dense with .*{cause}"):
+        import_weights(path)
+
+
+@pytest.mark.parametrize("version", ["2.15.0", "3.16.0"])
+def test_the_proof_sees_a_setting_that_the_importer_drops(tmp_path, monkeypatch, version):
+    path = saved(tmp_path / "m.keras", layers.Normalization(mean=0.3, variance=4, invert=True))
+    monkeypatch.setitem(vocabulary._REQUIRED, "invert", (True,))
+    with pytest.raises(InputError, match="outputs differ from Keras's"):
+        import_weights(edited(path, lambda config: None, version))
+
+
+@pytest.mark.parametrize("padded", [False, True])
+def test_a_random_crop_does_what_its_keras_does_outside_training(tmp_path, padded):
+    crop = (
+        [layers.ZeroPadding2D(1), layers.RandomCrop(8, 8)] if padded else [layers.RandomCrop(6, 6)]
+    )
+    path = saved(tmp_path / "m.keras", *crop, layers.Conv2D(4, 3), layers.GlobalAvgPool2D())
+    images = np.random.default_rng(0).random((2, 8, 8, 1), np.float32)
+    assert_gives(
+        import_weights(path), keras.saving.load_model(path).predict_on_batch(images), images
+    )

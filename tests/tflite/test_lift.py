@@ -10,7 +10,8 @@ from omniflex_edge import InputError
 from omniflex_edge.api.importing_tflite import import_tflite, load
 from omniflex_edge.graph import ops
 from omniflex_edge.models.framework import keras, tf
-from omniflex_edge.models.importers.pixels import probes
+from omniflex_edge.models.importers.pixels import in_range, probes
+from omniflex_edge.runtimes.tflite import TfliteSession
 from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
 from omniflex_edge.tflite import lift, read
 from tests.tflite.sketch import Sketch
@@ -22,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(preserve_all_tensors|Statisti
 def imported(tmp_path):
     def run(content, pixel_range=None):
         (tmp_path / "m.tflite").write_bytes(content)
-        return import_tflite(tmp_path / "m.tflite", pixel_range)
+        return import_tflite(tmp_path / "m.tflite", pixel_range).weights
 
     return run
 
@@ -122,7 +123,7 @@ def test_a_file_from_the_stock_converter_gives_litert_s_answers(imported):
 )
 def test_public_files(shared, file, shape, classes):
     path = shared / f"{file}.tflite"
-    spec = import_tflite(path).spec
+    spec = import_tflite(path).weights.spec
     assert (spec.input_shape, spec.classes) == (shape, classes)
     assert spec.macs.total == read.load(path).macs
     assert (load(path) == path.read_bytes()) == ("mlperf" in file)
@@ -141,11 +142,16 @@ def test_a_wrong_layer_is_not_kept(imported, monkeypatch):
         imported(residual().content())
 
 
-def test_a_pixel_range_is_checked_against_the_file_s_own(imported, caplog):
-    with pytest.raises(InputError, match=r"not for 0\.\.1.*round\(x / 0.03125\) \+ 125"):
-        imported(residual().content(), (0, 1))
-    imported(residual().content())
-    assert "takes the input bytes 0 and 255 for -3.906 and 4.062" in caplog.text
+@pytest.mark.parametrize("pixel_range", [(0, 1), (-1, 1)])
+def test_a_file_of_another_range_gets_plain_pixels(tmp_path, pixel_range):
+    """Its own input runs from -3.9 to 4.1, so it must see each pixel rounded to that grid."""
+    (tmp_path / "m.tflite").write_bytes(content := residual().content())
+    found = import_tflite(tmp_path / "m.tflite", pixel_range)
+    images = np.round(probes(found.weights.spec.input_shape) * 255) / np.float32(255)
+    expected = TfliteSession(content).predict(in_range(images, pixel_range))
+    plain = TfliteClassifier(found.tflite).predict(images)
+    np.testing.assert_allclose(plain, expected, atol=0.01)
+    assert np.abs(TfliteClassifier(content).predict(images) - expected).max() > 0.02
 
 
 def test_everything_unsupported_is_named_at_once(imported):

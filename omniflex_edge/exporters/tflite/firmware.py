@@ -9,8 +9,9 @@ from omniflex_edge.cortexm.cores import COUNTED_CORES
 from omniflex_edge.cortexm.tflm import arena, cost
 from omniflex_edge.exporters.job import ExportJob
 from omniflex_edge.exporters.tflite.planning import Candidate
-from omniflex_edge.graph import PIXELS
+from omniflex_edge.graph import Grid
 from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
+from omniflex_edge.support.files import write_text
 from omniflex_edge.tflite.ends import SIGMOID_MARGIN
 from omniflex_edge.tflite.operators import PROBABILITIES
 from omniflex_edge.tflite.read import read
@@ -23,13 +24,12 @@ _FILES = (".h", ".cc", "_ops.h", "_data.cc", "_golden.cc", ".cmake", ".mk")
 
 
 def write(job: ExportJob, chosen: Candidate, folder: Path) -> None:
-    golden = job.test[:_GOLDEN_IMAGES].pixels()
     session = TfliteClassifier(chosen.content, reference=True)
-    expected = PROBABILITIES.round(session.predict(golden / np.float32(255)))
     graph = read(chosen.content)
     registrations = cost.registrations(graph)
     least: dict[str, int] = {core: arena.arena_bytes(graph, core) for core in COUNTED_CORES}
     least["host"] = arena.arena_bytes(graph, "host")
+    prepared = job.preprocessing
     fields = {
         "name": f"{job.options.name}_tflm",
         "NAME": f"{job.options.name}_tflm".upper(),
@@ -39,14 +39,12 @@ def write(job: ExportJob, chosen: Candidate, folder: Path) -> None:
         "model": chosen,
         "core": job.options.target.core if job.options.target else "any Cortex-M core",
         "least": least,
-        "input": PIXELS,
+        "input": Grid(8, prepared.scale, prepared.zero_point - 128),
         "output": PROBABILITIES,
         "ends": session.ends,
         "sigmoid_margin": SIGMOID_MARGIN,
         "operators": [_operator(*pair) for pair in sorted(registrations.items())],
-        "golden": golden.ravel(),
-        "expected": expected.ravel(),
-        "golden_count": len(golden),
+        **_golden(job, session),
         "tolerance": GOLDEN_TOLERANCE[chosen.bits],
     }
     folder.mkdir()
@@ -54,6 +52,21 @@ def write(job: ExportJob, chosen: Candidate, folder: Path) -> None:
     for ending in _FILES:
         source = templates.get_template(f"model{ending}.j2").render(fields)
         (folder / f"{fields['name']}{ending}").write_bytes(source.encode())
+
+
+def renew_golden(job: ExportJob, model: Path, name: str) -> str:
+    """Write only the golden vectors of an earlier export. Returns their path in the bundle."""
+    fields = _golden(job, TfliteClassifier(model, reference=True))
+    template = text.templates(__package__).get_template("model_golden.cc.j2")
+    path, name = f"tflm/{name}_tflm_golden.cc", f"{name}_tflm"
+    write_text(job.folder / path, template.render(fields, name=name, NAME=name.upper()))
+    return path
+
+
+def _golden(job: ExportJob, session: TfliteClassifier) -> dict[str, object]:
+    golden = job.samples[:_GOLDEN_IMAGES]
+    expected = PROBABILITIES.round(session.predict(golden / np.float32(255)))
+    return {"golden": golden.ravel(), "expected": expected.ravel(), "golden_count": len(golden)}
 
 
 def _operator(operator: str, registration: str) -> str:

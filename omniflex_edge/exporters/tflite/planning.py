@@ -19,6 +19,8 @@ from omniflex_edge.tflite.calibration import TfliteCalibration
 from omniflex_edge.tflite.read import read
 
 _CLEAR_LEAD = 2 / 256
+_TIES_MATTER_BELOW = 95
+"""Per cent of the float answers."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ def choose(job: ExportJob, calibration: TfliteCalibration) -> tuple[Candidate, s
     """The file to ship, and the reason for its precision."""
     chosen, reason = _by_precision(job, calibration, job.options.logits)
     # Steps of 1/256 cannot rank many classes of like probability.
-    if not job.options.logits and (tied := _agreement(job, chosen)) < job.options.min_agreement:
+    if not job.options.logits and (tied := _agreement(job, chosen)) < _TIES_MATTER_BELOW:
         other, other_reason = _by_precision(job, calibration, logits=True)
         if _agreement(job, other) > tied:
             chosen = other
@@ -65,7 +67,7 @@ def _fitting(chosen: Candidate, reason: str) -> Candidate:
 def _agreement(job: ExportJob, chosen: Candidate) -> float:
     """In per cent, as verification will find it. Answers that no tie can change are not run."""
     second, best = np.sort(job.expected)[:, -2:].T
-    if 100 * np.mean(best - second > _CLEAR_LEAD) >= job.options.min_agreement:
+    if 100 * np.mean(best - second > _CLEAR_LEAD) >= _TIES_MATTER_BELOW:
         return 100
     found = TfliteClassifier(chosen.content).predict(job.test.floats())
     return 100 * float(np.mean(found.argmax(1) == job.expected.argmax(1)))

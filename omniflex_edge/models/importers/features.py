@@ -2,18 +2,41 @@
 
 import itertools
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from omniflex_edge.graph import IMAGE, Floats, Graph, Network, Node, Shape, ops
+from omniflex_edge.graph import IMAGE, Graph, Network, Node, Shape, ops
 from omniflex_edge.models.importers import pixels
 from omniflex_edge.models.importers.layers import KerasModel, LayerCall
 from omniflex_edge.models.importers.translate import Translation
 from omniflex_edge.support.errors import InputError
 
+
+class Pixels(NamedTuple):
+    """What a network takes for black and for white, in each of its channels or in all."""
+
+    black: Any
+    white: Any
+    bgr: bool = False
+
+
 _HEAD = {"Flatten", "Reshape", "Dense", "PositionBias", "MultiHeadAttention"}
 _HEAD |= {"GlobalAveragePooling2D", "GlobalMaxPooling2D"}
-_FIRST_LAYERS_OF_MOBILENETS = {"conv1_relu", "Conv1_relu"}
+_MEANS, _SPREADS = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+_CAFFE_MEANS = np.array([103.939, 116.779, 123.68])
+_SIGNED = Pixels(-1, 1)
+_APPLICATIONS = {
+    # A layer's name that only this family of keras.applications has, and its preprocess_input.
+    "conv_dw_1": _SIGNED,  # MobileNet
+    "expanded_conv_depthwise": _SIGNED,  # MobileNetV2
+    "conv2_block1_preact_bn": _SIGNED,  # ResNetV2
+    "block2_sepconv1": _SIGNED,  # Xception
+    "mixed0": _SIGNED,  # InceptionV3
+    "conv2_block1_concat": Pixels(-_MEANS / _SPREADS, (1 - _MEANS) / _SPREADS),  # DenseNet
+    "conv2_block1_add": Pixels(-_CAFFE_MEANS, 255 - _CAFFE_MEANS, bgr=True),  # ResNet
+    "block1_pool": Pixels(-_CAFFE_MEANS, 255 - _CAFFE_MEANS, bgr=True),  # VGG
+}
 
 
 class Features:
@@ -29,12 +52,14 @@ class Features:
             raise InputError(
                 f"it takes {model.input_shape[2]} channels, and the pictures have {channels}{cure}"
             )
-        self._calls, self._range = _before_head(model), _pixel_range(model)
+        self._calls, self.pixels = _before_head(model), _pixels(model)
         shape = rows, columns, 3 if self._gray else channels
-        self._translation = Translation(shape, shape, self._range)
+        self._translation = Translation(shape, shape, self.pixels[:2])
         self._translation.run(self._calls)
         self._network = self._translation.network(self._translation.values[self._calls[-1]].node)
-        self.network = _for_gray(self._network) if self._gray else self._network
+        self.network = self._network
+        if self._gray or self.pixels.bgr:
+            self.network = _reading(self._network, [0, 0, 0] if self._gray else [2, 1, 0])
         self.ends = dict(enumerate(_block_ends(self._network.graph), 1))
         """The node that ends each block."""
         if not self.ends:
@@ -47,7 +72,8 @@ class Features:
         values = self._translation.values
         last = max(place for place, call in enumerate(self._calls) if values[call].node == end)
         images = pixels.probes(self.network.graph.input_shape)
-        inputs = pixels.in_range(images.repeat(3, -1) if self._gray else images, self._range)
+        inputs = images.repeat(3, -1) if self._gray else images
+        inputs = pixels.in_range(inputs[..., ::-1] if self.pixels.bgr else inputs, self.pixels[:2])
         theirs = oracle.replay(self._calls[: last + 1], inputs)
         ours = np.concatenate([found[end] for found in self.network.traces(images)])
         return float(np.abs(ours - theirs).max() / (1 + np.abs(theirs).max()))
@@ -72,11 +98,12 @@ def _before_head(model: KerasModel) -> list[LayerCall]:
     return list(copies.values())
 
 
-def _pixel_range(model: KerasModel) -> pixels.PixelRange:
-    """A MobileNet from `keras.applications` takes -1 to 1, unless a layer sees to that."""
-    gain = pixels.gain(model)
-    is_mobilenet = any(call.layer.name in _FIRST_LAYERS_OF_MOBILENETS for call in model.calls)
-    return (-1, 1) if is_mobilenet and gain == 1 else pixels.default_range(model)
+def _pixels(model: KerasModel) -> Pixels:
+    """What the file's first layers show, or else what its family of networks takes."""
+    if stated := pixels.stated_range(model):
+        return Pixels(*stated)
+    names = {call.layer.name for call in model.calls}
+    return next((taken for name, taken in _APPLICATIONS.items() if name in names), Pixels(0, 1))
 
 
 def _block_ends(graph: Graph) -> list[str]:
@@ -93,25 +120,25 @@ def _block_ends(graph: Graph) -> list[str]:
     return ends
 
 
-def _for_gray(network: Network) -> Network:
-    """A gray picture is a colour one whose channels are equal."""
+def _reading(network: Network, channels: list[int]) -> Network:
+    """The network on pictures of which it takes these channels, as a gray one's three times."""
     graph, arrays = network.graph, dict(network.arrays)
-    shape, nodes = (*graph.input_shape[:2], 1), list(graph.nodes)
+    mixing = np.eye(max(channels) + 1, dtype=np.float32)[:, channels]
+    shape, nodes = (*graph.input_shape[:2], len(mixing)), list(graph.nodes)
     first = next(iter(itertools.filterfalse(_treats_channels_alike, nodes)), nodes[-1])
     before = [IMAGE, *(node.name for node in nodes[: nodes.index(first)])]
     if isinstance(first.op, ops.Conv) and all(len(graph.readers[name]) == 1 for name in before):
-        arrays[first.key("kernel")] = arrays[first.key("kernel")].sum(2, keepdims=True)
+        arrays[first.key("kernel")] = mixing @ arrays[first.key("kernel")]
         return Network(Graph(input_shape=shape, nodes=nodes), arrays)
-    colour = Node(name="colour", op=ops.DepthwiseConv(multiplier=3, bias=False), inputs=(IMAGE,))
+    colour = Node(name="colour", op=ops.Conv(channels=3, bias=False), inputs=(IMAGE,))
     nodes = [
         node.model_copy(
             update={"inputs": tuple(colour.name if n == IMAGE else n for n in node.inputs)}
         )
         for node in nodes
     ]
-    copies: Floats = np.ones((1, 1, 1, 3), np.float32)
     graph = Graph(input_shape=shape, nodes=[colour, *nodes])
-    return Network(graph, arrays | {colour.key("kernel"): copies})
+    return Network(graph, arrays | {colour.key("kernel"): mixing[None, None]})
 
 
 def _treats_channels_alike(node: Node) -> bool:

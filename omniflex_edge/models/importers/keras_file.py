@@ -24,6 +24,12 @@ MAX_CONFIG_BYTES = 16 * 2**20
 MAX_ENTRIES = 20_000
 
 _HDF5_SIGNATURE, _ZIP_SIGNATURE = b"\x89HDF", b"PK\x03\x04"
+_UNKNOWN_KIND = "is not a .keras, .h5 or .tflite file"
+_TORCH_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin")
+_FROM_TORCH = (
+    "is a PyTorch file, which only the code that made it can run. Quantize the model to int8 and "
+    "save it with litert_torch.convert(model.eval(), (example,)).export('model.tflite')"
+)
 _OWN_FILTERS = {1, 2, 3}  # deflate, shuffle and Fletcher's checksum
 
 
@@ -31,7 +37,8 @@ _OWN_FILTERS = {1, 2, 3}  # deflate, shuffle and Fletcher's checksum
 class KerasFile:
     config: Any
     """The model's JSON. None if the file has only weights."""
-    major_version: int
+    version: tuple[int, ...]
+    """Of the Keras that saved it: major and minor."""
     arrays: dict[str, Floats]
     """By their path in the HDF5 file."""
     listed: dict[str, list[str]] | None
@@ -46,7 +53,8 @@ def read(path: Path) -> KerasFile:
     with path.open("rb") as stream:
         signature = stream.read(4)
     if signature not in (_HDF5_SIGNATURE, _ZIP_SIGNATURE):
-        raise InputError(f"{path} is not a .keras, .h5 or .tflite file")
+        is_pickle = signature[:1] == b"\x80" and path.suffix.lower() in _TORCH_SUFFIXES
+        raise InputError(f"{path} {_FROM_TORCH if is_pickle else _UNKNOWN_KIND}")
     if not importlib.util.find_spec("h5py"):
         raise UnavailableError(f"reading {path} needs TensorFlow: pip install tensorflow")
     try:
@@ -59,6 +67,8 @@ def read(path: Path) -> KerasFile:
 
 def _archive(path: Path) -> KerasFile:
     with zipfile.ZipFile(path) as archive:
+        if any(name.endswith(("/data.pkl", "/archive_format")) for name in archive.namelist()):
+            raise InputError(f"it {_FROM_TORCH}")
 
         def member(name: str, limit: int) -> bytes:
             if name not in archive.namelist():
@@ -80,7 +90,7 @@ def _archive(path: Path) -> KerasFile:
             name.replace("\\", "/").replace("_layer_checkpoint_dependencies", "layers"): array
             for name, array in _arrays(file).items()
         }
-    return KerasFile(config, _major(version), arrays, None, hdf5)
+    return KerasFile(config, _version(version), arrays, None, hdf5)
 
 
 def _legacy(hdf5: bytes) -> KerasFile:
@@ -93,7 +103,7 @@ def _legacy(hdf5: bytes) -> KerasFile:
         text = _text(file.attrs.get("model_config", "null"))
         version = _text(layers.attrs.get("keras_version", "2"))
     foreign.within(len(text), MAX_CONFIG_BYTES, "characters of configuration")
-    return KerasFile(json.loads(text), _major(version), arrays, listed, hdf5)
+    return KerasFile(json.loads(text), _version(version), arrays, listed, hdf5)
 
 
 def _open(hdf5: bytes) -> "h5py.File":
@@ -136,5 +146,5 @@ def _text(value: str | bytes) -> str:
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _major(version: str) -> int:
-    return int(version.partition(".")[0])
+def _version(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split(".")[:2]))

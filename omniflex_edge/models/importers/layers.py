@@ -17,6 +17,8 @@ from omniflex_edge.tflite import foreign
 
 _PREPROCESSING = {"InputLayer", "Identity", "Dropout", "Resizing", "Reshape", "Rescaling"}
 _PREPROCESSING |= {"Normalization", *vocabulary.ARITHMETIC}
+SHAPE_KEYS = ("batch_shape", "batch_input_shape", "build_input_shape")
+_OPERANDS = ("x", "y", "x1", "x2", "bias", "inputs", "query", "value", "key")
 _ATTENTION_PARTS = ("query_dense", "key_dense", "value_dense", "output_dense")
 
 
@@ -66,7 +68,7 @@ class KerasModel:
 
 def parse(file: KerasFile) -> KerasModel:
     """Layers that cannot be imported are kept, as `Unsupported` with the `reason` for it."""
-    root = _ConfigParser().layer(file.config)
+    root = _ConfigParser(file.version).layer(file.config)
     if root.kind not in vocabulary.MODELS:
         raise InputError(
             f"it is a {foreign.printable(file.config['class_name'])}, whose layers are wired by "
@@ -84,8 +86,8 @@ def parse(file: KerasFile) -> KerasModel:
 
 
 class _ConfigParser:
-    def __init__(self) -> None:
-        self._count = 0
+    def __init__(self, version: tuple[int, ...]) -> None:
+        self._version, self._count = version, 0
 
     def layer(self, entry: dict[str, Any]) -> KerasLayer:
         self._count += 1
@@ -97,7 +99,7 @@ class _ConfigParser:
         name = str(entry.get("name") or config.get("name"))
         nodes = entry.get("inbound_nodes", ())
         try:
-            kind, settings = vocabulary.normalize(entry["class_name"], config)
+            kind, settings = vocabulary.normalize(entry["class_name"], config, self._version)
             uses = [_arguments(node, config, kind) for node in nodes]
         except ValueError as error:
             kind, settings = "Unsupported", {"reason": foreign.reason(error)}
@@ -105,7 +107,28 @@ class _ConfigParser:
         layer = KerasLayer(kind, name, settings, entry | {"config": config}, uses)
         if kind in vocabulary.MODELS:
             layer.children = [self.layer(child) for child in config["layers"]]
+        if any(map(_in_training, nodes)) and (cause := self._changed_by_training(layer)):
+            layer.kind, layer.settings = "Unsupported", {"reason": f"{cause} with training=True"}
         return layer
+
+    def _changed_by_training(self, layer: KerasLayer) -> str | None:
+        """The first kind of layer in this one that computes something else in training."""
+        for each in (layer, *layer.leaves()):
+            name, config = each.entry["class_name"], each.entry["config"]
+            # Keras 3 recorded these layers' default, which is True, and overrode it in predict().
+            recorded = (3,) <= self._version < (3, 16) and name.startswith("Rand")
+            random = name in (*vocabulary.ONLY_IN_TRAINING, "RandomCrop") and not recorded
+            learning = each.kind == "BatchNormalization" and config.get("trainable", True)
+            if random or learning or config.get("rate") or config.get("dropout"):
+                return foreign.printable(name)
+        return None
+
+
+def _in_training(node: Any) -> bool:
+    """Whether a use of a layer says `training=True`."""
+    if isinstance(node, dict):
+        return node.get("training") is True or _in_training(node.get("kwargs"))
+    return isinstance(node, list) and any(map(_in_training, node))
 
 
 def _arguments(node: Any, config: vocabulary.Settings, kind: str) -> list[Output | Floats]:
@@ -120,11 +143,13 @@ def _arguments(node: Any, config: vocabulary.Settings, kind: str) -> list[Output
         named = parts[0][3] if parts[0][3:] else {}
         for place, constant in sorted(config.get("constants", {}).items()):
             positional.insert(int(place), constant)
-    # Whatever `training` was, a device runs a layer as it runs outside training.
-    ignored = ("training", "name", "data_format")
-    given = [
-        v for key, v in named.items() if key not in ignored and v is not None and v is not False
-    ]
+    given = []
+    for key, value in named.items():
+        unset = value is None or value is False or (key, value) == ("data_format", "NHWC")
+        if key in _OPERANDS:
+            given += [] if unset else [value]
+        elif not unset and key not in ("training", "name"):
+            raise ValueError(f"{kind} called with {foreign.printable(key)}")
     found = [next(_outputs(value), None) or _constant(value) for value in (*positional, *given)]
     several = kind in (*vocabulary.ARITHMETIC, *vocabulary.MODELS, "Concatenate")
     if len(found) > 1 and not several and kind != "MultiHeadAttention":
@@ -200,7 +225,7 @@ def _unfold_functional(model: KerasLayer, argument: LayerCall, calls: list[Layer
 
 def _input_shape(layer: KerasLayer) -> tuple[int | None, ...]:
     config = layer.entry["config"]
-    for key in ("batch_shape", "batch_input_shape", "build_input_shape"):
+    for key in SHAPE_KEYS:
         if shape := config.get(key):
             return tuple(vocabulary.plain(shape)[1:])
     if not layer.children:
@@ -233,7 +258,7 @@ def _weights_by_order(outer: KerasLayer, file: KerasFile) -> None:
     leaves = list(outer.leaves()) if outer.children else [outer]
     # Some versions of Keras 2 stored the state of a random layer among the weights.
     names = [name for name in file.listed.get(outer.name, ()) if "StateVar" not in name]
-    frozen = file.major_version >= 3 and not outer.entry["config"].get("trainable", True)
+    frozen = file.version >= (3,) and not outer.entry["config"].get("trainable", True)
     early, late = [], []
     for layer in leaves:
         learnt, others = vocabulary.weight_counts(layer.kind, layer.settings)

@@ -1,5 +1,10 @@
-"""Running a file's model in Keras, to prove an import. Keras is told only of known layers."""
+"""Running a file's model in Keras, to prove an import.
 
+Keras gets each layer's settings as the file has them, never as the importer read them. Only what
+would make it import or call other code is taken out.
+"""
+
+import inspect
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -8,18 +13,37 @@ import numpy as np
 
 from omniflex_edge.graph import Floats
 from omniflex_edge.models import stock
-from omniflex_edge.models.framework import keras
+from omniflex_edge.models.framework import keras, tf
 from omniflex_edge.models.importers import vocabulary
 from omniflex_edge.models.importers.keras_file import KerasFile
-from omniflex_edge.models.importers.layers import KerasLayer, LayerCall
+from omniflex_edge.models.importers.layers import SHAPE_KEYS, LayerCall
 
-_FUNCTIONS = {"Add": np.add, "Subtract": np.subtract, "Multiply": np.multiply}
-_FUNCTIONS["TrueDivide"] = np.true_divide
+_FUNCTIONS = {
+    **dict.fromkeys(("Add", "AddV2", "math.add", "__operators__.add", "nn.bias_add"), tf.add),
+    **dict.fromkeys(("Subtract", "Sub", "math.subtract"), tf.subtract),
+    **dict.fromkeys(("Multiply", "Mul", "math.multiply"), tf.multiply),
+    **dict.fromkeys(("TrueDivide", "Divide", "RealDiv", "math.truediv", "math.divide"), tf.divide),
+    **dict.fromkeys(("Relu", "nn.relu"), tf.nn.relu),
+    **dict.fromkeys(("Relu6", "nn.relu6"), tf.nn.relu6),
+    **dict.fromkeys(("Sigmoid", "math.sigmoid"), tf.sigmoid),
+    "nn.softmax": tf.nn.softmax,
+}
+_RENAMED = {"Convolution2D": "Conv2D", "SyncBatchNormalization": "BatchNormalization"}
+_RENAMED["BatchNormalizationV1"] = "BatchNormalization"
+_ONLY_IN_KERAS_2 = {"groups", "fused", "virtual_batch_size", "adjustment", "dynamic"}
+_ONLY_IN_KERAS_2 |= {"query_shape", "key_shape", "value_shape", *SHAPE_KEYS}
 
 
-def load_and_run(file: KerasFile, root: KerasLayer, inputs: Floats) -> Floats:
+def load_and_run(file: KerasFile, inputs: Floats) -> Floats:
     """For a Keras 3 file. Keras itself wires the layers and finds their weights."""
-    model = keras.saving.deserialize_keras_object(_cleaned(root), safe_mode=True)
+    entry = _safe(file.config)
+    first = entry
+    while "layers" in first["config"]:
+        first["config"].pop("build_input_shape", None)
+        first = first["config"]["layers"][0]
+    if first["class_name"] == "InputLayer":  # A leading Resizing is given pictures of its size.
+        first["config"]["batch_shape"] = [None, *inputs.shape[1:]]
+    model = keras.saving.deserialize_keras_object(entry, safe_mode=True)
     if not model.built:
         model.build((None, *inputs.shape[1:]))
     with tempfile.TemporaryDirectory() as folder:
@@ -34,58 +58,77 @@ def replay(calls: list[LayerCall], inputs: Floats) -> Floats:
     """Keras 3 cannot load many files of Keras 2, so it is given their layers one at a time."""
     values = {calls[0]: inputs}
     for call in calls[1:]:
-        kind, weights = call.layer.kind, call.layer.weights
-        first, *others = (values[a] if isinstance(a, LayerCall) else a for a in call.arguments)
-        if kind in _FUNCTIONS:
-            for other in others:
-                first = _FUNCTIONS[kind](first, other)
-            values[call] = first
-            continue
-        known = stock.PositionBias if kind == "PositionBias" else getattr(keras.layers, kind)
-        layer = known(**call.layer.settings)
-        arguments = [[first, *others]] if kind == "Concatenate" else [first, *others]
-        if weights:
-            layer(*keras.tree.map_structure(lambda a: keras.KerasTensor(a.shape), arguments))
-            layer.set_weights(weights)
-            if kind == "Normalization":
-                layer.finalize_state()
-        values[call] = np.asarray(layer(*arguments))
+        arguments = [values[a] if isinstance(a, LayerCall) else a for a in call.arguments]
+        values[call] = np.asarray(_run(call.layer.entry, call.layer.weights, arguments))
     return values[calls[-1]]
 
 
-def _cleaned(layer: KerasLayer) -> dict[str, Any]:
-    """A layer's entry with nothing in it that would make Keras import or call other code."""
-    stored, config = layer.entry["config"], {"name": layer.name, **layer.settings}
-    config["trainable"] = bool(stored.get("trainable", True))
-    entry: dict[str, Any] = {"module": "keras.layers", "class_name": layer.kind, "name": layer.name}
-    nodes = layer.entry.get("inbound_nodes", [])
-    if layer.kind in vocabulary.MODELS:
-        entry["module"] = "keras.src.models." + layer.kind.lower()
-        config["layers"] = [_cleaned(child) for child in layer.children]
-        config |= {key: stored[key] for key in ("input_layers", "output_layers") if key in stored}
-    elif layer.kind == "InputLayer":
-        config["batch_shape"] = [None, *vocabulary.plain(stored["batch_shape"])[1:]]
-    elif layer.kind == "PositionBias":
-        entry |= {"module": stock.__name__, "registered_name": "omniflex_edge>PositionBias"}
-    elif layer.kind in _FUNCTIONS and len(nodes[0]["args"]) == 2:
-        entry["module"], config = "keras.src.ops.numpy", {"name": layer.name}
-    return entry | {"config": config, "inbound_nodes": _only_tensors(nodes)}
+def _run(entry: dict[str, Any], weights: list[Floats], arguments: list[Any]) -> Any:
+    kind, config = entry.get("class_name", "Identity"), entry.get("config", {})
+    kind = config.get("function") or config.get("node_def", {}).get("op") or kind
+    if kind in _FUNCTIONS:
+        result = _FUNCTIONS[kind](*arguments[:2])
+        return _run(entry, [], [result, *arguments[2:]]) if arguments[2:] else result
+    if kind == "Identity" or kind.startswith("Random"):  # Keras 3 lacks some, and changed others.
+        return arguments[0]
+    known = _class(kind)
+    taken = inspect.signature(known.__init__).parameters
+    config = {k: v for k, v in _safe(config).items() if k in taken or k not in _ONLY_IN_KERAS_2}
+    if known is keras.layers.BatchNormalization:
+        config["axis"] = int(np.ravel(config["axis"]).item())  # Keras 2 stored a list of one.
+    layer = keras.saving.deserialize_keras_object(_entry(known, config), safe_mode=True)
+    arguments = [arguments] if known is keras.layers.Concatenate else arguments
+    if weights:
+        layer(*keras.tree.map_structure(lambda a: keras.KerasTensor(a.shape), arguments))
+        layer.set_weights(weights)
+        if known is keras.layers.Normalization:
+            layer.finalize_state()
+    return layer(*arguments)
 
 
-def _only_tensors(value: Any) -> Any:
+def _safe(value: Any) -> Any:
+    """A piece of a file's JSON with no module named in it, and float32 for every float type."""
     match value:
-        case {
-            "class_name": "__keras_tensor__",
-            "config": {"keras_history": history, "shape": shape},
-        }:
-            config = {"keras_history": vocabulary.plain(history), "shape": vocabulary.plain(shape)}
+        case {"class_name": "__keras_tensor__", "config": config}:
             return {"class_name": "__keras_tensor__", "config": config | {"dtype": "float32"}}
-        case {"class_name": _}:
+        case {"class_name": "__tuple__" | "__numpy__" | "__tensor__" as kind}:
+            if kind == "__tuple__":
+                return tuple(vocabulary.plain(value))
             config = {"value": vocabulary.plain(value), "dtype": "float32"}
             return {"class_name": "__numpy__", "config": config}
-        case {"args": arguments, "kwargs": named}:
-            kept = {key: _only_tensors(v) for key, v in named.items() if isinstance(v, dict)}
-            return {"args": _only_tensors(arguments), "kwargs": kept}
+        case {"class_name": "function", "config": str(name)}:
+            return name
+        case {"class_name": kind, "config": config}:
+            nodes = value.get("inbound_nodes", [])
+            is_function = "trainable" not in config and kind != "InputLayer" and nodes
+            known = _operation(kind) if is_function else _class(kind)
+            wiring = {"name": value.get("name"), "inbound_nodes": _safe(nodes)}
+            return _entry(known, _safe(config)) | wiring
+        case dict():
+            kept = {k: v for k, v in value.items() if not k.endswith(vocabulary.TRAINING_OBJECTS)}
+            policy = vocabulary.policy(kept.pop("dtype", None))
+            quantized = {"dtype": policy} if "_from_" in policy else {}
+            return {key: _safe(item) for key, item in kept.items()} | quantized
         case list():
-            return [_only_tensors(item) for item in value]
-    return vocabulary.plain(value)
+            return [_safe(item) for item in value]
+    return value
+
+
+def _class(kind: str) -> Any:
+    kind = kind.removeprefix("omniflex_edge>")
+    own = {"PositionBias": stock.PositionBias, "Sequential": keras.Sequential}
+    own["Functional"] = keras.src.models.Functional
+    return own.get(kind) or getattr(keras.layers, _RENAMED.get(kind, kind))
+
+
+def _operation(kind: str) -> type:
+    return getattr(keras.src.ops.numpy, kind, None) or getattr(keras.src.ops.nn, kind)
+
+
+def _entry(known: type, config: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "module": known.__module__,
+        "class_name": known.__name__,
+        "registered_name": keras.saving.get_registered_name(known),
+        "config": config,
+    }

@@ -42,9 +42,10 @@ class Translation:
     def __init__(self, shape: Shape, view: tuple[int, ...], pixel_range: pixels.PixelRange) -> None:
         self._builder = Builder(shape)
         self._arrays: dict[str, Floats] = {}
-        black, white = pixel_range
-        if pixel_range != (0, 1):
-            self._builder.add(pixels.NODE, ops.Scale(gain=(white - black,), offset=(black,)))
+        black, white = (np.array(end, np.float64, ndmin=1) for end in pixel_range)
+        scale = ops.Scale(gain=(white - black).tolist(), offset=black.tolist())
+        if scale != ops.Scale():
+            self._builder.add(pixels.NODE, scale)
         self._image = Value(self._builder.last, view)
         self.values: dict[LayerCall, Value] = {}
 
@@ -108,10 +109,10 @@ class Translation:
                 return replace(x, view=(math.prod(x.view),))
             case "Reshape":
                 return replace(x, view=np.broadcast_to(0, x.view).reshape(s["target_shape"]).shape)
-            case "Resizing" if x.view[:2] == (s["height"], s["width"]):
+            case "Resizing" | "RandomCrop" if x.view[:2] == (s["height"], s["width"]):
                 return x
-            case "Resizing":
-                raise ValueError("a change of size other than of the input")
+            case "Resizing" | "RandomCrop":
+                raise ValueError(f"{layer.entry['class_name']} that changes a map's size")
             case "Conv2D" | "DepthwiseConv2D" | "SeparableConv2D":
                 return self._activate(self._convolution(layer, x), s["activation"])
             case "Dense":
@@ -148,6 +149,10 @@ class Translation:
                     or x.view[-1] != self._builder.shapes[x.node][2]
                 ):
                     raise ValueError(_UNFINISHED["attended"])
+                axes = s.get("attention_axes")
+                every = list(range(1, len(x.view)))
+                if axes is not None and [a % (len(x.view) + 1) for a in np.ravel(axes)] != every:
+                    raise ValueError(f"MultiHeadAttention with attention_axes={axes}")
                 if s["key_dim"] != x.view[-1]:
                     raise ValueError("MultiHeadAttention whose keys are not as wide as its tokens")
                 foreign.within(math.prod(x.view[:-1]), MAX_ATTENTION_TOKENS, "tokens in attention")

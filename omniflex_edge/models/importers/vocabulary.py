@@ -1,6 +1,7 @@
 """The Keras layers that can be imported, under one name each and with only their plain settings.
 
-Whatever else a file says of a layer, such as its module or its initializers, is never acted on.
+Every setting in a file is implemented, required to have one value, or known to be harmless.
+Any other is refused by name.
 """
 
 from typing import Any
@@ -35,7 +36,7 @@ _KEPT: dict[str, tuple[str, ...]] = {
     "Concatenate": ("axis",),
     "Activation": ("activation",),
     "Dropout": ("rate",),
-    "MultiHeadAttention": ("num_heads", "key_dim"),
+    "MultiHeadAttention": ("num_heads", "key_dim", "attention_axes"),
     "LayerNormalization": ("axis", "epsilon"),
     **dict.fromkeys(
         ("InputLayer", "Identity", "Flatten", "PositionBias", *ARITHMETIC, *MODELS), ()
@@ -53,6 +54,25 @@ _REQUIRED: dict[str, tuple[object, ...]] = {
     "pad_to_aspect_ratio": (False,),
     "rms_scaling": (False,),
     "use_gate": (False,),
+    "sparse": (False,),
+    "ragged": (False,),
+    "adjustment": (None,),
+    "sliding_window": (None,),
+}
+# These act only in training, on a picture of another size, or on how a layer is built.
+_HARMLESS = {"name", "trainable", "autocast", "dynamic", "seed", "rng_type", "optional"}
+_HARMLESS |= {"batch_shape", "batch_input_shape", "build_input_shape", "lora_alpha"}
+_HARMLESS |= {"momentum", "synchronized", "fused", "virtual_batch_size"}
+_HARMLESS |= {"renorm", "renorm_clipping", "renorm_momentum", "noise_shape", "dropout"}
+_HARMLESS |= {"interpolation", "antialias", "fill_mode", "fill_value", "flash_attention"}
+_HARMLESS |= {"query_shape", "key_shape", "value_shape"}
+_HARMLESS |= {"layers", "input_layers", "output_layers", "function", "node_def", "constants"}
+TRAINING_OBJECTS = ("_initializer", "_regularizer", "_constraint")
+FLOAT_POLICIES = ("float16", "bfloat16", "float32", "float64", "mixed_float16", "mixed_bfloat16")
+_ACTIVATION_LAYERS = {
+    "ReLU": ("max_value", "negative_slope", "threshold"),
+    "Softmax": ("axis",),
+    **dict.fromkeys(("Relu", "Relu6", "Sigmoid"), ()),
 }
 _SYNONYMS = {
     "Model": "Functional",
@@ -61,7 +81,6 @@ _SYNONYMS = {
     "Divide": "TrueDivide",
     "SyncBatchNormalization": "BatchNormalization",
     "BatchNormalizationV1": "BatchNormalization",
-    "RandomCrop": "Resizing",
     # What Keras 2 recorded when TensorFlow's functions were applied to a layer's output.
     **dict.fromkeys(("math.add", "__operators__.add", "nn.bias_add", "AddV2"), "Add"),
     **dict.fromkeys(("math.subtract", "Sub"), "Subtract"),
@@ -69,9 +88,9 @@ _SYNONYMS = {
     **dict.fromkeys(("math.truediv", "math.divide", "RealDiv"), "TrueDivide"),
     **{"nn.relu": "Relu", "nn.relu6": "Relu6", "nn.softmax": "Softmax", "math.sigmoid": "Sigmoid"},
 }
-_ONLY_IN_TRAINING = {"SpatialDropout2D", "GaussianDropout", "GaussianNoise", "AlphaDropout"}
-_ONLY_IN_TRAINING |= {"ActivityRegularization", "RandAugment", "AugMix", "CutMix", "MixUp"}
-_ONLY_IN_TRAINING |= {
+ONLY_IN_TRAINING = {"SpatialDropout2D", "GaussianDropout", "GaussianNoise", "AlphaDropout"}
+ONLY_IN_TRAINING |= {"ActivityRegularization", "RandAugment", "AugMix", "CutMix", "MixUp"}
+ONLY_IN_TRAINING |= {
     f"Random{change}"
     for change in (
         *("Flip", "Rotation", "Zoom", "Translation", "Shear", "Perspective", "ElasticTransform"),
@@ -82,27 +101,47 @@ _ONLY_IN_TRAINING |= {
 }
 
 
-def normalize(kind: str, config: Settings) -> tuple[str, Settings]:
-    """A layer as Keras 3 would state it. A `ValueError` says what is unsupported."""
+def normalize(kind: str, config: Settings, version: tuple[int, ...]) -> tuple[str, Settings]:
+    """A layer as Keras 3 would state it. A `ValueError` says what is unsupported.
+
+    `version` is that of the Keras that saved it.
+    """
     if kind == "TFOpLambda":
         kind = config["function"]
     elif kind == "TensorFlowOpLayer":
         kind = config["node_def"]["op"]
     kind = kind.removeprefix("omniflex_edge>")
     kind = _SYNONYMS.get(kind, kind)
-    if kind in _ONLY_IN_TRAINING:
+    if kind in ONLY_IN_TRAINING or (kind == "RandomCrop" and version >= (3, 8)):
         return "Identity", {}
-    if kind in ("ReLU", "Relu", "Relu6", "Softmax", "Sigmoid"):
-        return "Activation", {"activation": _activation({"class_name": kind, "config": config})}
-    if kind not in _KEPT:
+    if kind == "RandomCrop":
+        # Outside training, Keras scaled the picture's middle until 3.5, and then cut a corner.
+        size = {key: config[key] for key in ("height", "width")}
+        return (
+            ("Resizing", size | {"crop_to_aspect_ratio": True})
+            if version < (3, 6)
+            else (kind, size)
+        )
+    known = _KEPT.get(kind, _ACTIVATION_LAYERS.get(kind))
+    if known is None:
         raise ValueError(printable(kind))
     required = _REQUIRED | (_attention(config) if kind == "MultiHeadAttention" else {})
     if kind == "LayerNormalization":
         required |= {"epsilon": (LAYER_NORM_EPSILON,), "center": (True,), "scale": (True,)}
-    for key in required.keys() & config.keys():
-        if plain(config[key]) not in required[key]:
-            raise ValueError(f"{kind} with {key}={printable(config[key])}")
-    settings = {key: config[key] for key in _KEPT[kind] if key in config}
+    for key, value in config.items():
+        if key == "dtype":
+            allowed = kind == "InputLayer" or policy(value) in FLOAT_POLICIES
+        elif key in required:
+            allowed = not isinstance(value, dict) or value.get("class_name") == "__tuple__"
+            allowed = allowed and plain(value) in required[key]
+        else:
+            allowed = key in known or key in _HARMLESS or key.endswith(TRAINING_OBJECTS)
+        if not allowed:
+            shown = policy(value) if key == "dtype" else value
+            raise ValueError(f"{kind} with {printable(key)}={printable(shown)}")
+    if kind in _ACTIVATION_LAYERS:
+        return "Activation", {"activation": _activation({"class_name": kind, "config": config})}
+    settings = {key: config[key] for key in known if key in config}
     if "activation" in settings:
         settings["activation"] = _activation(settings["activation"])
     if kind == "BatchNormalization" and isinstance(settings["axis"], list):
@@ -124,10 +163,17 @@ def weight_counts(kind: str, settings: Settings) -> tuple[int, int]:
 
 def _attention(config: Settings) -> dict[str, tuple[object, ...]]:
     required: dict[str, tuple[object, ...]] = {"use_bias": (True,), "output_shape": (None,)}
-    return required | {
-        "value_dim": (None, config["key_dim"]),
-        "attention_axes": (None, [1], [1, 2]),
-    }
+    return required | {"value_dim": (None, config["key_dim"])}
+
+
+def policy(dtype: Any) -> str:
+    """The name of a layer's dtype policy, such as `float32` or `int8_from_float32`."""
+    if not isinstance(dtype, dict):
+        return dtype or "float32"
+    config = dtype["config"]
+    if "mode" in config:
+        return f"{config['mode']}_from_{config.get('source_name')}"
+    return config.get("name", dtype["class_name"])
 
 
 def _activation(stored: Any) -> str:
