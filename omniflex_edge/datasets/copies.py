@@ -16,11 +16,13 @@ from omniflex_edge.datasets.thumbnails import Floats
 from omniflex_edge.support.progress import bar, log
 
 _LEAST_SIDE = 8
-_LIMIT, _SMALL_LIMIT = 0.3, 0.15
-"""The most that near-copies differ. Below a thumbnail's size, different things look more alike."""
+_LIMIT, _STRICT_LIMIT = 0.3, 0.15
+"""The most that near-copies differ. The strict one is for tiny pictures and among look-alikes."""
 _SHARE_OF_USUAL = 0.25
 """Nor do they differ by more than this share of what pictures of their class usually do."""
 _SAMPLE = 64
+_CROWD, _SHARE_OF_CROWD = 16, 0.6
+"""A pair is among look-alikes unless it is this much nearer than about the 16th nearest hash."""
 _FARTHEST_BITS = 80
 _TRIES, _MANY = 4, 2000
 """How many wrong suggestions end a picture's search. In a class of `_MANY`, the first does."""
@@ -69,7 +71,7 @@ def _of_class(images: Pixels, originals: Fingerprints) -> tuple[Fingerprints, bo
         return originals, False
     sample = first[:_SAMPLE]
     usual = float(np.quantile(_differences(images, sample, np.roll(sample, 1)), 0.75))
-    limit = _SMALL_LIMIT if min(images.shape[1:3]) < thumbnails.SIDE else _LIMIT
+    limit = _STRICT_LIMIT if min(images.shape[1:3]) < thumbnails.SIDE else _LIMIT
     groups = _linked(images, first, min(limit, _SHARE_OF_USUAL * usual))
     sizes = np.bincount(groups)[groups]
     whole = sizes > _MOST_OF_A_CLASS * len(groups)
@@ -83,11 +85,16 @@ def _linked(images: Pixels, chosen: Indices, limit: float) -> Indices:
     codes, count = hashes.of(images)[chosen], len(chosen)
     groups, seeking = np.arange(count), np.arange(count)
     tries, rejected = np.full(count, _TRIES if count < _MANY else 1), np.full(count, -1)
+    crowd = np.zeros(count)
+    if limit > _STRICT_LIMIT:
+        # Of three thin samples, one is likely to lack the picture's own burst.
+        crowd = np.max([hashes.nearest(codes, codes[n::_CROWD])[1] for n in range(3)], 0)
     while len(seeking):
         pair = groups[seeking], groups
         found, bits = hashes.nearest(codes[seeking], codes, pair, rejected[seeking])
         seeking, found, bits = (each[bits <= _FARTHEST_BITS] for each in (seeking, found, bits))
-        alike = _differences(images, chosen[seeking], chosen[found]) < limit
+        limits = np.where(bits < _SHARE_OF_CROWD * crowd[seeking], limit, min(limit, _STRICT_LIMIT))
+        alike = _differences(images, chosen[seeking], chosen[found]) < limits
         groups = _merged(groups, seeking[alike], found[alike])
         rejected[seeking[~alike]] = bits[~alike]
         tries[seeking[~alike]] -= 1

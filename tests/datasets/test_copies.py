@@ -84,3 +84,5 @@ def test_real_look_alikes_stay_apart(shared, digits):
     assert len(set(groups)) > 0.995 * len(groups)
     ones = digits.train.pixels()[digits.train.labels == 1]
     assert sizes(ones).max() <= 3
+    usps = datasets.load("usps", shared / "data", size=(32, 32)).train
+    assert sizes(usps.raw[usps.labels == 7]).max() <= 3
