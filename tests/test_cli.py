@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import omniflex_edge
@@ -50,3 +51,16 @@ def test_bad_input_exits_2_with_one_message_and_no_files(cli, tmp_path, command,
     assert message.startswith("Error: ")
     assert cause in message
     assert not list(tmp_path.iterdir())
+
+
+def test_a_model_that_learns_nothing_is_stored_and_exits_1(cli, tmp_path):
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(0, 256, (400, 8, 8), np.uint8), np.arange(400) % 4
+    np.savez(
+        tmp_path / "noise.npz", x_train=x[:200], y_train=y[:200], x_test=x[200:], y_test=y[200:]
+    )
+    words = "train", "--model", "omnivig", "--dataset", "noise.npz", "--epochs", 1, "--json"
+    failed = cli(*words)
+    assert failed.exit_code == 1 and "NO BETTER THAN GUESSING" in failed.stderr
+    assert (tmp_path / json.loads(failed.stdout)["path"] / "run.json").exists()
+    assert cli(*words, "--allow-poor").exit_code == 0

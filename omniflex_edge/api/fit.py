@@ -11,6 +11,7 @@ from time import monotonic
 from typing import Unpack
 
 from omniflex_edge import __version__, datasets
+from omniflex_edge.api.export import kept_name
 from omniflex_edge.api.importing import check_backbone
 from omniflex_edge.api.options import DataOptions, PathLike, check_choice, load_dataset, several
 from omniflex_edge.ccode.text import check_prefix
@@ -32,11 +33,11 @@ from omniflex_edge.search.folds import pool
 from omniflex_edge.search.halving import Search, Settings
 from omniflex_edge.search.journal import Journal
 from omniflex_edge.search.results import FitReport, Trial, Winner
-from omniflex_edge.store.bundle import MANIFEST_FILE, Bundle, staging
+from omniflex_edge.store.bundle import MANIFEST_FILE, Bundle, previous_manifest, staging
 from omniflex_edge.store.formats import FORMATS, PACKAGES, Format, Package
 from omniflex_edge.store.learnt import Learnt
 from omniflex_edge.store.runs import DatasetInfo, versions
-from omniflex_edge.support.errors import CheckFailedError, InputError
+from omniflex_edge.support.errors import CheckFailedError, InputError, PoorModelError
 from omniflex_edge.support.files import locked, write_bytes
 from omniflex_edge.support.progress import log
 from omniflex_edge.support.sharing import without_paths
@@ -76,7 +77,9 @@ def fit(
     scheduler: str | None = None,
     format: str | Iterable[str] = "c",
     package: Package | Iterable[Package] | None = None,
-    name: str = "model",
+    name: str | None = None,
+    sample_pictures: bool = False,
+    allow_poor: bool = False,
     cc: str | None = None,
     out: PathLike | None = None,
     **options: Unpack[DataOptions],
@@ -85,7 +88,8 @@ def fit(
 
     Leaves its bundle in `out/best`, and the reports in `out`. `effort` scales the training, and
     `time` cuts it short if need be. An interrupted search goes on where it stopped. Raises
-    `NothingFitsError` if no model is within the limits. With `frame`, such as "320x240:rgb565-le",
+    `NothingFitsError` if no model is within the limits, and `PoorModelError` as `export` does.
+    With `frame`, such as "320x240:rgb565-le",
     the limits hold from the camera's frame to the answer.
     """
     started, seconds = monotonic(), parse_time_ms(str(time)) / 1000
@@ -93,9 +97,7 @@ def fit(
     formats, packages = _other_formats(several(format)), tuple(several(package))
     for kind in packages:
         check_choice("package", kind, PACKAGES)
-    # The winner is chosen by its int8 accuracy, so straying from the float model only warns.
-    as_c = ExportOptions(name=name, min_agreement=0, packages=packages)
-    settings = Settings(seed=seed, effort=effort, mirror=mirror, name=check_prefix(name))
+    check_prefix("model" if name is None else name)
     limits = gates.Gates(
         max_ram=None if max_ram is None else parse_size(max_ram),
         max_flash=None if max_flash is None else parse_size(max_flash),
@@ -119,6 +121,9 @@ def fit(
         )
         if folder.is_file():
             raise InputError(f"{folder} is a file, and --out names a folder")
+        name = name or kept_name(previous_manifest(folder / "best"))
+        settings = Settings(seed=seed, effort=effort, mirror=mirror, name=name)
+        exporting = ExportOptions(name=name, sample_pictures=sample_pictures, allow_poor=allow_poor)
         count = candidates or (_CROSS_VALIDATED if rounds.cross_validates(data) else _CANDIDATES)
         found, shelf = _candidates(data, board, count, effort, backbone)
         log.info(
@@ -142,7 +147,7 @@ def fit(
             versions=versions("tensorflow", "keras", "numpy", "ziglang"),
         )
         with locked(folder):
-            view = None
+            view, poor = None, None
             if found.candidates:
                 with staging(folder / "best"):
                     pass  # What would refuse the bundle should do so before the training.
@@ -155,12 +160,21 @@ def fit(
                 best = next(search.confirmed(ranking.ranked(journal.progress.trials)), None)
                 report = _conclude(report, search, best)
                 if best:
-                    bundle = _export(best, search, ["c"], as_c, folder)
+                    try:
+                        as_c = dataclasses.replace(exporting, packages=packages)
+                        bundle = _export(best, search, ["c"], as_c, folder)
+                    except PoorModelError as error:
+                        bundle, poor = error.report, str(error)
                     report, view = _with_winner(report, best, bundle, search, str(dataset))
             report = report.model_copy(update={"seconds": monotonic() - started})
             _write(report, view, folder)
-            if report.winner and formats:
-                _export(report.winner.trial, search, formats, ExportOptions(name=name), folder)
+            if report.winner and formats and not poor:
+                try:
+                    _export(report.winner.trial, search, formats, exporting, folder)
+                except PoorModelError as error:
+                    poor = str(error)
+    if poor:
+        raise PoorModelError(poor, report)
     if report.winner is None:
         if (folder / "best" / MANIFEST_FILE).exists():
             log.warning(f"Warning: {folder / 'best'} is from an earlier search, with other limits.")
@@ -263,12 +277,13 @@ def _with_winner(
     for warning in winner.test.warnings:
         log.warning(warning)
     unspent = spending.explain(trial, footprint(winner.budget), report.trials, board)
-    report = report.model_copy(update={"winner": winner, "notes": (*report.notes, *unspent)})
+    notes = (*report.notes, *unspent, *(() if scored.unseen else bundle.manifest.notes))
+    report = report.model_copy(update={"winner": winner, "notes": notes})
     return report, EvaluationView.of(scored, data.test.pixels())
 
 
 def _write(report: FitReport, view: EvaluationView | None, folder: Path) -> None:
-    files = report_files(without_paths(report, [folder / "best"]), view)
+    files = report_files(without_paths(report, [folder / "best-poor", folder / "best"]), view)
     for name, content in files.items():
         write_bytes(folder / name, content)
     log.info(f"Wrote {', '.join(files)} in {folder}.")

@@ -202,7 +202,9 @@ def _ensure_bundle(run: Run, dataset: Dataset, formats: list[Format]) -> Bundle:
         except InputError as error:
             log.warning(f"{error}; doing so now.")
     provenance = ModelSource.of_run(run).provenance(dataset)
-    return export_bundle(weights, dataset, missing, ExportOptions(), path, provenance)
+    return export_bundle(
+        weights, dataset, missing, ExportOptions(allow_poor=True), path, provenance
+    )
 
 
 def _budget(

@@ -113,8 +113,7 @@ def pictures_for(model: ModelSource, source: PathLike, options: RunOptions) -> D
         files = files[:: len(files) // _MAX_UNLABELLED + 1]
         prepared = Preprocessing.for_shape(spec.input_shape, crop)
         return unlabelled(path.name, pictures.read_all(files, prepared), model.names, prepared)
-    is_arrays = (isinstance(source, str) and not path.exists()) or path.suffix == ".npz"
-    if spec.model == "imported" or not is_arrays:
+    if spec.model == "imported" or path.exists():
         size, gray = spec.input_shape[:2], spec.input_shape[2] == 1
         options = options | RunOptions(size=options.get("size") or size, gray=gray, crop=crop)
     data = load_dataset(source, options)

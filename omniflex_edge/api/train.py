@@ -27,7 +27,7 @@ from omniflex_edge.store.checkpoints import Checkpoint
 from omniflex_edge.store.learnt import Learnt
 from omniflex_edge.store.manifest import Manifest
 from omniflex_edge.store.runs import KERAS_FILE, RECORD_FILE, Run, RunRecord
-from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.errors import InputError, PoorModelError
 from omniflex_edge.support.files import locked
 from omniflex_edge.support.progress import log
 from omniflex_edge.training import store
@@ -68,20 +68,27 @@ def train(
     *,
     weights: PathLike | Run | Bundle | None = None,
     force: bool = False,
+    allow_poor: bool = False,
     **options: Unpack[RunOptions],
 ) -> Run:
     """Train `model`, or go on from the run or bundle `weights`, and store the run under `runs_dir`.
 
     A stored run of the same model, recipe, seed and data is returned as it is, unless `force`
-    is set. An interrupted one goes on from its last epoch.
+    is set. An interrupted one goes on from its last epoch. Raises `PoorModelError`, with the
+    stored run, if the model is no better than guessing.
     """
     train_options(options)
     if weights is not None:
-        return _ensure(_going_on(_earlier(weights), model, dataset, options), options, force)
-    if model is None:
+        run = _ensure(_going_on(ModelSource.read(weights), model, dataset, options), options, force)
+    elif model is None:
         raise InputError(f"name a --model ({', '.join(MODELS)}), or --weights to go on from")
-    data = load_dataset("digits" if dataset is None else dataset, options)
-    return ensure_run(model, data, options, force)
+    else:
+        data = load_dataset("digits" if dataset is None else dataset, options)
+        run = ensure_run(model, data, options, force)
+    if run.record.test.learnt_nothing and not allow_poor:
+        fault = run.record.test.guessing_text
+        raise PoorModelError(f"{fault}. It is in {run.path}. --allow-poor accepts it", run)
+    return run
 
 
 def ensure_run(model: str, dataset: Dataset, options: RunOptions, force: bool = False) -> Run:

@@ -8,9 +8,11 @@ import omniflex_edge
 from omniflex_edge.cli.budget import frame_option
 from omniflex_edge.cli.common import (
     DATASET_HELP,
+    allow_poor_option,
     cc_option,
     command,
     data_options,
+    sample_pictures_option,
     show,
 )
 from omniflex_edge.store.formats import FORMATS, PACKAGES
@@ -66,16 +68,18 @@ from omniflex_edge.store.formats import FORMATS, PACKAGES
     multiple=True,
     help="Also wrap the C library for this ecosystem; repeatable.",
 )
-@click.option("--name", default="model", show_default=True, help="The prefix of generated C names.")
+@click.option("--name", help="The prefix of generated C names.  [default: the bundle's, or model]")
 @cc_option
 @data_options
+@sample_pictures_option
+@allow_poor_option
 def fit(as_json: bool, **arguments: Any) -> None:
     """Find the most accurate model that fits a part, and export it to OUT/best."""
     from omniflex_edge.reports.fit.tables import tables
 
     try:
         report = omniflex_edge.fit(**arguments)
-    except omniflex_edge.NothingFitsError as error:
+    except (omniflex_edge.NothingFitsError, omniflex_edge.PoorModelError) as error:
         show(as_json, error.report, tables(error.report))
         raise
     show(as_json, report, tables(report))

@@ -8,9 +8,11 @@ import omniflex_edge
 from omniflex_edge.cli.common import (
     DATASET_HELP,
     MODEL,
+    allow_poor_option,
     command,
     run_options,
     show,
+    shown_anyway,
 )
 
 
@@ -22,9 +24,10 @@ from omniflex_edge.cli.common import (
 )
 @run_options
 @click.option("--force", is_flag=True, help="Train again although a matching run is stored.")
+@allow_poor_option
 def train(as_json: bool, **arguments: Any) -> None:
     """Train a model and store the run."""
     from omniflex_edge.reports.models import run_table
 
-    run = omniflex_edge.train(**arguments)
-    show(as_json, run.record, [run_table(run)], path=str(run.path))
+    with shown_anyway(omniflex_edge.train, arguments) as run:
+        show(as_json, run.record, [run_table(run)], path=str(run.path))
