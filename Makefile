@@ -24,7 +24,7 @@ lint: $(VENV)/.ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Runs every benchmark, and fails if any missed a bar.
+# Fails on a missed bar for an emulated count, a size or an agreement. Host times are only printed.
 bench: $(VENV)/.ready
 	status=0; for name in float_speed int8_tflite c_library; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status

@@ -1,11 +1,13 @@
 """The C library against TFLite Micro with CMSIS-NN, and against the models that it was made from.
 
 OMNIFLEX_EDGE_SHARED names the folder with the trained models and TFLite Micro's figures. Arguments
-choose some models by name. Needs qemu-system-arm. Exits 1 on a missed bar. Emulated figures are
-cached, as they are for `budget`.
+choose some models by name. Without any, the smaller of the paper's models are also held to their
+recorded counts, which needs nothing from that folder. Exits 1 on a missed bar. What needs a tool or
+data that is missing is skipped. Emulated figures are cached, as they are for `budget`.
 """
 
 import csv
+import math
 import os
 import sys
 import tempfile
@@ -65,6 +67,8 @@ TEST_IMAGES = {
     "sharp-flexivit": 500,
 }
 MIN_AGREEMENT, MAX_ACCURACY_CHANGE = 98, 1
+MAX_GROWTH, QUICK_MACS = 0.02, 2e7
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 REFERENCE = Path(__file__).parents[1] / "profiles" / "reference"
 
 
@@ -72,7 +76,7 @@ def load_dataset(name, shared):
     if "cifar10" in name:
         return datasets.load(shared / "data/samples/cifar10.npz")
     if "fashion-mnist" in name:
-        return datasets.load("fashion-mnist", Path("/usr/share/datasets"))
+        return datasets.load("fashion-mnist", FASHION_MNIST.parent)
     return datasets.load("mnist" if "sharp" in name else name.partition("-")[2], shared / "data")
 
 
@@ -80,8 +84,10 @@ def load_weights(name, shared):
     if name == "omnivig-cifar10":
         return Weights.random(paper.SETUPS["cifar10"].spec("omnivig"))
     if name.startswith("mlperf"):
-        return import_model(shared / "tflm/models" / f"{name}.tflite", None)
-    return import_model(shared / ("cases" if "sharp" in name else "models") / f"{name}.keras", None)
+        return import_model(shared / "tflm/models" / f"{name}.tflite").weights
+    return import_model(
+        shared / ("cases" if "sharp" in name else "models") / f"{name}.keras"
+    ).weights
 
 
 def load_tflm(shared):
@@ -157,6 +163,9 @@ def stage_row(name, spec, found):
 def compare(shared, names, cc):
     tflm, bars, stages, agreements, missed = load_tflm(shared), [], [], [], []
     for name in names:
+        if "fashion-mnist" in name and not FASHION_MNIST.exists():
+            print(f"Skipped {name}: it needs {FASHION_MNIST}.")
+            continue
         print(f"Measuring {name}.", file=sys.stderr)
         weights = load_weights(name, shared)
         data = None if weights.quantization else load_dataset(name, shared)
@@ -170,7 +179,7 @@ def compare(shared, names, cc):
                 # TFLite Micro's counts are of one image of noise too.
                 found = measure(folder, core, image, cc, extremes=False)
                 if found.instructions is None:
-                    missed.append(f"{name} on {core}: unknown without qemu-system-arm")
+                    print(f"Skipped {name} on {core}: it needs qemu-system-arm.")
                     continue
                 stages.append(stage_row(name, weights.spec, found))
                 bars.append(bar_row(name, found, tflm[name, core], missed))
@@ -197,11 +206,13 @@ def right(*headings):
     return tuple(f">{heading}" for heading in headings)
 
 
-def paper_rows(parts):
+def paper_rows(parts, most_macs=math.inf):
     for dataset, setup in paper.SETUPS.items():
         for model in MODELS:
-            print(f"Measuring {model}-{dataset}.", file=sys.stderr)
             spec = setup.spec(model)
+            if spec.folded_macs.total > most_macs:
+                continue
+            print(f"Measuring {model}-{dataset}.", file=sys.stderr)
             noise = np.random.default_rng(0).integers(0, 256, (2, *spec.input_shape), np.uint8)
             quantized = quantize(Weights.random(spec), Split(noise, np.zeros(2, int)))
             with tempfile.TemporaryDirectory() as temporary:
@@ -212,8 +223,25 @@ def paper_rows(parts):
                     yield dataset, spec, make_row(to_cost(f"{model}-{dataset}", found), part)
 
 
-def write_reference():
-    parts = [targets.load("nrf52840"), targets.load("rp2040")]
+def against_record(parts):
+    with (REFERENCE / "cortex-m.csv").open() as stream:
+        record = {(r["dataset"], r["model"], r["target"]): r for r in csv.DictReader(stream)}
+    figures, cells, missed = ("instructions", "cycles", "ram_bytes", "flash_bytes"), [], []
+    for dataset, spec, row in paper_rows(parts, QUICK_MACS):
+        old = record[dataset, spec.model, row.target]
+        growth = {figure: getattr(row, figure) / int(old[figure]) - 1 for figure in figures}
+        cells.append((row.artifact, row.target, *(f"{each:+.1%}" for each in growth.values())))
+        missed += [
+            f"{row.artifact} on {row.target}: {figure} within {MAX_GROWTH:.0%} of the record"
+            for figure in figures
+            if growth[figure] > MAX_GROWTH
+        ]
+    columns = ("model", "part", *right("instructions", "cycles", "RAM", "flash"))
+    print(to_terminal([Table("Against profiles/reference/cortex-m.csv", columns, cells)]))
+    return missed
+
+
+def write_reference(parts):
     rows, tables = list(paper_rows(parts)), []
     for part in parts:
         cells = [
@@ -268,13 +296,15 @@ def write_reference():
     "--reference", is_flag=True, help="Instead, write profiles/reference/cortex-m.md and .csv."
 )
 def main(names, cc, reference):
+    parts = [targets.load("nrf52840"), targets.load("rp2040")]
     if reference:
-        missed = write_reference()
-    elif "OMNIFLEX_EDGE_SHARED" in os.environ:
-        missed = compare(Path(os.environ["OMNIFLEX_EDGE_SHARED"]), names or BARS | TEST_IMAGES, cc)
+        missed = write_reference(parts)
     else:
-        print("Skipped the C benchmark: OMNIFLEX_EDGE_SHARED does not name the trained models.")
-        return
+        missed = [] if names or cc else against_record(parts)
+        if shared := os.environ.get("OMNIFLEX_EDGE_SHARED"):
+            missed += compare(Path(shared), names or BARS | TEST_IMAGES, cc)
+        else:
+            print("Skipped the comparison with TFLite Micro: OMNIFLEX_EDGE_SHARED is not set.")
     for miss in missed:
         print(f"MISSED by {miss}")
     sys.exit(bool(missed))

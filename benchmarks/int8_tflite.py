@@ -4,6 +4,7 @@ OMNIFLEX_EDGE_SHARED names the folder with the models. Arguments choose some of 
 Exits 1 on a missed bar.
 """
 
+import importlib.util
 import os
 import statistics
 import sys
@@ -32,6 +33,7 @@ from omniflex_edge.tflite.read import read
 
 MIN_AGREEMENT, MAX_ACCURACY_CHANGE = 96, 1.5
 IMAGES, STOCK_IMAGES, MICRO_IMAGES = 1000, 300, 20
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 
 def sources(shared: Path) -> dict[str, tuple[str | Path, Path | None]]:
@@ -40,7 +42,7 @@ def sources(shared: Path) -> dict[str, tuple[str | Path, Path | None]]:
         "flexivit-digits": ("digits", None),
         "hybrid-digits": ("digits", None),
         "hybrid-usps": ("usps", shared / "data"),
-        "hybrid-fashion-mnist-c32": ("fashion-mnist", Path("/usr/share/datasets")),
+        "hybrid-fashion-mnist-c32": ("fashion-mnist", FASHION_MNIST.parent),
         "hybrid-cifar10": (shared / "data/samples/cifar10.npz", None),
     }
 
@@ -97,25 +99,31 @@ def compare(path: Path, dataset: Dataset) -> tuple[list[tuple[str, ...]], list[s
                 format_time(milliseconds),
             )
         )
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "model.tflite").write_bytes(ours.content)
-        micro = TflmSession(Path(folder, "model.tflite")).predict(images[:MICRO_IMAGES]).argmax(1)
     bars = {
         "agreement": agreement >= MIN_AGREEMENT,
         "accuracy": abs(right[0] - right[1]) <= MAX_ACCURACY_CHANGE,
         "size": len(ours.content) <= len(theirs),
-        "the same answers on TFLite Micro": np.mean(micro == found[:MICRO_IMAGES]) >= 0.95,
     }
+    if importlib.util.find_spec("tflite_micro"):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "model.tflite").write_bytes(ours.content)
+            micro = TflmSession(Path(folder, "model.tflite")).predict(images[:MICRO_IMAGES])
+        same = np.mean(micro.argmax(1) == found[:MICRO_IMAGES])
+        bars["the same answers on TFLite Micro"] = same >= 0.95
+    else:
+        print(f"Skipped {path.stem} on TFLite Micro: the tflite-micro wheel is not installed.")
     return rows, [f"MISSED by {path.stem}: {name}" for name, met in bars.items() if not met]
 
 
 def main() -> int:
-    if "OMNIFLEX_EDGE_SHARED" not in os.environ:
+    if not os.environ.get("OMNIFLEX_EDGE_SHARED"):
         print("Skipped the int8 benchmark: OMNIFLEX_EDGE_SHARED does not name the trained models.")
         return 0
     shared, rows, missed = Path(os.environ["OMNIFLEX_EDGE_SHARED"]), [], []
     for name, source in sources(shared).items():
-        if name in (sys.argv[1:] or [name]):
+        if "fashion-mnist" in name and not FASHION_MNIST.exists():
+            print(f"Skipped {name}: it needs {FASHION_MNIST}.")
+        elif name in (sys.argv[1:] or [name]):
             print(f"Converting {name}.", file=sys.stderr)
             pair, misses = compare(shared / f"models/{name}.keras", datasets.load(*source))
             rows, missed = rows + pair, missed + misses
