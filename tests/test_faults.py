@@ -190,7 +190,7 @@ def test_names_that_the_terminal_or_utf_8_cannot_hold(digits_bundle, tmp_path):
     assert process.returncode == 0, errors
     assert r"\u6a21\u578b.tflite" in output
     rows = json.loads((folder / "profile.json").read_bytes())["rows"]
-    assert [row["artifact"] for row in rows] == [str(tflite), str(onnx)]
+    assert [row["artifact"] for row in rows] == [f"{folder.name}/{f.name}" for f in (tflite, onnx)]
 
 
 def test_ctrl_c_in_a_finalizer_is_not_lost(tmp_path):

@@ -74,7 +74,7 @@ def _target(names: Sequence[PathLike], saved: Path | None) -> Target | None:
 
 
 def _subject(path: Path, count: int) -> tuple[timing.BoardSubject, paper.Published | None]:
-    """A bundle's test images come first, and then black, white and noise."""
+    """A bundle's samples come first, and then black, white and noise."""
     published = None
     if (path / INFO_FILE).exists():
         folder, library = path, Library.load(path)
@@ -110,8 +110,8 @@ def _save(run: BoardRun, target: Target, path: Path) -> None:
         targets.add_measurement(path, measured)
     else:
         mhz = run.mhz if run.source == "measured" else target.mhz
-        changes = {"name": path.stem, "boards": (), "mhz": mhz, "measured": measured}
-        targets.save(target.model_copy(update=changes), path)
+        own = {"name": path.stem, "boards": (), "clock_source": ""}
+        targets.save(target.model_copy(update=own | {"mhz": mhz, "measured": measured}), path)
     log.info(
         f"Saved the {run.source} factor in {path}: give that to `budget` or `fit` as --target."
     )

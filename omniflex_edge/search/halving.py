@@ -12,6 +12,7 @@ from omniflex_edge.datasets import Dataset
 from omniflex_edge.jobs.executor import Executor, Job
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.quantize.pictures import exercising
 from omniflex_edge.search import folds, ranking, rounds, trial
 from omniflex_edge.search.board import Board, footprint
 from omniflex_edge.search.clock import Clock
@@ -98,8 +99,9 @@ class Search:
                 yield each
 
     def _emulate(self, each: Trial) -> Miss | None:
-        # The image on which `budget` will time the bundle. Its label is not looked at.
-        image, weights = self.data.test.shuffled(1).pixels(), self.journal.weights(each)
+        weights = self.journal.weights(each)
+        # The first of a bundle's eight samples, on which `budget` will time it.
+        image = exercising(weights.folded, 8)[:1]
         with tempfile.TemporaryDirectory(prefix="omniflex-edge-") as folder:
             write_library(
                 trial.int8_model(weights, self.data),

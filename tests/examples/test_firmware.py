@@ -82,6 +82,8 @@ def test_the_firmware_follows_its_weights_and_its_budget(build, digits, digits_r
     assert dates(tmp_path) == first
 
     shift_classes(digits_run, weights)
+    labels = (labels + 1) % 10  # or the export would refuse a model that is always wrong
+    np.savez(data, x_train=images, y_train=labels, x_test=images[:20], y_test=labels[:20])
     done = build(tmp_path, **variables)
     assert "class: 7\n" in done.stdout, done.stdout
     second = dates(tmp_path)

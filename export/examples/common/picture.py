@@ -9,7 +9,7 @@ from omniflex_edge.datasets import pictures
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("bundle", type=Path)
 parser.add_argument("out", type=Path)
-parser.add_argument("picture", nargs="?", help="default: one of the bundle's test images")
+parser.add_argument("picture", nargs="?", help="default: the bundle's first sample")
 arguments = parser.parse_args()
 
 try:

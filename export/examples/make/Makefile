@@ -24,8 +24,10 @@ OBJECTS := $(addprefix $(BUILD)/,startup.o main.o model.o model_selftest.o)
 quote = '$(subst ','\'',$1)'
 option = $(if $2,$1 $(call quote,$2))
 
+# The built-in digits are nobody's private pictures, so the bundle may hold some.
 EXPORT := export --format c --out $(BUNDLE) $(call option,--dataset,$(DATASET)) \
-    $(or $(call option,--weights,$(WEIGHTS)),--model hybrid --runs-dir $(BUILD)/runs)
+    $(or $(call option,--weights,$(WEIGHTS)),--model hybrid --runs-dir $(BUILD)/runs) \
+    $(if $(WEIGHTS)$(DATASET),,--sample-pictures)
 BUDGET := budget $(BUNDLE) --engine c --cc $(CC) --out $(BUILD)/budget --must-fit \
     $(call option,--target,$(TARGET)) $(call option,--max-ram,$(MAX_RAM)) \
     $(call option,--max-flash,$(MAX_FLASH)) $(call option,--max-latency,$(MAX_LATENCY))
