@@ -80,14 +80,18 @@ def quantize_attention(
         return (residual - residual.mean(1, keepdims=True)) / spread
 
     widened = node.model_copy(update={"wide_queries": True})
-    narrow, wide = ((n, _queries(n, query, peaks, gate_scale, least.shift)) for n in (node, widened))
+    narrow, wide = (
+        (n, _queries(n, query, peaks, gate_scale, least.shift)) for n in (node, widened)
+    )
     widen = (
         least.wide_queries or np.std(normalized(*narrow) - normalized(*wide)) > _MAX_NARROW_ERROR
     )
     node, numbers = wide if widen else narrow
 
     offset = np.tile(zero - ZERO, node.heads) * CONTEXT_STEPS
-    contexts = calibration.moments[f"{origin.name}/attended"].scaled(CONTEXT_STEPS / per_head, offset)
+    contexts = calibration.moments[f"{origin.name}/attended"].scaled(
+        CONTEXT_STEPS / per_head, offset
+    )
     output = Observed(kernel, bias, contexts)
     epsilon = math.sqrt(node.channels * LAYER_NORM_EPSILON)
     unit = max((output.reach(MAX_CONTEXT) + 128 * scale).max(), epsilon) / ROOM
@@ -112,11 +116,11 @@ def token_unit(channels: int) -> float:
     return math.sqrt(channels) / 2**NORM_BITS
 
 
-def _queries(node: IntegerNode, layer: Observed, peaks: Floats, gate_scale: Floats, max_shift: int) -> Numbers:
+def _queries(
+    node: IntegerNode, layer: Observed, peaks: Floats, gate_scale: Floats, max_shift: int
+) -> Numbers:
     finer = 2 ** (AFFINE_SHIFT - WIDE_QUERY_SHIFT) if node.wide_queries else 1
-    needed = np.maximum(
-        peaks / 127, layer.reach() * 2**AFFINE_SHIFT / ROOM
-    )
+    needed = np.maximum(peaks / 127, layer.reach() * 2**AFFINE_SHIFT / ROOM)
     steps = needed.reshape(node.heads, -1).max(1) / finer / EXP_STEP + TINY
     gate_span = gate_scale * 2**GATE_SHIFT / EXP_STEP
     steps = np.maximum(steps, gate_span / max_gate(node))

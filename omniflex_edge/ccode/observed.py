@@ -14,7 +14,6 @@ ROOM = 0.8 * 2**31
 """What float weights may make a sum reach. Rounding them adds a little."""
 
 
-
 class Coding(NamedTuple):
     """Each channel's real value is `(integer - zero) * scale`."""
 

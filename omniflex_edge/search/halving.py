@@ -100,7 +100,7 @@ class Search:
 
     def _emulate(self, each: Trial) -> Miss | None:
         weights = self.journal.weights(each)
-        # The first of a bundle's eight samples, on which `budget` will time it.
+        # The first of a bundle's eight made-up samples, on which `budget` will time it.
         image = exercising(weights.folded, 8)[:1]
         with tempfile.TemporaryDirectory(prefix="omniflex-edge-") as folder:
             write_library(

@@ -96,7 +96,9 @@ def _scales(kernel: Floats, bias: Floats, span: tuple[float, float], per_channel
 
 def _ranges(calibration: Calibration) -> dict[str, tuple[float, float]]:
     graph = calibration.network.graph
-    spans = {n: (float(low.min()), float(high.max())) for n, (low, high) in calibration.typical.items()}
+    spans = {
+        n: (float(low.min()), float(high.max())) for n, (low, high) in calibration.typical.items()
+    }
     # Only values near a row's best reach a softmax's output, so the rest may saturate.
     lowest, highest = spans[f"{graph.output}/peak"]
     spans[LOGITS] = lowest - _LOGIT_REACH, highest

@@ -81,7 +81,9 @@ def test_a_model_calibrated_on_soft_pictures_keeps_up_on_sharp_ones():
     arrays["stem0_kernel"] -= arrays["stem0_kernel"].mean((0, 1))
     arrays["stem0_bias"] *= 0
     weights, rng = Weights(spec, arrays), np.random.default_rng(0)
-    ramps = np.linspace(rng.uniform(0, 255, (64, 1, 1)), rng.uniform(0, 255, (64, 1, 1)), 16, axis=1)
+    ramps = np.linspace(
+        rng.uniform(0, 255, (64, 1, 1)), rng.uniform(0, 255, (64, 1, 1)), 16, axis=1
+    )
     soft = ramps.repeat(16, 2).astype(np.uint8)
     sharp = rng.integers(70, 180, (8, 4, 4, 1)).repeat(4, 1).repeat(4, 2).astype(np.uint8)
     assert cases.logit_error(quantize(weights, cases.split(soft)), weights, sharp) < 0.05
@@ -90,12 +92,16 @@ def test_a_model_calibrated_on_soft_pictures_keeps_up_on_sharp_ones():
 def test_the_diagnosis_shows_where_values_leave_their_calibrated_range():
     weights, pixels = Weights.random(cases.SMALL), cases.noise(cases.SMALL, 64)
     images = pixels / 255
-    good = diagnosis.layer_errors(weights, calibrate(weights.folded, images, images[:0]), pixels[:4])
+    good = diagnosis.layer_errors(
+        weights, calibrate(weights.folded, images, images[:0]), pixels[:4]
+    )
     names = [each.name for each in good]
     assert names[:2] == ["stem0", "position"]
     assert {"attention/queries", "attention/context", "head"} < set(names)
     assert all(0 < each.error < 3 for each in good)
-    flat = diagnosis.layer_errors(weights, calibrate(weights.folded, images * 0 + 1, images[:0]), pixels[:4])
+    flat = diagnosis.layer_errors(
+        weights, calibrate(weights.folded, images * 0 + 1, images[:0]), pixels[:4]
+    )
     assert flat[0].error > 5
 
 

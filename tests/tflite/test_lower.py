@@ -6,10 +6,10 @@ import pytest
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.stem import parse_stem
 from omniflex_edge.models.weights import Weights
+from omniflex_edge.quantize.calibration import calibrate_on_pictures
 from omniflex_edge.runtimes.tflite import TfliteSession
 from omniflex_edge.runtimes.tflm import TflmSession
 from omniflex_edge.tflite import lower
-from omniflex_edge.quantize.calibration import calibrate_on_pictures
 from omniflex_edge.tflite.calibration import TfliteCalibration
 from omniflex_edge.tflite.read import read
 from tests.graph.random_graphs import VARIANTS, random_weights

@@ -43,7 +43,8 @@ def write(package: Package, bundle: Path, name: str, spec: ModelSpec) -> str:
         file: (library / file.removeprefix("src/")).read_text(encoding="utf-8")
         for file in (f"src/{name}.c", f"src/{name}.h", *chain(*sources.values()))
     }
-    files[f"src/{name}.c"] = render("prologue.c") + files[f"src/{name}.c"]
+    for file in files.keys() & {f"src/{name}.c", f"src/camera/{name}_camera.c"}:
+        files[file] = render("prologue.c") + files[file]
     sketches = {
         f"examples/{title}/{title}.ino": f"arduino/{part}.ino"
         for part, title in zip(_PARTS, ("SelfTest", "Camera", "Runner"), strict=True)

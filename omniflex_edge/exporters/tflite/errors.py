@@ -12,7 +12,9 @@ from omniflex_edge.tflite.calibration import TfliteCalibration, activations
 _LEAST_RMS = 1e-3  # so that an activation that is all zeros has no infinite error
 
 
-def layer_errors(calibration: TfliteCalibration, untiled: bytes, images: Floats) -> tuple[LayerError, ...]:
+def layer_errors(
+    calibration: TfliteCalibration, untiled: bytes, images: Floats
+) -> tuple[LayerError, ...]:
     """Each named tensor of the file against the float activation of that name."""
     network = calibration.network
     session = TfliteSession(untiled, reference=True, keep_activations=True)

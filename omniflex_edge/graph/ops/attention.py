@@ -11,7 +11,15 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import PositiveInt
 
-from omniflex_edge.graph.ops.base import Arrays, Floats, KernelInputs, Observation, Op, Shape, WeightShapes
+from omniflex_edge.graph.ops.base import (
+    Arrays,
+    Floats,
+    KernelInputs,
+    Observation,
+    Op,
+    Shape,
+    WeightShapes,
+)
 
 LAYER_NORM_EPSILON = 1e-3
 

@@ -6,7 +6,15 @@ from typing import Literal
 import numpy as np
 from pydantic import FiniteFloat, PositiveInt
 
-from omniflex_edge.graph.ops.base import Activated, Arrays, Floats, KernelInputs, Observation, Shape, WeightShapes
+from omniflex_edge.graph.ops.base import (
+    Activated,
+    Arrays,
+    Floats,
+    KernelInputs,
+    Observation,
+    Shape,
+    WeightShapes,
+)
 from omniflex_edge.graph.ops.window import Window
 
 

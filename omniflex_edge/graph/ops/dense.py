@@ -5,7 +5,15 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from omniflex_edge.graph.ops.base import Activated, Arrays, Floats, KernelInputs, Observation, Shape, WeightShapes
+from omniflex_edge.graph.ops.base import (
+    Activated,
+    Arrays,
+    Floats,
+    KernelInputs,
+    Observation,
+    Shape,
+    WeightShapes,
+)
 
 
 class Dense(Activated):

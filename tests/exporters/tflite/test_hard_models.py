@@ -21,7 +21,9 @@ def weights_of(model, stem, **factors):
 
 
 def difference(weights, images, bits=8):
-    content = lower.build(calibration.TfliteCalibration.of(calibrate_on_pictures(weights.folded, images)), bits)
+    content = lower.build(
+        calibration.TfliteCalibration.of(calibrate_on_pictures(weights.folded, images)), bits
+    )
     found = TfliteClassifier(content).predict(images)
     return np.abs(found - weights.network.probabilities(images)).max()
 
