@@ -144,7 +144,7 @@ def test_a_refusal_needs_little_memory(tmp_path):
 
 def test_json_is_alone_on_stdout_and_tensorflow_is_quiet(tmp_path):
     words = ["--model", "omnivig", "--epochs", 1, "--runs-dir", tmp_path, "--json", "--quiet"]
-    output, errors = start("train", *words).communicate(timeout=300)
+    output, errors = start("train", *words, "--allow-poor").communicate(timeout=300)
     assert json.loads(output)["spec"]["model"] == "omnivig"
     # One epoch learns nothing, and --quiet keeps the warnings of that.
     assert {line.split(":")[0].lower() for line in errors.splitlines()} == {"warning"}

@@ -120,8 +120,8 @@ def test_a_target_gets_the_precision_that_is_faster_on_it(digits_run, tmp_path):
 
 
 def test_a_model_that_does_not_match_its_dataset(cli, digits_run):
-    x, y = np.zeros((8, 9, 9), np.uint8), np.arange(8) % 2
+    x, y = np.zeros((8, 9, 9), np.uint8), np.array(["cat", "dog"] * 4)
     np.savez("other.npz", x_train=x + 9, y_train=y, x_test=x + 9, y_test=y)
     result = cli("export", "--weights", digits_run.path, "--dataset", "other.npz")
     assert result.exit_code == 2
-    assert "takes 8x8x1 images in 10 classes, but other has 9x9x1 images in 2" in result.stderr
+    assert "trained on other class names than other's" in result.stderr

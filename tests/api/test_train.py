@@ -156,4 +156,7 @@ def test_a_run_on_a_folder_as_the_first_release_split_it_is_still_found(digits, 
         Image.fromarray(image[..., 0]).save(tmp_path / f"photos/{label}/{index}.png")
     options = {"recipe": "paper", "epochs": 1, "width": 4, "runs_dir": tmp_path}
     old = ensure_run("omnivig", legacy.redrawn(datasets.load(tmp_path / "photos")), options)
-    assert omniflex_edge.train("omnivig", tmp_path / "photos", **options).path == old.path
+    assert (
+        omniflex_edge.train("omnivig", tmp_path / "photos", allow_poor=True, **options).path
+        == old.path
+    )

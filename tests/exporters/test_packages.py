@@ -98,7 +98,8 @@ def test_the_cmsis_pack_lists_every_source_and_its_archive_holds_them(bundle):
     )
     with zipfile.ZipFile(archive) as zipped:
         held = {name: zipped.read(name) for name in zipped.namelist()}
-    assert held == {name: (root / name).read_bytes() for name in (description.name, *listed)}
+    names = description.name, *listed, "LICENSE.txt", "NOTICE.txt"
+    assert held == {name: (root / name).read_bytes() for name in names}
 
 
 def test_a_teensy_4_keeps_every_constant_in_flash(bundle, tmp_path):

@@ -34,8 +34,8 @@ def test_shapes_may_stay_on_the_cpu_but_arithmetic_may_not(tmp_path, monkeypatch
         omniflex_edge.profile([ordinary, without_kernel], device="cuda", images=40)
     report = caught.value.report
     assert [(row.artifact, row.timing.runtime.provider) for row in report.rows] == [
-        (str(ordinary), "CUDAExecutionProvider"),
-        (str(ordinary), "CUDAExecutionProvider, IO binding"),
+        (f"{tmp_path.name}/ordinary.onnx", "CUDAExecutionProvider"),
+        (f"{tmp_path.name}/ordinary.onnx", "CUDAExecutionProvider, IO binding"),
     ]
     placement = report.rows[0].placement
     assert (placement.cuda["Conv"], placement.cpu_shapes) == (1, {"Concat": 1, "Gather": 1})
