@@ -101,7 +101,7 @@ def _ranges(calibration: Calibration) -> dict[str, tuple[float, float]]:
     }
     # Only values near a row's best reach a softmax's output, so the rest may saturate.
     lowest, highest = spans[f"{graph.output}/peak"]
-    spans[LOGITS] = lowest - _LOGIT_REACH, highest
+    spans[LOGITS] = lowest - _LOGIT_REACH, highest + (highest - lowest) / 4
     for name in (node.name for node in graph.nodes if isinstance(node.op, ops.Attention)):
         (lowest, highest), (rows, columns, _) = spans[f"{name}/best_score"], graph.shapes[name]
         reach = _LOGIT_REACH + np.log(rows * columns)

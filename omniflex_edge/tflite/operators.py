@@ -17,7 +17,7 @@ PROBABILITIES = Grid(8, 1 / 256, -128)
 # On longer rows, an int8 softmax's steps of 1/256 are too coarse, and from 512 it overflows.
 _MAX_PLAIN_SOFTMAX = 128
 _MAX_CONCATENATION = 10  # TFLite Micro's limit
-_HEADROOM = 1.25  # for int16, which has precision to spare
+_HEADROOM = 2  # for int16, which has precision to spare
 _MAX_RESCALING = 128  # XNNPACK refuses an operator whose output is 256 times finer than its input
 
 
