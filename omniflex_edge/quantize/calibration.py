@@ -19,7 +19,8 @@ _MIN_SAMPLES, _MAX_SAMPLES, _KEPT_SAMPLES = 32, 512, 64
 _WORK = 8e9  # in MACs; large models have many positions to learn from, so need fewer samples
 _MACS_PER_OUTPUT = 100  # what NumPy spends on an output, beside its product
 _ROWS_FOR_MOMENTS = 2**14
-_ROWS_PER_INPUT = 2  # with fewer, compensating for rounding would only fit the sample
+_ROWS_PER_INPUT = 2  # with fewer, a covariance is shrunk, or rounding would only fit the sample
+_SHRINKAGE = 0.05
 _MAX_COMPENSATED_INPUTS = 2048
 
 
@@ -116,12 +117,15 @@ class _Sums:
 
     def moments(self) -> Moments:
         mean, depth = self._sum / self._count, self._sum.shape[1]
-        if self._products is None or self._count < _ROWS_PER_INPUT * depth:
+        if self._products is None:
             return Moments(mean, None)
         squares = self._products / self._count
         # Where the inputs are constant, rounding alone could make a variance negative.
         floor = 1e-10 * squares * np.eye(depth)
-        return Moments(mean, squares - mean[:, None] * mean[..., None] + floor)
+        covariance = squares - mean[:, None] * mean[..., None] + floor
+        if self._count < _ROWS_PER_INPUT * depth:
+            covariance *= 1 + np.eye(depth) * _SHRINKAGE * depth / self._count
+        return Moments(mean, covariance)
 
 
 class _Observer:
