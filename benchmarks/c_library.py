@@ -16,18 +16,17 @@ from typing import NamedTuple
 
 import click
 import numpy as np
+from libraries import write_classifier
 
 from omniflex_edge import datasets
-from omniflex_edge.api.importing import import_model
-from omniflex_edge.ccode.generate import write_library
-from omniflex_edge.ccode.quantize import quantize
+from omniflex_edge.api.importing import ModelFile
+from omniflex_edge.api.reading import read_model
 from omniflex_edge.cortexm import latency, targets
 from omniflex_edge.cortexm.budget import make_row
 from omniflex_edge.cortexm.cores import COUNTED_CORES
 from omniflex_edge.cortexm.emulation import measure
 from omniflex_edge.cortexm.emulation.rows import to_cost
 from omniflex_edge.cortexm.toolchain import find_compiler
-from omniflex_edge.datasets import Preprocessing, Split
 from omniflex_edge.models import paper
 from omniflex_edge.models.spec import MODELS
 from omniflex_edge.models.weights import Weights
@@ -80,14 +79,13 @@ def load_dataset(name, shared):
     return datasets.load("mnist" if "sharp" in name else name.partition("-")[2], shared / "data")
 
 
-def load_weights(name, shared):
+def load_folded(name, shared):
     if name == "omnivig-cifar10":
-        return Weights.random(paper.SETUPS["cifar10"].spec("omnivig"))
+        return Weights.random(paper.SETUPS["cifar10"].spec("omnivig")).folded
+    path = shared / ("cases" if "sharp" in name else "models") / f"{name}.keras"
     if name.startswith("mlperf"):
-        return import_model(shared / "tflm/models" / f"{name}.tflite").weights
-    return import_model(
-        shared / ("cases" if "sharp" in name else "models") / f"{name}.keras"
-    ).weights
+        path = shared / "tflm/models" / f"{name}.tflite"
+    return ModelFile(path, read_model(path), None, None).source.model.folded
 
 
 def load_tflm(shared):
@@ -100,24 +98,9 @@ def load_tflm(shared):
     return found
 
 
-def write(model, folder):
-    """Returns an image of noise."""
-    spec = model.spec
-    noise = np.random.default_rng(0).integers(0, 256, (1, *spec.input_shape), np.uint8)
-    write_library(
-        model,
-        folder,
-        name="model",
-        class_names=[str(index) for index in range(spec.classes)],
-        preprocessing=Preprocessing.for_shape(spec.input_shape),
-        golden=noise,
-    )
-    return noise
-
-
-def agreement_row(name, weights, folder, test, missed):
+def agreement_row(name, folded, folder, test, missed):
     found = CSession(folder).predict(test.floats()).argmax(1)
-    expected = weights.folded.logits(test.floats()).argmax(1)
+    expected = folded.predict(test.floats()).argmax(1)
     pairs = (found, expected), (found, test.labels), (expected, test.labels)
     agreement, accuracy, float_accuracy = scores = [100 * np.mean(a == b) for a, b in pairs]
     if agreement < MIN_AGREEMENT:
@@ -152,12 +135,12 @@ def bar_row(name, found, tflm, missed):
     )
 
 
-def stage_row(name, spec, found):
+def stage_row(name, graph, found):
     counts = found.stage_cycles or found.stages
     total, unit = sum(counts.values()), "cycles" if found.cycles else "instructions"
     ranked = sorted(counts, key=counts.get, reverse=True)
     shares = ", ".join(f"{stage} {counts[stage] / total:.0%}" for stage in ranked[:4])
-    return name, found.core, f"{total / spec.folded_macs.total:.2f} {unit}", shares
+    return name, found.core, f"{total / sum(graph.macs.values()):.2f} {unit}", shares
 
 
 def compare(shared, names, cc):
@@ -167,21 +150,21 @@ def compare(shared, names, cc):
             print(f"Skipped {name}: it needs {FASHION_MNIST}.")
             continue
         print(f"Measuring {name}.", file=sys.stderr)
-        weights = load_weights(name, shared)
-        data = None if weights.quantization else load_dataset(name, shared)
+        folded = load_folded(name, shared)
+        data = None if folded.quantization else load_dataset(name, shared)
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
-            image = write(quantize(weights, data and data.train), folder)
+            image = write_classifier(folded, folder, data and data.train.shuffled(512).floats())
             if name in TEST_IMAGES:
                 test = data.test.shuffled(TEST_IMAGES[name])
-                agreements.append(agreement_row(name, weights, folder, test, missed))
+                agreements.append(agreement_row(name, folded, folder, test, missed))
             for core in COUNTED_CORES if name in BARS else ():
                 # TFLite Micro's counts are of one image of noise too.
                 found = measure(folder, core, image, cc, extremes=False)
                 if found.instructions is None:
                     print(f"Skipped {name} on {core}: it needs qemu-system-arm.")
                     continue
-                stages.append(stage_row(name, weights.spec, found))
+                stages.append(stage_row(name, folded.graph, found))
                 bars.append(bar_row(name, found, tflm[name, core], missed))
     times = right("cycles", "fewer", "record", "instructions", "fewer", "bar")
     tables = [
@@ -213,11 +196,9 @@ def paper_rows(parts, most_macs=math.inf):
             if spec.folded_macs.total > most_macs:
                 continue
             print(f"Measuring {model}-{dataset}.", file=sys.stderr)
-            noise = np.random.default_rng(0).integers(0, 256, (2, *spec.input_shape), np.uint8)
-            quantized = quantize(Weights.random(spec), Split(noise, np.zeros(2, int)))
             with tempfile.TemporaryDirectory() as temporary:
                 folder = Path(temporary)
-                image = write(quantized, folder)
+                image = write_classifier(Weights.random(spec).folded, folder)
                 for part in parts:
                     found = measure(folder, part.core, image, extremes=False)
                     yield dataset, spec, make_row(to_cost(f"{model}-{dataset}", found), part)

@@ -15,12 +15,12 @@ from pathlib import Path
 import numpy as np
 
 from omniflex_edge import Bundle, datasets
+from omniflex_edge.backends.tensorflow import stock
+from omniflex_edge.backends.tensorflow.framework import keras, tf
 from omniflex_edge.cortexm.budget import BudgetOptions
 from omniflex_edge.cortexm.tflm import estimate
 from omniflex_edge.datasets import Split
 from omniflex_edge.exporters.images import calibration_images
-from omniflex_edge.models import stock
-from omniflex_edge.models.framework import keras, tf
 from omniflex_edge.runtimes.c import CSession
 from omniflex_edge.runtimes.tflm import TflmSession
 from omniflex_edge.search.results import FitReport
@@ -56,17 +56,17 @@ def main() -> None:
         parser.error("that search has no winner, or ran on other data")
 
     bundle, images = Bundle.open(arguments.folder / "best"), data.test.floats()
-    weights = bundle.weights()
-    model = stock.from_weights(weights)
+    ours = bundle.model()
+    model = stock.from_network(ours.served, "stock")
     floats = model.predict(images, verbose=0).argmax(1)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "stock.tflite")
-        path.write_bytes(convert(model, calibration_images(weights.spec, data)[0]))
+        path.write_bytes(convert(model, calibration_images(ours.folded.graph, data.train)[0]))
         clock = BudgetOptions(mhz=report.limits.mhz)
         (row,) = estimate.budget(read.load(path), path.name, [report.target], clock).rows
         session = TflmSession(path)
         theirs = np.array([session.run(image[None]).argmax() for image in images])
-    ours = CSession(bundle.artifact_path("c")).logits(data.test.pixels()).argmax(1)
+    ours = CSession(bundle.artifact_path("c")).outputs(data.test.pixels()).argmax(1)
 
     result = {"format_version": 1, "float_accuracy": 100 * np.mean(floats == data.test.labels)}
     print(f"float  {result['float_accuracy']:.2f}%")

@@ -1,4 +1,4 @@
-"""Fit omniflex_edge/ccode/cost.json to emulated builds of random shapes. Needs qemu-system-arm.
+"""Fit backends/c/cost.json to emulated builds of random shapes. Needs qemu-system-arm.
 
 Run it after changing a kernel or the default compiler. Every fifth shape is first held out, to
 report the error on unseen shapes; the stored figures then use all of them.
@@ -12,20 +12,17 @@ from pathlib import Path
 
 import click
 import numpy as np
+from libraries import write_classifier
 from scipy import optimize
 
-from omniflex_edge.ccode import cost
-from omniflex_edge.ccode.generate import write_library
-from omniflex_edge.ccode.quantize import quantize
+from omniflex_edge.backends.c import cost
 from omniflex_edge.cortexm.cores import CORES, CYCLE_CORES
 from omniflex_edge.cortexm.emulation.measurement import BUILT_FOR, measure
 from omniflex_edge.cortexm.toolchain import find_compiler
-from omniflex_edge.datasets import Preprocessing, Split
-from omniflex_edge.graph import ops
+from omniflex_edge.graph import Network, Window, ops, passes
 from omniflex_edge.graph.builder import Builder
 from omniflex_edge.models.spec import MODELS, ModelSpec
 from omniflex_edge.models.stem import parse_stem
-from omniflex_edge.models.weights import Weights
 
 PATHS = {
     "cortex-m0plus": "portable",
@@ -70,7 +67,7 @@ def imported(spec, rng, ending):
     """The same stem under a plain classifier, with one of the rarer steps in it."""
     builder = Builder(spec.input_shape)
     if ending == 0:
-        builder.add("smaller", ops.MaxPool(window=ops.Window(size=(2, 2))))
+        builder.add("smaller", ops.MaxPool(window=Window(size=(2, 2))))
     for node in spec.trunk.nodes:
         if builder.nodes and node.inputs == ("image",):
             node = node.model_copy(update={"inputs": (builder.last,)})
@@ -81,10 +78,10 @@ def imported(spec, rng, ending):
         builder.add("mean", ops.Mean())
     builder.add("hidden", ops.Dense(channels=int(rng.choice(WIDTHS)), activation="relu"))
     builder.add("head", ops.Dense(channels=spec.classes))
-    return ModelSpec.imported(builder.graph(), "random", "the benchmark")
+    return builder.graph()
 
 
-def random_specs(count):
+def random_graphs(count):
     rng, found = np.random.default_rng(0), 0
     while found < count:
         side = int(rng.choice([8, 12, 16, 28, 32, 48, 64, 96]))
@@ -98,29 +95,19 @@ def random_specs(count):
                 position=rng.random() < 0.5,
                 **VARIANTS[found // 4 % len(VARIANTS)] if found % 4 == 2 else {},
             )
-            if found % 4 == 3:
-                spec = imported(spec, rng, found // 12 % 3)
+            graph = imported(spec, rng, found // 12 % 3) if found % 4 == 3 else spec.graph
         except ValueError:  # too many tokens, or a window past its map
             continue
-        if spec.folded_macs.total < MAX_MACS:
+        if sum(passes.folded_graph(graph).macs.values()) < MAX_MACS:
             found += 1
-            yield spec
+            yield graph
 
 
-def observe(spec):
+def observe(graph):
     """A measurement on each core. The weights' biases are small, so that no channel is dropped."""
-    pixels = np.random.default_rng(0).integers(0, 256, (4, *spec.input_shape), dtype=np.uint8)
-    arrays = {n: a / 100 if "bias" in n else a for n, a in Weights.random(spec).arrays.items()}
-    model = quantize(Weights(spec, arrays), Split(pixels, np.zeros(4, np.int64)))
+    arrays = {n: a / 100 if "bias" in n else a for n, a in Network.random(graph).arrays.items()}
     with tempfile.TemporaryDirectory() as temporary:
-        write_library(
-            model,
-            Path(temporary),
-            name="model",
-            class_names=[""] * spec.classes,
-            preprocessing=Preprocessing.for_shape(spec.input_shape),
-            golden=pixels[:1],
-        )
+        pixels = write_classifier(passes.fold(Network(graph, arrays)), Path(temporary))
         return {core: measure(Path(temporary), core, pixels[:1], extremes=False) for core in CORES}
 
 
@@ -156,9 +143,9 @@ def held_out(solve, counts, targets):
     ]
 
 
-def fit(core, specs, seen):
+def fit(core, graphs, seen):
     cores = [each for each, built in BUILT_FOR.items() if built == core]
-    layouts = [cost.layout_of(spec, PATHS[core]) for spec in specs]
+    layouts = [cost.layout_of(passes.folded_graph(graph), PATHS[core]) for graph in graphs]
     loops, parts = [cost.loops(each) for each in layouts], [cost.parts(each) for each in layouts]
 
     def time(label, stages):
@@ -194,9 +181,9 @@ def fit(core, specs, seen):
 @click.command(help=__doc__)
 @click.option("--shapes", default=96, show_default=True)
 def main(shapes):
-    specs = list(random_specs(shapes))
-    seen = [observe(spec) for spec in specs]
-    builds = [fit(core, specs, seen) for core in PATHS]
+    graphs = list(random_graphs(shapes))
+    seen = [observe(graph) for graph in graphs]
+    builds = [fit(core, graphs, seen) for core in PATHS]
     fitted = {"format_version": 2, "compiler": find_compiler().description, "builds": builds}
     cost.FITTED.write_text(json.dumps(fitted, indent=1) + "\n")
 

@@ -12,14 +12,17 @@ from pathlib import Path
 
 import numpy as np
 
+from omniflex_edge.backends.tensorflow import stock
+from omniflex_edge.backends.tensorflow.framework import keras, tf
 from omniflex_edge.exporters import floats
-from omniflex_edge.models import paper, stock
-from omniflex_edge.models.framework import keras, tf
+from omniflex_edge.graph import Network, passes
+from omniflex_edge.models import paper
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.profiling import machine
 from omniflex_edge.reports.tables import Table, to_terminal
 from omniflex_edge.runtimes.onnx import OnnxSession
 from omniflex_edge.support.units import format_time
+from omniflex_edge.tasks.classify.task import with_softmax
 from omniflex_edge.training.trainer import Trainer
 
 # By dataset, then by batch. Devices run one image at a time.
@@ -44,12 +47,13 @@ def race(theirs: Call, ours: Call, seconds: float) -> tuple[float, float]:
 def onnx_sessions(spec: ModelSpec) -> tuple[OnnxSession, OnnxSession]:
     import tf2onnx
 
-    model = stock.build(spec)
+    network = with_softmax(Network.random(spec.graph))
+    model = stock.from_network(network, spec.model)
     signature = [tf.TensorSpec(model.input_shape, name="image")]
     converted, _ = tf2onnx.convert.from_function(
         tf.function(model), signature, opset=floats.ONNX_OPSET
     )
-    folded = floats.to_onnx(stock.snapshot(spec, stock.variables(model, spec)).folded)
+    folded = floats.to_onnx(passes.fold(network))
     with tempfile.TemporaryDirectory() as folder:
         paths = Path(folder, "stock.onnx"), Path(folder, "folded.onnx")
         paths[0].write_bytes(converted.SerializeToString())
@@ -61,7 +65,10 @@ def training_steps(spec: ModelSpec, batch_size: int) -> tuple[Call, Call]:
     rng = np.random.default_rng(0)
     images = rng.random((batch_size, *spec.input_shape), np.float32)
     labels = rng.integers(spec.classes, size=batch_size)
-    model, trainer = stock.build(spec), Trainer(spec, seed=0)
+    model, trainer = (
+        stock.build(with_softmax(Network.random(spec.graph)).graph, spec.model),
+        Trainer(spec, seed=0),
+    )
     model.compile(keras.optimizers.Adam(), "sparse_categorical_crossentropy")
     return (
         lambda: model.train_on_batch(images, labels),

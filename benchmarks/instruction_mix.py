@@ -19,11 +19,11 @@ from pathlib import Path
 import numpy as np
 from unicorn import UC_HOOK_BLOCK
 
-from omniflex_edge.ccode.library import Library
 from omniflex_edge.cortexm.emulation import with_qemu, with_unicorn
 from omniflex_edge.cortexm.emulation.firmware import build
 from omniflex_edge.cortexm.emulation.measurement import BUILT_FOR, extreme_images
 from omniflex_edge.cortexm.toolchain import find_compiler
+from omniflex_edge.firmware.library import Library
 
 BRANCH_CYCLES = {"cortex-m7": 0, "cortex-m55": 2, "cortex-m85": 0}
 STRETCHES, STRETCH = 200, 500
@@ -113,7 +113,7 @@ def main():
     for folder in arguments.folders:
         library = Library.load(folder)
         source, header = (folder / name for name in library.source_names)
-        image = extreme_images(library.model.spec)[-1].tobytes()
+        image = extreme_images(library.program.graph)[-1].tobytes()
         found = measure([source], header, image, arguments.llvm)
         print(folder, *(f"{core} {value:.2f}" for core, value in found.items()), sep="  ")
 

@@ -16,19 +16,20 @@ from pathlib import Path
 import numpy as np
 
 from omniflex_edge import datasets
+from omniflex_edge.api.importing import ModelFile
+from omniflex_edge.api.reading import read_model
+from omniflex_edge.backends.tensorflow.framework import keras, tf
+from omniflex_edge.backends.tflite.calibration import TfliteCalibration
 from omniflex_edge.cortexm.tflm import arena
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.exporters.job import ExportJob, ExportOptions
 from omniflex_edge.exporters.tflite import planning
-from omniflex_edge.models.framework import keras, tf
-from omniflex_edge.models.importing import import_weights
 from omniflex_edge.models.weights import Floats
 from omniflex_edge.reports.tables import Table, to_terminal
 from omniflex_edge.runtimes.tflite import TfliteSession
 from omniflex_edge.runtimes.tflm import TflmSession
 from omniflex_edge.support import native
 from omniflex_edge.support.units import format_size, format_time
-from omniflex_edge.tflite.calibration import TfliteCalibration
 from omniflex_edge.tflite.read import read
 
 MIN_AGREEMENT, MAX_ACCURACY_CHANGE = 96, 1.5
@@ -73,7 +74,10 @@ def answers(content: bytes, images: Floats) -> tuple[np.ndarray, float]:
 def compare(path: Path, dataset: Dataset) -> tuple[list[tuple[str, ...]], list[str]]:
     """A row for the stock file and one for ours, and the bars that ours misses."""
     job = ExportJob.create(
-        import_weights(path), dataset, ExportOptions(verify_images=IMAGES), Path()
+        ModelFile(path, read_model(path), None, None).source.model_for(dataset),
+        dataset,
+        ExportOptions(verify_images=IMAGES),
+        Path(),
     )
     images, labels = job.test.floats(), job.test.labels
     expected = job.expected.argmax(1)

@@ -12,6 +12,8 @@ import omniflex_edge
 from omniflex_edge import datasets
 from omniflex_edge.cli import main
 from omniflex_edge.jobs import process
+from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.models.stem import parse_stem
 from omniflex_edge.support.progress import log
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -114,3 +116,32 @@ def small_python():
         return python
 
     return find
+
+
+@pytest.fixture(scope="session")
+def small():
+    """A program of two convolutions, a position bias and both branches."""
+    from tests.backends.c import cases
+
+    return cases.quantized(cases.SMALL)
+
+
+SHAPES = {
+    "omnivig": ("omnivig", (9, 7, 3), "5x3s2,6x2s1", 4, True),
+    "flexivit": ("flexivit", (10, 9, 1), "6x7s4", 3, False),
+    "hybrid": ("hybrid", (7, 6, 2), "4x3s1,8x3s2", 2, True),
+}
+
+
+@pytest.fixture(params=SHAPES)
+def spec(request):
+    """Each model, in a shape with odd sizes and uneven padding."""
+    model, shape, stem, heads, position = SHAPES[request.param]
+    return ModelSpec.create(
+        model=model,
+        input_shape=shape,
+        classes=5,
+        stem=parse_stem(stem),
+        heads=heads,
+        position=position,
+    )

@@ -1,6 +1,6 @@
 """The paper's two layers as a user would write them in stock Keras."""
 
-from omniflex_edge.models.framework import keras
+from omniflex_edge.backends.tensorflow.framework import keras
 
 layers = keras.layers
 

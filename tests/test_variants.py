@@ -39,7 +39,7 @@ def test_two_windows_share_neither_a_run_nor_a_bundle(digits):
     recipe, arrays = choose_recipe(digits, TrainOptions()), Weights.random(specs[0]).arrays
     assert len({run_key(spec, recipe, digits) for spec in specs}) == 3
     assert len({Weights(spec, arrays).digest for spec in specs}) == 3
-    assert len({default_folder(Weights(spec, arrays), digits) for spec in specs}) == 3
+    assert len({default_folder(spec, digits) for spec in specs}) == 3
     assert [bool(paper.published("digits", spec)) for spec in specs] == [True, False, False]
 
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from omniflex_edge.api.options import PathLike
 from omniflex_edge.api.writing import write_board
-from omniflex_edge.ccode.library import INFO_FILE, WEIGHTS_ID_DIGITS, Library
 from omniflex_edge.cortexm import targets
 from omniflex_edge.cortexm.board import link, timing
 from omniflex_edge.cortexm.board.results import BoardRun
 from omniflex_edge.cortexm.budget import BudgetReport
 from omniflex_edge.cortexm.emulation.measurement import extreme_images
 from omniflex_edge.cortexm.targets import MeasuredFactor, Target
+from omniflex_edge.firmware.library import INFO_FILE, WEIGHTS_ID_DIGITS, Library
 from omniflex_edge.models import paper
 from omniflex_edge.profiling import machine
 from omniflex_edge.profiling.timings import ProfileReport
@@ -21,6 +21,7 @@ from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
 from omniflex_edge.support.sharing import without_paths
+from omniflex_edge.tasks.base import real
 
 _IMAGES, _MAX_IMAGES = 4, 1000
 
@@ -78,12 +79,14 @@ def _subject(path: Path, count: int) -> tuple[timing.BoardSubject, paper.Publish
     published = None
     if (path / INFO_FILE).exists():
         folder, library = path, Library.load(path)
-        weights_id, images = library.info.weights_id, extreme_images(library.model.spec)[::-1]
+        weights_id, images = library.info.weights_id, extreme_images(library.program.graph)[::-1]
     else:
         bundle = Bundle.open(path)
         folder, manifest = bundle.artifact_path("c"), bundle.manifest
         weights_id = manifest.weights_digest[:WEIGHTS_ID_DIGITS]
-        images = np.concatenate([bundle.samples(), extreme_images(manifest.spec)])
+        program = Library.load(folder).program
+        own = program.encode(real(bundle.samples())).reshape(-1, program.graph.input_bytes)
+        images = np.concatenate([own, extreme_images(program.graph)])
         if (
             manifest.dataset
             and manifest.dataset.kind == "paper"

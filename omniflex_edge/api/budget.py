@@ -148,11 +148,11 @@ def _cost_with_cameras(
 
 def _preprocessing(path: Path) -> Preprocessing:
     """Of a `c/` folder or a `.tflite` file. A file outside a bundle is taken to stretch."""
-    from omniflex_edge.ccode.library import INFO_FILE, LibraryInfo
+    from omniflex_edge.firmware.library import INFO_FILE, LibraryInfo
     from omniflex_edge.tflite import read
 
     if path.is_dir():
-        return LibraryInfo.load(path / INFO_FILE).preprocessing
+        return LibraryInfo.load(path / INFO_FILE).task.preprocessing
     if all((path.parent / name).exists() for name in (MANIFEST_FILE, WEIGHTS_FILE)):
         return Bundle.open(path.parent).manifest.preprocessing
     match [tensor.shape for tensor in read.load(path).inputs]:
@@ -186,7 +186,7 @@ def _all_parts(baseline: BudgetReport | None) -> list[Target]:
 
 
 def _holds_library(folder: Path) -> bool:
-    from omniflex_edge.ccode.library import DATA_FILE, INFO_FILE
+    from omniflex_edge.firmware.library import DATA_FILE, INFO_FILE
 
     missing = [name for name in (DATA_FILE, INFO_FILE) if not (folder / name).exists()]
     if missing and any(folder.glob("selftest/*_selftest.c")):

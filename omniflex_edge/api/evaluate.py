@@ -5,7 +5,7 @@ from pathlib import Path
 from omniflex_edge import datasets
 from omniflex_edge.api.options import PathLike
 from omniflex_edge.datasets import Dataset
-from omniflex_edge.evaluation import answers, conventions, gates, inputs, scoring
+from omniflex_edge.evaluation import answers, gates, inputs, scoring
 from omniflex_edge.evaluation.comparison import compare
 from omniflex_edge.evaluation.results import Evaluation
 from omniflex_edge.reports.evaluation import page
@@ -14,6 +14,7 @@ from omniflex_edge.store.formats import Format
 from omniflex_edge.support.errors import CheckFailedError, InputError
 from omniflex_edge.support.files import write_text
 from omniflex_edge.support.progress import log
+from omniflex_edge.tasks.classify import conventions
 
 
 class EvaluationFailedError(CheckFailedError):
@@ -92,7 +93,7 @@ def _load(bundle: Bundle, dataset: PathLike, data_dir: PathLike | None) -> Datas
     )
     if bundle.manifest.has_names:
         return data
-    return conventions.in_fitting_order(data, bundle.weights().folded)
+    return conventions.in_fitting_order(data, bundle.model().folded)
 
 
 def _unknown(bundle: Bundle, path: PathLike | None) -> scoring.UnknownPictures:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Unpack, get_args
 
-from omniflex_edge.api.model_file import ModelFile
+from omniflex_edge.api.importing import ModelFile
 from omniflex_edge.api.options import (
     PathLike,
     RunOptions,
@@ -14,14 +14,15 @@ from omniflex_edge.api.options import (
     several,
     train_options,
 )
+from omniflex_edge.api.reading import read_model
 from omniflex_edge.api.sources import ModelSource, located
 from omniflex_edge.api.train import ensure_run
-from omniflex_edge.ccode.text import check_prefix
+from omniflex_edge.backends.c.text import check_prefix
 from omniflex_edge.cortexm import targets
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.exporters.job import ExportOptions, Precision
 from omniflex_edge.exporters.pipeline import export_bundle
-from omniflex_edge.models.weights import Weights
+from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.store.bundle import Bundle, previous_manifest
 from omniflex_edge.store.formats import FORMATS, PACKAGES, Format, Package
 from omniflex_edge.store.manifest import Manifest
@@ -87,9 +88,11 @@ def export(
     if path:
         if training != TrainOptions():
             log.warning("Warning: --weights decides the model, so the training options do nothing.")
-        file = ModelFile(path, pixel_range, class_names) if path.is_file() else None
+        file = (
+            ModelFile(path, read_model(path), pixel_range, class_names) if path.is_file() else None
+        )
         source = file.source if file else ModelSource.read(path)
-        if model not in (None, held := source.weights.spec.model):
+        if model not in (None, held := source.model.origin.model):
             raise InputError(f"{source.path} holds a {held} model, but --model says {model}")
         dataset = source.own_dataset if dataset is None else dataset
         formats = _possible(formats, "all" in names, source, settings, dataset is not None)
@@ -107,7 +110,9 @@ def export(
     if name is None:
         origin = source.bundle.manifest if source.bundle else None
         settings = dataclasses.replace(settings, name=kept_name(previous_manifest(folder), origin))
-    bundle = export_bundle(source.weights, data, formats, settings, folder, source.provenance(data))
+    bundle = export_bundle(
+        source.model_for(data), data, formats, settings, folder, source.provenance(data)
+    )
     for kind in settings.packages:
         log.info(f"The {kind} package is {folder / bundle.manifest.artifacts['c'].packages[kind]}.")
     return bundle
@@ -119,14 +124,14 @@ def kept_name(*manifests: Manifest | None) -> str:
     return check_prefix(next((artifact.name for artifact in artifacts if artifact.name), "model"))
 
 
-def default_folder(weights: Weights, dataset: Dataset) -> Path:
-    variant = weights.spec.variant_text.replace(" --", "-").replace(" ", "-")
-    return Path("export") / f"{weights.spec.model}{variant}-{dataset.name}"
+def default_folder(spec: ModelSpec, dataset: Dataset) -> Path:
+    variant = spec.variant_text.replace(" --", "-").replace(" ", "-")
+    return Path("export") / f"{spec.model}{variant}-{dataset.name}"
 
 
 def _folder(source: ModelSource, dataset: Dataset) -> Path:
-    if source.weights.spec.model != "imported":
-        return default_folder(source.weights, dataset)
+    if isinstance(source.model.origin, ModelSpec):
+        return default_folder(source.model.origin, dataset)
     return source.path if source.bundle else Path("export") / source.path.stem
 
 
@@ -167,7 +172,7 @@ def _possible(
     has_dataset: bool,
 ) -> list[Format]:
     """The formats to write of this source. `all` means all that it can give."""
-    if source.weights.quantization:
+    if source.model.network.quantization:
         if settings.precision not in ("auto", "int8") or settings.logits:
             raise InputError(f"{source.path} is int8 already, and its .tflite is kept as it is")
         if not is_all and (floats := [name for name in formats if name not in ("c", "tflite")]):

@@ -12,9 +12,9 @@ from typing import Unpack
 
 from omniflex_edge import __version__, datasets
 from omniflex_edge.api.export import kept_name
-from omniflex_edge.api.importing import check_backbone
 from omniflex_edge.api.options import DataOptions, PathLike, check_choice, load_dataset, several
-from omniflex_edge.ccode.text import check_prefix
+from omniflex_edge.api.reading import check_backbone
+from omniflex_edge.backends.c.text import check_prefix
 from omniflex_edge.cortexm import gates, targets
 from omniflex_edge.cortexm.budget import BudgetOptions
 from omniflex_edge.cortexm.emulation import camera
@@ -42,6 +42,8 @@ from omniflex_edge.support.files import locked, write_bytes
 from omniflex_edge.support.progress import log
 from omniflex_edge.support.sharing import without_paths
 from omniflex_edge.support.units import parse_size, parse_time_ms
+from omniflex_edge.tasks import Classify
+from omniflex_edge.tasks.model import Model
 from omniflex_edge.training.options import TrainOptions, choose_recipe, tuned_dropout
 
 MAX_CANDIDATES = 128
@@ -256,8 +258,11 @@ def _export(
     used = data
     if rounds.cross_validates(data):
         used = dataclasses.replace(data, train=pool(data), validation=None)
-    provenance = Provenance(trial.doubt, Learnt.of(used))
-    return export_bundle(weights, data, formats, options, folder / "best", provenance)
+    model, provenance = (
+        Model.trained(weights, Classify.of(data, trial.doubt)),
+        Provenance(Learnt.of(used)),
+    )
+    return export_bundle(model, data, formats, options, folder / "best", provenance)
 
 
 def _with_winner(

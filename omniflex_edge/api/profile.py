@@ -184,7 +184,7 @@ def _ensure_bundle(run: Run, dataset: Dataset, formats: list[Format]) -> Bundle:
     from omniflex_edge.exporters.pipeline import export_bundle
 
     weights = run.weights
-    path = default_folder(weights, dataset)
+    path = default_folder(weights.spec, dataset)
     if (path / MANIFEST_FILE).exists():
         held = Manifest.load(path / MANIFEST_FILE)
         # Asking for a profile must not replace a model that the user exported.
@@ -203,7 +203,7 @@ def _ensure_bundle(run: Run, dataset: Dataset, formats: list[Format]) -> Bundle:
             log.warning(f"{error}; doing so now.")
     provenance = ModelSource.of_run(run).provenance(dataset)
     return export_bundle(
-        weights, dataset, missing, ExportOptions(allow_poor=True), path, provenance
+        run.model(), dataset, missing, ExportOptions(allow_poor=True), path, provenance
     )
 
 

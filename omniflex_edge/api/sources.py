@@ -8,12 +8,9 @@ import numpy as np
 
 from omniflex_edge.api.options import PathLike, RunOptions, load_dataset
 from omniflex_edge.datasets import Dataset, Preprocessing, pictures, scoring
-from omniflex_edge.doubt.calibration import Doubt
-from omniflex_edge.evaluation import conventions
 from omniflex_edge.exporters.images import is_labelled, unlabelled
 from omniflex_edge.exporters.job import Provenance
-from omniflex_edge.models.importers.pixels import probes
-from omniflex_edge.models.weights import Weights
+from omniflex_edge.importers.source import probes
 from omniflex_edge.quantize.pictures import made_up
 from omniflex_edge.store import learnt
 from omniflex_edge.store.bundle import MANIFEST_FILE, Bundle
@@ -22,6 +19,9 @@ from omniflex_edge.store.manifest import Manifest
 from omniflex_edge.store.runs import KERAS_FILE, RECORD_FILE, Run, RunRecord
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
+from omniflex_edge.tasks import Classify
+from omniflex_edge.tasks.classify import conventions
+from omniflex_edge.tasks.model import Model
 
 _MAX_UNLABELLED, _MADE_UP = 2000, 200
 
@@ -29,20 +29,16 @@ _MAX_UNLABELLED, _MADE_UP = 2000, 200
 @dataclass(frozen=True)
 class ModelSource:
     path: Path
-    weights: Weights
+    model: Model
     stored: RunRecord | Manifest | None = None
     """What is known of its training."""
     bundle: Bundle | None = None
-    class_names: tuple[str, ...] | None = None
-    pixel_range: tuple[float, float] | None = None
     tflite: bytes | None = None
     """The int8 file that it was imported from."""
-    values: Preprocessing | None = None
-    """How to prepare an input that is no picture."""
 
     @classmethod
     def of_run(cls, run: Run) -> "ModelSource":
-        return cls(run.path, run.weights, run.record, class_names=run.record.class_names)
+        return cls(run.path, run.model(), run.record)
 
     @classmethod
     def read(cls, source: PathLike | Run | Bundle) -> "ModelSource":
@@ -55,11 +51,13 @@ class ModelSource:
         if not (path / MANIFEST_FILE).exists():
             return cls.of_run(Run.open(path))
         bundle = Bundle.open(path)
-        manifest, weights = bundle.manifest, bundle.weights()
-        tflite = bundle.artifact_path("tflite").read_bytes() if weights.quantization else None
-        return cls(
-            path, weights, manifest, bundle, manifest.class_names, manifest.pixel_range, tflite
-        )
+        model = bundle.model()
+        tflite = bundle.artifact_path("tflite").read_bytes() if model.network.quantization else None
+        return cls(path, model, bundle.manifest, bundle, tflite)
+
+    @property
+    def is_imported(self) -> bool:
+        return self.model.origin.model == "imported"
 
     @property
     def own_dataset(self) -> str | None:
@@ -67,12 +65,15 @@ class ModelSource:
         if self.stored:
             info = self.stored.dataset
             return info.name if info and info.kind == "paper" else None
-        return None if self.weights.spec.model == "imported" else "digits"
+        return None if self.is_imported else "digits"
+
+    def model_for(self, data: Dataset) -> Model:
+        """With the class names and the preprocessing of the dataset that it is exported on."""
+        return dataclasses.replace(self.model, task=Classify.of(data, self.model.task.doubt))
 
     def provenance(self, data: Dataset) -> Provenance:
         known = learnt.recall(self.path, self.stored, data) if self.stored else Learnt.unknown()
-        doubt = self.stored.doubt if self.stored else Doubt()
-        return Provenance(doubt, known, self.tflite, self.bundle, self.pixel_range)
+        return Provenance(known, self.tflite, self.bundle)
 
     def dataset(self, source: PathLike | None, options: RunOptions) -> Dataset:
         """The dataset as this model takes it. Without one, pictures are made up."""
@@ -81,18 +82,16 @@ class ModelSource:
         info = self.stored and self.stored.dataset
         if not self.bundle or self.tflite:
             log.info("With no --dataset, the export is checked on made-up inputs.")
-        pixels = made_up(self.weights.spec.input_shape, _MADE_UP if self.tflite else 8)
+        pixels = made_up(self.model.origin.input_shape, _MADE_UP if self.tflite else 8)
         return unlabelled(info.name if info else self.path.stem, pixels, self.names, self.prepared)
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self.class_names or tuple(map(str, range(self.weights.spec.classes)))
+        return self.model.task.class_names
 
     @property
     def prepared(self) -> Preprocessing:
-        if self.stored:
-            return self.stored.preprocessing
-        return self.values or Preprocessing.for_shape(self.weights.spec.input_shape)
+        return self.model.task.preprocessing
 
 
 def located(source: PathLike | Run | Bundle) -> Path:
@@ -105,7 +104,7 @@ def located(source: PathLike | Run | Bundle) -> Path:
 
 def pictures_for(model: ModelSource, source: PathLike, options: RunOptions) -> Dataset:
     """A dataset at the model's size, with classes of its own. A plain folder has no labels."""
-    spec, path = model.weights.spec, Path(source)
+    spec, path = model.model.origin, Path(source)
     crop = options.get("crop") or model.prepared.crop
     is_plain = path.is_dir() and not any(entry.is_dir() for entry in path.iterdir())
     if is_plain and spec.model == "imported":
@@ -127,18 +126,17 @@ def pictures_for(model: ModelSource, source: PathLike, options: RunOptions) -> D
 
 def scored(model: ModelSource, data: Dataset) -> Dataset:
     """With the model's class numbers. Any pictures calibrate an import, but give no accuracy."""
-    prepared = model.values or (
-        model.prepared if model.tflite and model.stored else data.preprocessing
-    )
+    is_fixed = model.tflite and (model.stored or model.prepared.colour == "other")
+    prepared = model.prepared if is_fixed else data.preprocessing
     if is_labelled(data.train):
         unnamed = model.bundle and not model.bundle.manifest.has_names
         if unnamed and len(data.class_names) == len(model.names):
-            data = conventions.in_fitting_order(data, model.weights.folded)
+            data = conventions.in_fitting_order(data, model.model.folded)
             return dataclasses.replace(data, preprocessing=prepared)
         try:
             data = scoring.relabelled(data, model.names)
         except InputError:
-            if model.weights.spec.model != "imported":
+            if not model.is_imported:
                 raise InputError(
                     f"{model.path} was trained on other class names than {data.name}'s"
                 ) from None
@@ -148,15 +146,15 @@ def scored(model: ModelSource, data: Dataset) -> Dataset:
     return dataclasses.replace(data, class_names=model.names, preprocessing=prepared)
 
 
-def run_saved_as(path: Path, weights: Weights) -> Run | None:
+def run_saved_as(path: Path, model: Model) -> Run | None:
     """The run whose `model.keras` this is, where the file's layers alone do not give its spec."""
     beside_a_run = path.name == KERAS_FILE and path.with_name(RECORD_FILE).exists()
-    if weights.spec.model != "imported" or not beside_a_run:
+    if model.origin.model != "imported" or not beside_a_run:
         return None
     run = Run.open(path.parent)
-    own, spec = run.weights, weights.spec
+    own, spec = run.weights, model.origin
     if (own.spec.input_shape, own.spec.classes) != (spec.input_shape, spec.classes):
         return None
     images = probes(spec.input_shape)
-    same = np.allclose(own.folded.logits(images), weights.folded.logits(images), 1e-3, 1e-3)
+    same = np.allclose(own.folded.predict(images), model.folded.predict(images), 1e-3, 1e-3)
     return run if same else None

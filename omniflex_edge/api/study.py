@@ -9,8 +9,8 @@ from typing import Unpack
 
 import numpy as np
 
-from omniflex_edge.api.importing import check_backbone
 from omniflex_edge.api.options import DataOptions, PathLike, check_choice, load_dataset, several
+from omniflex_edge.api.reading import check_backbone
 from omniflex_edge.cortexm import targets
 from omniflex_edge.datasets import NAMES, Dataset, pictures
 from omniflex_edge.jobs import isolation
@@ -252,10 +252,9 @@ def _subjects(source: PathLike | Run | Bundle, paths: list[Path]) -> list[maps.S
         path = Path(source)
         path = path.parent if path.name == RECORD_FILE else path
         source = Bundle.open(path) if (path / "manifest.json").exists() else Run.open(path)
-    facts = source.record if isinstance(source, Run) else source.manifest
-    weights = source.weights if isinstance(source, Run) else source.weights()
-    images = pictures.read_all(paths, facts.preprocessing) / np.float32(255)
+    model = source.model()
+    images = pictures.read_all(paths, model.task.preprocessing) / np.float32(255)
     return [
-        maps.SaliencySubject(str(source.path), weights, facts.class_names, str(path), image)
+        maps.SaliencySubject(str(source.path), model, str(path), image)
         for path, image in zip(paths, images, strict=True)
     ]

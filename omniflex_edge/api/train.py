@@ -8,7 +8,6 @@ from typing import Unpack
 
 import numpy as np
 
-from omniflex_edge.api.importing import check_backbone
 from omniflex_edge.api.options import (
     DataOptions,
     PathLike,
@@ -16,7 +15,8 @@ from omniflex_edge.api.options import (
     load_dataset,
     train_options,
 )
-from omniflex_edge.api.sources import ModelSource, located
+from omniflex_edge.api.reading import check_backbone
+from omniflex_edge.api.sources import ModelSource
 from omniflex_edge.datasets import Dataset, Split, copies, legacy, scoring, with_validation
 from omniflex_edge.models import backbones
 from omniflex_edge.models.recipes import Recipe
@@ -26,7 +26,7 @@ from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.checkpoints import Checkpoint
 from omniflex_edge.store.learnt import Learnt
 from omniflex_edge.store.manifest import Manifest
-from omniflex_edge.store.runs import KERAS_FILE, RECORD_FILE, Run, RunRecord
+from omniflex_edge.store.runs import Run, RunRecord
 from omniflex_edge.support.errors import InputError, PoorModelError
 from omniflex_edge.support.files import locked
 from omniflex_edge.support.progress import log
@@ -135,22 +135,12 @@ def _as_begun(order: _Order, options: RunOptions) -> _Order:
     return old if old.path(options).exists() and not new.path(options).exists() else new
 
 
-def _earlier(weights: PathLike | Run | Bundle) -> ModelSource:
-    path = located(weights)
-    if path.name == KERAS_FILE and path.with_name(RECORD_FILE).exists():
-        path = path.parent
-    if not path.is_dir() or (earlier := ModelSource.read(path)).weights.spec.model == "imported":
-        raise InputError(
-            f"{path} is not a run or a bundle that was trained here. To go on from a Keras file, "
-            "give that file as --backbone"
-        )
-    return earlier
-
-
 def _going_on(
     earlier: ModelSource, model: str | None, source: PathLike | None, options: RunOptions
 ) -> _Order:
-    path, weights, stored = earlier.path, earlier.weights, earlier.stored
+    if earlier.is_imported:
+        raise InputError(f"{earlier.path} was not trained here. A Keras file can be the --backbone")
+    path, weights, stored = earlier.path, earlier.model.weights, earlier.stored
     spec, chosen = weights.spec, train_options(options)
     assert stored
     shaping = ("stem", "width", "heads", "position", "backbone")

@@ -140,6 +140,9 @@ class Split:
         """The images in [0, 1], as the float formats take them."""
         return self.raw.astype(np.float32) / np.float32(self.full_scale)
 
+    def inputs(self) -> list[NDArray[np.float32]]:
+        return [self.floats()]
+
     def pixels(self) -> Pixels:
         """The images in 0..255, as a camera gives them and the integer formats take them."""
         if self.full_scale == 255:

@@ -6,7 +6,6 @@ import numpy as np
 
 from omniflex_edge.datasets import Split
 from omniflex_edge.datasets.base import Pixels
-from omniflex_edge.doubt import frames
 from omniflex_edge.jobs import isolation
 from omniflex_edge.models.weights import Floats
 from omniflex_edge.runtimes.base import Session
@@ -15,6 +14,7 @@ from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.formats import FORMATS, Format
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import bar
+from omniflex_edge.tasks.classify import empty
 
 _BATCH = 32
 
@@ -26,7 +26,7 @@ class Examined:
     runtime: str
     probabilities: Floats
     strangers: Floats
-    empty_frames: tuple[frames.EmptyFrames, ...]
+    empty_frames: tuple[empty.EmptyFrames, ...]
 
 
 def choose_format(bundle: Bundle, format: Format | None) -> Format:
@@ -94,7 +94,7 @@ def _examine(
         runtime=f"{session.info.name} {session.info.version}",
         probabilities=found,
         strangers=_probabilities(session, strangers) if len(strangers) else found[:0],
-        empty_frames=frames.measure(session.predict, bundle.manifest.spec.input_shape, threshold),
+        empty_frames=empty.measure(session.predict, bundle.manifest.spec.input_shape, threshold),
     )
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from omniflex_edge.datasets import tree
 from omniflex_edge.datasets.scoring import numbers
 from omniflex_edge.evaluation.results import Evaluation, ModelComparison, ScoredImage
-from omniflex_edge.store.scores import Scores
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.files import shown_path
 from omniflex_edge.support.progress import log
+from omniflex_edge.tasks.classify.scores import Scores
 
 
 def compare(new: Evaluation, old: Evaluation) -> ModelComparison:

@@ -2,11 +2,11 @@
 
 from pathlib import PurePath
 
-from omniflex_edge.doubt.calibration import Doubt
-from omniflex_edge.doubt.frames import EmptyFrames
 from omniflex_edge.store.formats import Format
-from omniflex_edge.store.scores import Scores
 from omniflex_edge.support.documents import Document, Record
+from omniflex_edge.tasks.classify.doubt import Doubt
+from omniflex_edge.tasks.classify.empty import EmptyFrames
+from omniflex_edge.tasks.classify.scores import Scores
 
 
 class ScoredImage(Record):

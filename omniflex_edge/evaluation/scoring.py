@@ -15,8 +15,8 @@ from omniflex_edge.models.weights import Floats
 from omniflex_edge.store import learnt
 from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.formats import Format
-from omniflex_edge.store.scores import Scores
 from omniflex_edge.support.files import shown_path
+from omniflex_edge.tasks.classify.scores import Scores
 
 _THRESHOLDS = (0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 

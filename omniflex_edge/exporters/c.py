@@ -1,23 +1,25 @@
 """The `c` format: `c/`, an integer library with its build fragments and self-test."""
 
-import math
 import tempfile
 from pathlib import Path
+from typing import cast
 
-from omniflex_edge.ccode import diagnosis
-from omniflex_edge.ccode.generate import write_library
-from omniflex_edge.ccode.library import Library
-from omniflex_edge.ccode.quantize import quantize
+from omniflex_edge.backends.c import diagnosis
+from omniflex_edge.backends.c.prune import prune
+from omniflex_edge.backends.c.quantizer import Quantizer
 from omniflex_edge.cortexm.board import runner
 from omniflex_edge.cortexm.emulation import firmware
 from omniflex_edge.cortexm.toolchain import find_compiler
 from omniflex_edge.exporters import licences
 from omniflex_edge.exporters.job import ExportJob, Written
+from omniflex_edge.firmware.generate import write_library
+from omniflex_edge.firmware.library import Library, LibraryInfo
 from omniflex_edge.runtimes.c import CSession
 from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.manifest import LayerError, TensorInfo
 from omniflex_edge.support.files import write_bytes, write_text
 from omniflex_edge.support.progress import log
+from omniflex_edge.tasks.base import real
 
 _TRACED_IMAGES = 32
 _GOLDEN_IMAGES = 4
@@ -25,55 +27,51 @@ _GOLDEN_BYTES = 8192  # the self-test has to fit in the board's flash, beside th
 
 
 def write(job: ExportJob) -> Written:
-    spec, folder = job.weights.spec, job.folder / "c"
+    model, folder, name = job.model, job.folder / "c", job.options.name
     kept = job.kept.artifact_path("c") if job.kept else None
-    if kept:
-        quantized = Library.load(kept).model
-    else:
-        quantized = quantize(job.weights, None if job.weights.quantization else job.calibrated)
-    golden = min(max(_GOLDEN_BYTES // math.prod(spec.input_shape), 1), _GOLDEN_IMAGES)
+    quantizer = (
+        None if kept else Quantizer(model.folded if model.folded.quantization else job.calibrated)
+    )
+    program = prune(quantizer.program) if quantizer else Library.load(cast(Path, kept)).program
+    golden = min(max(_GOLDEN_BYTES // program.graph.input_bytes, 1), _GOLDEN_IMAGES)
     write_library(
-        quantized,
+        Library(program, LibraryInfo.of(model, name)),
         folder,
-        name=job.options.name,
-        class_names=job.class_names,
-        preprocessing=job.preprocessing,
-        golden=job.samples[:golden],
-        weights_digest=job.weights.digest,
-        doubt=job.provenance.doubt,
+        program.encode(real(job.samples[:golden])),
     )
     if job.kept:
         _restore(job.kept, job)
-    for name, text in licences.files(spec).items():
-        write_text(folder / name, text)
-    runner.write(folder, job.options.name, job.weights.digest)
+    for file, text in licences.files(model.origin).items():
+        write_text(folder / file, text)
+    runner.write(folder, name, model.digest)
+    prepared, (logits,) = model.task.preprocessing, program.outputs
     return Written(
         paths=(folder.name,),
         precision="int8",
         input=TensorInfo(
             name="image",
-            shape=spec.input_shape,
+            shape=model.origin.input_shape,
             dtype="uint8",
-            scale=job.preprocessing.scale,
-            zero_point=job.preprocessing.zero_point,
+            scale=prepared.scale,
+            zero_point=prepared.zero_point,
         ),
         output=TensorInfo(
             name="logits",
-            shape=(spec.classes,),
+            shape=program.graph.output_sizes,
             dtype="int32",
-            scale=quantized.logit_scale,
+            scale=logits.scale,
             zero_point=0,
         ),
         session=CSession(folder, warn=not kept),
         packages=("ziglang",),
-        name=job.options.name,
-        layer_errors=lambda: () if kept or job.weights.quantization else _layer_errors(job),
-        flash_bytes=_flash_bytes(folder, job.options.name),
+        name=name,
+        layer_errors=lambda: _layer_errors(quantizer, job) if quantizer else (),
+        flash_bytes=_flash_bytes(folder, name),
     )
 
 
-def _layer_errors(job: ExportJob) -> tuple[LayerError, ...]:
-    found = diagnosis.layer_errors(job.weights, job.calibrated, job.test[:_TRACED_IMAGES].pixels())
+def _layer_errors(quantizer: Quantizer, job: ExportJob) -> tuple[LayerError, ...]:
+    found = diagnosis.layer_errors(quantizer, job.test[:_TRACED_IMAGES].floats())
     return tuple(
         LayerError(layer=name, dtype=dtype, error=round(error, 2)) for name, dtype, error in found
     )

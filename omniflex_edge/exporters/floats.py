@@ -3,10 +3,10 @@
 import tempfile
 from pathlib import Path
 
+from omniflex_edge.backends.tensorflow import forward
+from omniflex_edge.backends.tensorflow.framework import tf
 from omniflex_edge.exporters.job import ExportJob, Written
 from omniflex_edge.graph import Network
-from omniflex_edge.models import forward
-from omniflex_edge.models.framework import tf
 from omniflex_edge.runtimes.base import Session
 from omniflex_edge.store.manifest import TensorInfo
 from omniflex_edge.support import native
@@ -18,7 +18,7 @@ def write_savedmodel(job: ExportJob) -> Written:
     from omniflex_edge.runtimes.savedmodel import SavedModelSession
 
     path = job.folder / "savedmodel"
-    _save(job.weights.folded, None, path)
+    _save(_served(job), None, path)
     return _written(job, path, SavedModelSession(path))
 
 
@@ -26,7 +26,7 @@ def write_onnx(job: ExportJob) -> Written:
     from omniflex_edge.runtimes.onnx import OnnxSession
 
     path = job.folder / "model.onnx"
-    path.write_bytes(to_onnx(job.weights.folded))
+    path.write_bytes(to_onnx(_served(job)))
     return _written(job, path, OnnxSession(path), "tf2onnx", "onnx")
 
 
@@ -36,7 +36,7 @@ def write_tflite(job: ExportJob) -> Written:
     path = job.folder / "model-float32.tflite"
     with tempfile.TemporaryDirectory() as saved:
         # A free batch size would add SHAPE, STRIDED_SLICE and PACK operators.
-        _save(job.weights.folded, 1, Path(saved))
+        _save(_served(job), 1, Path(saved))
         path.write_bytes(_rename_ends(tf.lite.TFLiteConverter.from_saved_model(saved).convert()))
     return _written(job, path, TfliteSession(path))
 
@@ -51,9 +51,13 @@ def to_onnx(model: Network) -> bytes:
     return proto.SerializeToString()
 
 
+def _served(job: ExportJob) -> Network:
+    return job.model.task.served(job.model.folded)
+
+
 def _function(model: Network, batch: int | None) -> tf.types.experimental.PolymorphicFunction:
     def serve(image: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"probabilities": forward.probabilities(model, image)}
+        return {"probabilities": forward.outputs(model.graph, model.arrays, image)[0]}
 
     signature = [tf.TensorSpec((batch, *model.graph.input_shape), name="image")]
     return tf.function(serve, signature, autograph=False)
@@ -81,7 +85,7 @@ def _rename_ends(content: bytes) -> bytes:
 
 
 def _written(job: ExportJob, path: Path, session: Session, *packages: str) -> Written:
-    spec, batch = job.weights.spec, session.fixed_batch
+    spec, batch = job.model.origin, session.fixed_batch
     return Written(
         paths=(path.name,),
         precision="float32",

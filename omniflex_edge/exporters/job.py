@@ -9,14 +9,10 @@ from typing import Literal
 import numpy as np
 
 from omniflex_edge.cortexm.targets import Target
-from omniflex_edge.datasets import Dataset, Preprocessing, Split
-from omniflex_edge.datasets.base import Pixels
-from omniflex_edge.doubt.calibration import Doubt
+from omniflex_edge.datasets import Dataset, Split
 from omniflex_edge.exporters.images import calibration_images, verification_count
 from omniflex_edge.graph import Floats
-from omniflex_edge.models.weights import Weights
-from omniflex_edge.quantize.calibration import Calibration, calibrate_on_pictures
-from omniflex_edge.quantize.pictures import exercising
+from omniflex_edge.quantize.calibration import Calibration
 from omniflex_edge.runtimes.base import Session
 from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
 from omniflex_edge.store.bundle import Bundle
@@ -24,6 +20,8 @@ from omniflex_edge.store.formats import Package
 from omniflex_edge.store.learnt import Learnt
 from omniflex_edge.store.manifest import LayerError, TensorInfo, TflitePlan
 from omniflex_edge.support.errors import InputError
+from omniflex_edge.tasks.base import Samples
+from omniflex_edge.tasks.model import Model
 
 Precision = Literal["auto", "int8", "int16", "float32"]
 _SAMPLES = 8
@@ -56,21 +54,17 @@ class ExportOptions:
 class Provenance:
     """What is known of a model besides its weights."""
 
-    doubt: Doubt = field(default_factory=Doubt)
     learnt: Learnt | None = None
     """None stands for the training and validation images of the dataset at hand."""
     tflite: bytes | None = None
     """The int8 file from which it was imported."""
     bundle: Bundle | None = None
     """The bundle from which it was read."""
-    pixel_range: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
 class ExportJob:
-    weights: Weights
-    class_names: tuple[str, ...]
-    preprocessing: Preprocessing
+    model: Model
     calibration: Split
     held_out: Split
     """Training images that calibration has not seen, for choices that depend on accuracy."""
@@ -83,37 +77,29 @@ class ExportJob:
 
     @classmethod
     def create(
-        cls, weights: Weights, dataset: Dataset, options: ExportOptions, folder: Path
+        cls, model: Model, dataset: Dataset, options: ExportOptions, folder: Path
     ) -> "ExportJob":
-        calibration, held_out = calibration_images(weights.spec, dataset)
-        return cls(
-            weights=weights,
-            class_names=dataset.class_names,
-            preprocessing=dataset.preprocessing,
-            calibration=calibration,
-            held_out=held_out,
-            test=dataset.test.shuffled(options.verify_images or verification_count(weights.spec)),
-            options=options,
-            folder=folder,
-        )
+        graph = model.folded.graph
+        test = dataset.test.shuffled(options.verify_images or verification_count(graph))
+        return cls(model, *calibration_images(graph, dataset.train), test, options, folder)
 
     @cached_property
-    def samples(self) -> Pixels:
+    def samples(self) -> Samples:
         """The inputs that go into the bundle and its self-tests, the most telling first."""
         if self.options.sample_pictures:
             return np.resize(self.test[:_SAMPLES].pixels(), (_SAMPLES, *self.test.raw.shape[1:]))
-        return exercising(self.weights.folded, _SAMPLES)
+        return self.model.task.made_up(self.model.folded, _SAMPLES)
 
     @cached_property
     def calibrated(self) -> Calibration:
-        return calibrate_on_pictures(self.weights.folded, self.calibration.floats())
+        return self.model.task.calibrate(self.model.folded, self.calibration.floats())
 
     @cached_property
     def expected(self) -> Floats:
-        """The test images' probabilities, by which the integer formats are judged."""
+        """The test inputs' answers, by which the integer formats are judged."""
         if self.provenance.tflite:
             return TfliteClassifier(self.provenance.tflite).predict(self.test.floats())
-        return self.weights.folded.probabilities(self.test.floats())
+        return self.model.task.finish(self.model.folded.predict(self.test.floats()))
 
 
 @dataclass(frozen=True)

@@ -4,18 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from omniflex_edge.backends.tensorflow import stock
+from omniflex_edge.backends.tensorflow.framework import keras
 from omniflex_edge.exporters.job import ExportJob, Written
-from omniflex_edge.graph import Floats
-from omniflex_edge.models import stock
-from omniflex_edge.models.framework import keras
-from omniflex_edge.models.weights import Weights
+from omniflex_edge.graph import Floats, Network
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
 from omniflex_edge.store.manifest import TensorInfo
 
 
 def write(job: ExportJob) -> Written:
-    spec, path = job.weights.spec, job.folder / "model.keras"
-    plain_model(job.weights).save(path)
+    spec, path = job.model.origin, job.folder / "model.keras"
+    plain_model(job.model.served, spec.model).save(path)
     model = keras.saving.load_model(path, compile=False, safe_mode=True)
     return Written(
         paths=(path.name,),
@@ -27,7 +26,7 @@ def write(job: ExportJob) -> Written:
     )
 
 
-def plain_model(weights: Weights) -> keras.Model:
+def plain_model(served: Network, name: str) -> keras.Model:
     """The stock model, with a `Normalization` layer of unit variance for each position bias."""
 
     def call(layer: keras.Layer, *arguments: Any, **named: Any) -> Any:
@@ -40,8 +39,8 @@ def plain_model(weights: Weights) -> keras.Model:
         shift.finalize_state()
         return output
 
-    model = stock.from_weights(weights)
-    return keras.models.clone_model(model, clone_function=lambda layer: layer, call_function=call)
+    built = stock.from_network(served, name)
+    return keras.models.clone_model(built, clone_function=lambda layer: layer, call_function=call)
 
 
 class _LoadedKeras(Session):

@@ -9,24 +9,25 @@ from pathlib import Path
 import numpy as np
 
 from omniflex_edge.datasets import Dataset
-from omniflex_edge.doubt import frames
 from omniflex_edge.exporters import licences
 from omniflex_edge.exporters.images import is_labelled
 from omniflex_edge.exporters.job import ExportJob, ExportOptions, Provenance, Written
 from omniflex_edge.exporters.packages import layouts
 from omniflex_edge.jobs import isolation
-from omniflex_edge.models.weights import Weights
 from omniflex_edge.store import bundle, learnt
 from omniflex_edge.store.formats import FORMATS, Format
 from omniflex_edge.store.manifest import Artifact, Manifest
 from omniflex_edge.store.runs import DatasetInfo, versions
+from omniflex_edge.support.arrays import save_arrays
 from omniflex_edge.support.errors import PoorModelError
 from omniflex_edge.support.files import write_text
 from omniflex_edge.support.progress import log
+from omniflex_edge.tasks.classify import empty
+from omniflex_edge.tasks.model import Model
 
 
 def export_bundle(
-    weights: Weights,
+    model: Model,
     dataset: Dataset,
     formats: Sequence[Format],
     options: ExportOptions,
@@ -38,30 +39,30 @@ def export_bundle(
     A poor model is written, beside a good bundle rather than over it, and raises `PoorModelError`.
     """
     provenance = provenance or Provenance()
-    model = Manifest(
-        spec=weights.spec,
-        parameters=weights.spec.parameters,
-        class_names=dataset.class_names,
-        preprocessing=dataset.preprocessing,
+    new = Manifest(
+        spec=model.origin,
+        task=model.task,
+        parameters=model.network.graph.parameters,
         dataset=None,
-        weights_digest=weights.digest,
-        pixel_range=provenance.pixel_range,
+        weights_digest=model.digest,
         sample_pictures=options.sample_pictures,
         files={},
         artifacts={},
     )
     out = out if out.name not in ("", "..") else out.resolve()
     with bundle.staging(out) as folder:
-        earlier = bundle.holding(out, model)
+        earlier = bundle.holding(out, new)
         known = provenance.learnt or learnt.Learnt.of(dataset)
         if earlier and not known.complete and earlier.has_whole(learnt.FILE):
             # A bare file of the same weights knows less than the bundle that it joins.
             known = learnt.Learnt.load(out)
-            provenance = dataclasses.replace(provenance, doubt=earlier.manifest.doubt)
+            model = dataclasses.replace(model, task=earlier.manifest.task)
         # Someone may have validated this model's C library, so it is not quantized again.
         holders = [] if options.requantize else filter(None, (earlier, provenance.bundle))
-        kept = next((b for b in holders if b.manifest.same_model(model) and b.has_whole("c")), None)
-        facts: dict[str, object] = {"doubt": provenance.doubt}
+        kept = next((b for b in holders if b.manifest.same_model(new) and b.has_whole("c")), None)
+        if same := kept or earlier:
+            model = dataclasses.replace(model, digest=same.manifest.weights_digest)
+        facts: dict[str, object] = {"task": model.task, "weights_digest": model.digest}
         if is_labelled(dataset.test):
             facts["dataset"], dataset = DatasetInfo.of(dataset), known.resplit(dataset)
             test, note = known.unseen(dataset.test)
@@ -69,7 +70,7 @@ def export_bundle(
             dataset = dataclasses.replace(dataset, test=test)
         elif kept:
             facts |= {"dataset": kept.manifest.dataset, "notes": kept.manifest.notes}
-        job = ExportJob.create(weights, dataset, options, folder)
+        job = ExportJob.create(model, dataset, options, folder)
         job = dataclasses.replace(job, provenance=provenance, kept=kept)
         exposed = earlier if earlier and earlier.manifest.sample_pictures else None
         if exposed and kept and "c" not in formats:
@@ -77,15 +78,15 @@ def export_bundle(
         log.info(f"Exporting {', '.join(formats)} to {out}.")
         artifacts = isolation.call("A converter or runtime", produce, job, formats, exposed)
         if "c" in artifacts:
-            artifacts["c"] = _packaged(artifacts["c"], job, out)
-        weights.save(folder / bundle.WEIGHTS_FILE)
+            artifacts["c"] = _packaged(artifacts["c"], job, new)
+        save_arrays(folder / bundle.WEIGHTS_FILE, model.network.stored())
         known.save(folder)
-        texts = licences.files(weights.spec)
+        texts = licences.files(model.origin)
         for name, text in texts.items():
             write_text(folder / name, text)
         own = bundle.WEIGHTS_FILE, bundle.SAMPLES_FILE, learnt.FILE, *texts
         facts |= {"files": bundle.hashes(folder, *own), "artifacts": artifacts}
-        return _commit(folder, model.model_copy(update=facts), options.allow_poor)
+        return _commit(folder, new.model_copy(update=facts), options.allow_poor)
 
 
 def _commit(folder: Path, manifest: Manifest, allow_poor: bool) -> bundle.Bundle:
@@ -103,15 +104,13 @@ def _commit(folder: Path, manifest: Manifest, allow_poor: bool) -> bundle.Bundle
     raise PoorModelError(f"{manifest.faults[0]}. {place}. --allow-poor accepts it", written)
 
 
-def _packaged(library: Artifact, job: ExportJob, out: Path) -> Artifact:
-    """Add the packages that were asked for, and renew those that these weights have at `out`."""
-    wanted = set(job.options.packages)
-    if (out / bundle.MANIFEST_FILE).exists():
-        held = Manifest.load(out / bundle.MANIFEST_FILE)
-        if held.weights_digest == job.weights.digest and "c" in held.artifacts:
-            wanted |= held.artifacts["c"].packages.keys()
+def _packaged(library: Artifact, job: ExportJob, new: Manifest) -> Artifact:
+    """Add the packages that were asked for, and renew those that these weights have already."""
+    wanted, held = set(job.options.packages), bundle.previous_manifest(job.folder.parent)
+    if held and held.same_weights(new) and "c" in held.artifacts:
+        wanted |= held.artifacts["c"].packages.keys()
     paths = {
-        kind: layouts.write(kind, job.folder, job.options.name, job.weights.spec)
+        kind: layouts.write(kind, job.folder, job.options.name, job.model.origin)
         for kind in sorted(wanted)
     }
     files = library.files | bundle.hashes(job.folder, *paths.values())
@@ -148,10 +147,10 @@ def produce(
             name=written.name,
             plan=written.plan,
             flash_bytes=written.flash_bytes,
-            empty_frames=frames.measure(
+            empty_frames=empty.measure(
                 written.session.predict,
-                job.weights.spec.input_shape,
-                job.provenance.doubt.threshold,
+                job.model.origin.input_shape,
+                job.model.task.doubt.threshold,
             ),
             verification=verifier.check(format, written),
             versions=versions("numpy", *written.packages),

@@ -11,9 +11,9 @@ from omniflex_edge.exporters.job import ExportJob, Written
 from omniflex_edge.models.weights import Floats
 from omniflex_edge.store.formats import Format
 from omniflex_edge.store.manifest import Verification
-from omniflex_edge.store.scores import Scores, clearly_better, wilson_interval
 from omniflex_edge.support.errors import CheckFailedError
 from omniflex_edge.support.progress import bar, log
+from omniflex_edge.tasks.classify.scores import Scores, clearly_better, wilson_interval
 
 FLOAT_TOLERANCE = 1e-4
 _MOST_POINTS_LOST = 2
@@ -36,7 +36,7 @@ class Verifier:
         found = self._predict(f"verifying {format}", written.session.predict)
         labels, info = self._job.test.labels, written.session.info
         ours, theirs = (
-            Scores.of(labels, each.argmax(1), self._job.class_names)
+            Scores.of(labels, each.argmax(1), self._job.model.task.class_names)
             if is_labelled(self._job.test)
             else None
             for each in (found, expected)
@@ -100,7 +100,7 @@ class Verifier:
             image = np.full((1, *self._images.shape[1:]), level, np.float32)
             total = float(written.session.predict(image).sum())
             # Each int8 probability can be off by half a step.
-            if not abs(total - 1) <= 0.05 + self._job.weights.spec.classes / 512:
+            if not abs(total - 1) <= 0.05 + len(self._job.model.task.class_names) / 512:
                 raise CheckFailedError(
                     f"the {format} export's probabilities for a {colour} image sum to {total:.2f}"
                 )
@@ -109,7 +109,7 @@ class Verifier:
     def _keras(self) -> Floats:
         from omniflex_edge.runtimes.keras import KerasSession
 
-        return self._predict("running Keras", KerasSession(self._job.weights).predict)
+        return self._predict("running Keras", KerasSession(self._job.model.served).predict)
 
     def _predict(self, description: str, predict: Callable[[Floats], Floats]) -> Floats:
         parts = []

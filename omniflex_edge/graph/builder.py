@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from omniflex_edge.graph import ops
+from omniflex_edge.graph.arrays import Shape
 from omniflex_edge.graph.graph import IMAGE, Graph, Node, output_shape
-from omniflex_edge.graph.ops.base import Shape
 
 
 class Builder:
@@ -43,4 +43,4 @@ class Builder:
         return node.op.activation
 
     def graph(self) -> Graph:
-        return Graph(input_shape=self.shapes[IMAGE], nodes=self.nodes)
+        return Graph.chain(self.shapes[IMAGE], self.nodes)

@@ -1,35 +1,39 @@
 """The structure of a model, without its weights."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Annotated, TypeVar
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, WithJsonSchema, model_validator
 
+from omniflex_edge.graph.arrays import Shape
 from omniflex_edge.graph.ops import AnyOp
-from omniflex_edge.graph.ops.base import Shape, WeightShapes
+from omniflex_edge.graph.ops.base import WeightShapes
 from omniflex_edge.support.documents import Record
 
 IMAGE = "image"
-"""The name of every graph's input: NHWC pixels in [0, 1]."""
+"""The name of a graph's input, where it has only one."""
 
-MAX_NODES = 1024
+MAX_NODES = 8192
 MAX_WEIGHTS = 150_000_000
 MAX_MAP_ELEMENTS = 2**26
 
 _T = TypeVar("_T")
+# Names reach C, Keras and file archives, so they hold nothing that those would interpret.
+Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,99}$")]
 
 
 class Node(Record):
     """An operator applied to named values. Its result takes the node's name."""
 
-    # Names reach C, Keras and file archives, so they hold nothing that those would interpret.
-    name: Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,99}$")]
-    op: Annotated[AnyOp, Field(discriminator="kind")]
+    name: Name
+    op: Annotated[AnyOp, Field(discriminator="kind"), WithJsonSchema({"type": "object"})]
     inputs: tuple[str, ...]
     prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_]{0,100}$")] | None = None
     """What begins its weights' names, if not its own name and an underscore."""
+    label: str | None = Field(None, exclude_if=lambda label: label is None)
+    """The layer of an imported file that it stands for."""
 
     def key(self, part: str) -> str:
         """The name of one of its weights, such as `kernel`, among the whole graph's."""
@@ -39,13 +43,25 @@ class Node(Record):
 class Graph(Record):
     """Nodes in an order in which they can run. An instance is known to be well formed."""
 
-    input_shape: tuple[PositiveInt, PositiveInt, PositiveInt]
+    inputs: Annotated[dict[Name, tuple[PositiveInt, ...]], Field(min_length=1)]
     nodes: Annotated[tuple[Node, ...], Field(min_length=1, max_length=MAX_NODES)]
+    outputs: Annotated[tuple[str, ...], Field(min_length=1)]
+
+    @classmethod
+    def chain(cls, input_shape: Shape, nodes: Iterable[Node]) -> "Graph":
+        """With one input, and the last node as its output."""
+        nodes = tuple(nodes)
+        return cls(inputs={IMAGE: input_shape}, nodes=nodes, outputs=[n.name for n in nodes[-1:]])
+
+    def __hash__(self) -> int:
+        return hash((self.nodes, self.outputs))
 
     @model_validator(mode="after")
     def _well_formed(self) -> "Graph":
-        for node in self.nodes[:-1]:
-            if not self.readers[node.name]:
+        if unknown := set(self.outputs) - self.shapes.keys():
+            raise ValueError(f"nothing gives its output {unknown.pop()}")
+        for node in self.nodes:
+            if not self.readers[node.name] and node.name not in self.outputs:
                 raise ValueError(f"nothing reads the layer {node.name}")
         if len(self.weight_shapes) != sum(len(self.parts(node)) for node in self.nodes):
             raise ValueError("two layers have weights of the same name")
@@ -55,8 +71,8 @@ class Graph(Record):
 
     @cached_property
     def shapes(self) -> dict[str, Shape]:
-        """Of the image and of every node's result."""
-        shapes = {IMAGE: self.input_shape}
+        """Of the inputs and of every node's result."""
+        shapes = dict(self.inputs)
         for node in self.nodes:
             if node.name in shapes:
                 raise ValueError(f"two layers are named {node.name}")
@@ -82,9 +98,14 @@ class Graph(Record):
         return frozenset(node.key(part) for node in self.nodes for part in node.op.STATISTICS)
 
     @property
+    def input_shape(self) -> Shape:
+        """Of the first input."""
+        return next(iter(self.inputs.values()))
+
+    @property
     def output(self) -> str:
-        """The last value. In a whole model, it holds the logits."""
-        return self.nodes[-1].name
+        """The first output."""
+        return self.outputs[0]
 
     @property
     def parameters(self) -> int:
@@ -94,7 +115,7 @@ class Graph(Record):
 
     @property
     def macs(self) -> dict[str, int]:
-        """Of each node, for one image."""
+        """Of each node, for one sample."""
         return {node.name: node.op.macs(*self.input_shapes(node)) for node in self.nodes}
 
     def input_shapes(self, node: Node) -> list[Shape]:
@@ -113,11 +134,15 @@ def output_shape(node: Node, shapes: Mapping[str, Shape]) -> Shape:
     try:
         if unknown := [name for name in node.inputs if name not in shapes]:
             raise ValueError(f"it reads {unknown[0]!r}, which comes nowhere before it")
+        if node.op.NEEDS_MAPS and any(len(shapes[name]) != 3 for name in node.inputs):
+            raise ValueError("it reads a value that is not a map")
         if len(node.inputs) not in node.op.INPUTS:
             raise ValueError(f"it has {len(node.inputs)} inputs")
         shape = node.op.output_shape(*(shapes[name] for name in node.inputs))
-        if math.prod(shape) > MAX_MAP_ELEMENTS:
-            raise ValueError(f"it gives a map of {shape}, past {MAX_MAP_ELEMENTS:,} elements")
+        if not 0 < math.prod(shape) <= MAX_MAP_ELEMENTS:
+            raise ValueError(
+                f"it gives a value of {shape}, and not 1 to {MAX_MAP_ELEMENTS:,} elements"
+            )
     except ValueError as error:
         raise ValueError(f"the layer {node.name} cannot be built: {error}") from None
     return shape

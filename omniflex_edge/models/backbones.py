@@ -10,16 +10,16 @@ from typing import Literal
 import numpy as np
 
 from omniflex_edge.graph import Floats, Graph, Shape
-from omniflex_edge.models import importing
-from omniflex_edge.models.importers import keras_file
-from omniflex_edge.models.importers.features import Features
-from omniflex_edge.models.importers.layers import KerasModel
-from omniflex_edge.models.importers.mobilenets import MobileNet
+from omniflex_edge.graph.quantization import real
+from omniflex_edge.importers import refusals
+from omniflex_edge.importers.keras import file as keras_file
+from omniflex_edge.importers.keras.layers import KerasModel, parse
+from omniflex_edge.models.features import Features
+from omniflex_edge.models.mobilenets import MobileNet
 from omniflex_edge.models.spec import Backbone
 from omniflex_edge.support import files
 from omniflex_edge.support.errors import InputError, UnavailableError
 from omniflex_edge.support.progress import log
-from omniflex_edge.tflite import foreign
 
 _MOBILENETS = {
     str(network): network
@@ -84,7 +84,7 @@ class Pretrained(ABC):
     def arrays(self, backbone: Backbone, input_shape: Shape) -> dict[str, Floats]:
         """The weights of one of `cuts(input_shape)`. This imports TensorFlow."""
         self.fetch()
-        graph = Graph(input_shape=input_shape, nodes=backbone.nodes)
+        graph = Graph.chain(input_shape, backbone.nodes)
         arrays = self._arrays(graph)
         return {name: arrays[name] for name in graph.weight_shapes}
 
@@ -153,18 +153,18 @@ class _OwnNetwork(Pretrained):
     model: KerasModel
 
     def _layers(self, input_shape: Shape) -> tuple[Graph, dict[int, str]]:
-        with importing.refusing(self.path):
+        with refusals.refusing(self.path):
             features = Features(self.model, input_shape)
         return features.network.graph, features.ends
 
     def _arrays(self, graph: Graph) -> dict[str, Floats]:
-        with importing.refusing(self.path):
+        with refusals.refusing(self.path):
             features = Features(self.model, graph.input_shape)
-            importing.check_difference(features.difference(graph.output))
+            features.prove()
         black, white = (np.round(end, 2) for end in features.pixels[:2])
         order = ", in the order blue, green, red" * features.pixels.bgr
         log.info(f"{self.name} gets {black} for black and {white} for white{order}.")
-        return features.network.arrays
+        return {name: real(array) for name, array in features.network.arrays.items()}
 
 
 def split(text: str | os.PathLike[str]) -> tuple[str, int | None]:
@@ -194,9 +194,10 @@ def cached(name: str) -> bool:
 
 def _from_file(path: Path, block: int | None) -> Pretrained:
     file = keras_file.read(path)
-    described = foreign.printable(path.name), foreign.origin(path), None, path.resolve(), block
+    origin = f"the file {refusals.printable(path.name, 255)} (SHA-256 {files.sha256(path)})"
+    described = refusals.printable(path.name), origin, None, path.resolve(), block
     for network in _MOBILENETS.values():
         if file.config is None and network.suits(file):
             return _StoredMobileNet(*described, network)
-    with importing.refusing(path):
-        return _OwnNetwork(*described, importing.parse(file))
+    with refusals.refusing(path):
+        return _OwnNetwork(*described, parse(file))

@@ -77,7 +77,7 @@ def results() -> dict[tuple[str, str], Published]:
 def published(dataset: str, spec: ModelSpec) -> Published | None:
     """The paper's row, if it trained this very architecture on this dataset."""
     setup = SETUPS.get(dataset)
-    if setup is None or spec.model == "imported":
+    if setup is None:
         return None
     training_only = {"dropout", "normalized"}
     own = setup.spec(spec.model).model_dump(exclude=training_only)

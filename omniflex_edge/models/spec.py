@@ -35,11 +35,11 @@ CENTRING = ops.Scale(gain=(255 / 128,), offset=(-1.0,))
 
 
 class Backbone(Record):
-    """Layers that come from a file: a pretrained network up to a cut, or all of an import."""
+    """A pretrained network up to a cut."""
 
     name: str
     cut: str | None = None
-    """The block after which it ends. None for a whole network."""
+    """The block after which it ends."""
     origin: str
     licence: Literal["Apache-2.0"] | None = None
     """None where it is not known, as for a user's own file."""
@@ -77,11 +77,11 @@ class ModelSpec(Record):
     """Everything that decides a model's architecture. Build one with `ModelSpec.create`.
 
     The backbone and then the stem give the feature map, which one of the paper's three heads
-    classifies. An `imported` model is a backbone that gives the logits itself.
+    classifies.
     """
 
-    model: ModelName | Literal["imported"]
-    input_shape: Shape
+    model: ModelName
+    input_shape: tuple[int, int, int]
     classes: int
     stem: tuple[StemLayer, ...]
     heads: int = 4
@@ -103,16 +103,6 @@ class ModelSpec(Record):
             return cls.model_validate(fields)
         except ValidationError as error:
             raise InputError(describe(error)) from None
-
-    @classmethod
-    def imported(cls, graph: Graph, name: str, origin: str) -> "ModelSpec":
-        return cls.create(
-            model="imported",
-            input_shape=graph.input_shape,
-            classes=graph.shapes[graph.output][2],
-            stem=(),
-            backbone=Backbone(name=name, origin=origin, nodes=graph.nodes),
-        )
 
     def model_copy(self, *, update: Any = None, deep: bool = False) -> "ModelSpec":
         """Pydantic's own would copy the cached graphs too."""
@@ -138,10 +128,7 @@ class ModelSpec(Record):
                 _require(f"the stride of {layer}", step, 1, MAX_KERNEL)
             if not isinstance(layer.pad, str):
                 _require(f"the padding of {layer}", max(layer.pad), 0, MAX_KERNEL)
-        if self.model != "imported":
-            self._check_tokens()
-        if (shape := self.graph.shapes[self.graph.output]) != (1, 1, self.classes):
-            raise ValueError(f"the model ends in a map of {shape}, not in one score for each class")
+        self._check_tokens()
         return self
 
     def _check_variant(self) -> None:
@@ -169,6 +156,19 @@ class ModelSpec(Record):
                 f"{self.trunk_text} ends in {self.width:,} channels, and attention takes at most "
                 f"{MAX_WIDTH}. Use --width {MAX_WIDTH} or less, or --model omnivig"
             )
+
+    @property
+    def summary(self) -> str:
+        return f"{self.model}{self.variant_text} with {self.trunk_text} and {self.tokens} tokens."
+
+    @property
+    def credit(self) -> str | None:
+        return self.backbone.credit if self.backbone else None
+
+    @property
+    def licence(self) -> str | None:
+        """Of the weights that others trained, where it is known."""
+        return self.backbone.licence if self.backbone else None
 
     @property
     def has_graph(self) -> bool:
@@ -208,8 +208,6 @@ class ModelSpec(Record):
     @cached_property
     def graph(self) -> Graph:
         """The layers as they are trained: sections 3 and 4 of the paper."""
-        if self.model == "imported":
-            return self.trunk
         builder = Builder(self.input_shape, self.trunk.nodes)
         for layer in range(1, self.depth + 1):
             self._add_layer(builder, "" if layer == 1 else str(layer))

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from omniflex_edge.graph import ops
+from omniflex_edge.graph import Window, ops
 from omniflex_edge.graph.builder import Builder
-from omniflex_edge.graph.ops.window import Padding, Pair
+from omniflex_edge.graph.window import Padding, Pair
 from omniflex_edge.support.documents import Record
 from omniflex_edge.support.errors import InputError
 
@@ -125,12 +125,12 @@ def _shortcut(
     return _add_weighted(builder, f"{name}_shortcut", projection, source, normalized)
 
 
-def _window(builder: Builder, layer: StemLayer, source: str) -> ops.Window:
+def _window(builder: Builder, layer: StemLayer, source: str) -> Window:
     size, stride = pair(layer.kernel), pair(layer.stride)
     if layer.pad == "same":
-        return ops.Window.same(builder.shapes[source], size, stride)
+        return Window.same(builder.shapes[source], size, stride)
     padding = (0, 0, 0, 0) if layer.pad == "valid" else layer.pad
-    return ops.Window(size=size, stride=stride, padding=padding)
+    return Window(size=size, stride=stride, padding=padding)
 
 
 def _parse_layer(text: str) -> StemLayer:

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
 from omniflex_edge.models import paper
 from omniflex_edge.profiling import protocols, work
 from omniflex_edge.profiling.timings import FailedFile, ProfileRow, Timing
@@ -19,6 +17,7 @@ from omniflex_edge.store.formats import Format
 from omniflex_edge.store.manifest import Artifact
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.files import check_file
+from omniflex_edge.tasks.base import real
 from omniflex_edge.tflite import c_array
 
 MAX_FILE_BYTES = 2 * 2**30
@@ -113,7 +112,7 @@ def measure(
             subject = protocols.Subject(
                 Loadable(entry.runtime, entry.path, where, threads, bound, shapes),
                 images or entry.test_images or protocols.WARM_UP_IMAGES,
-                entry.bundle.samples() / np.float32(255) if entry.bundle else None,
+                real(entry.bundle.samples()) if entry.bundle else None,
                 may_shorten=images is None,
             )
             plan.append((entry, placed, subject))
@@ -155,7 +154,9 @@ def _place(path: Path, shapes: Shapes) -> Placement:
 def _work(entry: ProfiledFile, timing: Timing) -> work.Work:
     if entry.bundle and entry.runtime in ("c", "keras"):
         spec = entry.bundle.manifest.spec
-        return work.Work((spec.folded_macs if entry.format == "c" else spec.macs).total)
+        return work.Work(
+            sum((spec.folded_graph if entry.format == "c" else spec.graph).macs.values())
+        )
     count = work.of_onnx if entry.format == "onnx" else work.of_tflite
     return count(entry.path, timing.inputs, timing.warm.batch_size)
 

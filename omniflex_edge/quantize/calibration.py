@@ -1,13 +1,13 @@
 """One pass of a float network over samples, which tells every back end what it needs to round."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from omniflex_edge.graph import IMAGE, Floats, Graph, Network
+from omniflex_edge.graph import IMAGE, PIXELS, Floats, Graph, Network, Quantization
 from omniflex_edge.graph.ops.base import KernelInputs
 from omniflex_edge.quantize import pictures
 from omniflex_edge.quantize.rounding import Moments
@@ -44,6 +44,8 @@ class Calibration:
     """An operator's inner values, and its kernels if it has several, are named `node/part`."""
 
     network: Network
+    inputs: Mapping[str, Quantization]
+    """How the integer formats take each input."""
     samples: int
     typical: dict[str, Range]
     """Of each value on the samples as they were given."""
@@ -84,21 +86,31 @@ def calibrate_on_pictures(network: Network, images: Floats) -> Calibration:
         pictures.made_up(network.graph.input_shape, max(len(images) // 8, 12)),
     )
     flat = np.reshape([0, 0.5, 1], (3, 1, 1, 1)) * np.ones(images.shape[1:])
-    return calibrate(network, np.concatenate([images, flat]), np.concatenate(unusual) / 255)
+    return calibrate(
+        network, {IMAGE: PIXELS}, [np.concatenate([images, flat])], [np.concatenate(unusual) / 255]
+    )
 
 
-def calibrate(network: Network, samples: Floats, unusual: Floats) -> Calibration:
-    """`unusual` samples widen the ranges of quiet channels, but not those of whole values."""
-    observer = _Observer(network, len(samples) + len(unusual))
+def calibrate(
+    network: Network,
+    inputs: Mapping[str, Quantization],
+    samples: Sequence[Floats],
+    unusual: Sequence[Floats] = (),
+) -> Calibration:
+    """Samples come as an array for each input.
+
+    `unusual` ones widen the ranges of quiet channels, but not those of whole values.
+    """
+    observer = _Observer(network, sum(len(each[0]) for each in (samples, unusual) if each))
     with bar("calibrating", observer.count, "sample") as progress:
         for done in observer.run(samples):
             progress.update(done)
         typical = dict(observer.ranges)
-        for done in observer.run(unusual):
+        for done in observer.run(unusual) if unusual else ():
             progress.update(done)
     moments = {name: sums.moments() for name, sums in observer.sums.items()}
     kept = {name: np.concatenate(parts)[:_KEPT_SAMPLES] for name, parts in observer.kept.items()}
-    return Calibration(network, len(samples), typical, observer.ranges, moments, kept)
+    return Calibration(network, inputs, len(samples[0]), typical, observer.ranges, moments, kept)
 
 
 class _Sums:
@@ -136,13 +148,15 @@ class _Observer:
         self.kept: dict[str, list[Floats]] = {}
         self._rng = np.random.default_rng(0)
 
-    def run(self, samples: Floats) -> Iterator[int]:
+    def run(self, samples: Sequence[Floats]) -> Iterator[int]:
         """Yields how many more samples are done."""
         graph = self.network.graph
-        for batch in self.network.batches(samples):
+        for batch in self.network.batches(*samples):
             # In float64, the result does not depend on the order in which this machine adds.
-            values: dict[str, Floats] = {IMAGE: batch.astype(np.float64)}
-            self._widen(IMAGE, values[IMAGE])
+            values: dict[str, Floats] = {}
+            for (name, shape), x in zip(graph.inputs.items(), batch, strict=True):
+                values[name] = x.reshape(-1, *shape).astype(np.float64)
+                self._widen(name, values[name])
             for node in graph.nodes:
                 inputs = [values[name] for name in node.inputs]
                 output, inner, kernels = node.op.observe(self.network.weights_of(node), *inputs)
@@ -155,8 +169,9 @@ class _Observer:
                 for place, value in enumerate(inputs if node.op.TRIES_SAMPLES else ()):
                     parts = self.kept.setdefault(f"{node.name}/input{place}", [])
                     parts += [value] * (sum(map(len, parts)) < _KEPT_SAMPLES)
-            self._widen(f"{graph.output}/peak", values[graph.output].max(-1, keepdims=True))
-            yield len(batch)
+            for name in graph.outputs:
+                self._widen(f"{name}/peak", values[name].max(-1, keepdims=True))
+            yield len(batch[0])
 
     def _widen(self, name: str, values: Floats) -> None:
         found = Range.of(values)

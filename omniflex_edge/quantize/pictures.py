@@ -41,8 +41,13 @@ def exercising(network: Network, count: int) -> Pixels:
     """
     images = made_up(network.graph.input_shape, 3 * count)
     awake = []
-    for values in network.traces(images / np.float32(255)):
-        awake.append(np.hstack([x.any((1, 2)) / x.shape[3] for x in values.values()]))
+    for batch in network.batches(images / np.float32(255)):
+        values = network.trace(*batch)
+        awake.append(
+            np.hstack(
+                [x.any((1, 2)) / x.shape[3] for x in values.values() if len(x) == len(batch[0])]
+            )
+        )
     shares, chosen = np.concatenate(awake), list[int]()
     for _ in range(count):
         gains = shares.sum(1)

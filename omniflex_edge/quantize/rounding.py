@@ -24,6 +24,17 @@ class Moments(NamedTuple):
             return Moments(self.mean * gain + offset, None)
         return Moments(self.mean * gain + offset, self.covariance * gain[:, None] * gain[..., None])
 
+    def repeated(self, groups: int) -> "Moments":
+        """With each group as many times over as makes that many."""
+        times, covariance = groups // len(self.mean), self.covariance
+        return Moments(
+            self.mean.repeat(times, 0), None if covariance is None else covariance.repeat(times, 0)
+        )
+
+    def ungrouped(self) -> "Moments":
+        """For a depthwise kernel that is spread out as a plain one."""
+        return self if len(self.mean) == 1 else Moments(self.mean.T.reshape(1, -1), None)
+
 
 def round_layer(
     kernel: Floats, bias: Floats, scale: Floats | float, inputs: Moments

@@ -1,12 +1,13 @@
 """Runs, bundles and predictions as tables."""
 
-from omniflex_edge.doubt import frames
+from omniflex_edge.importers import pixels
 from omniflex_edge.reports.tables import Table
 from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.formats import FORMATS
 from omniflex_edge.store.manifest import Artifact, Manifest
 from omniflex_edge.store.runs import Run
 from omniflex_edge.support.units import format_size, format_time
+from omniflex_edge.tasks.classify import empty
 
 
 def run_table(run: Run) -> Table:
@@ -63,17 +64,17 @@ def _caveats(manifest: Manifest, artifact: Artifact) -> list[str]:
     if manifest.spec.model == "imported":
         names = ", ".join(f"{n} {name}" for n, name in enumerate(manifest.class_names))
         notes.append(f"Its classes, in order: {names}.")
-    if pixel_range := manifest.pixel_range:
-        notes.append(
-            "The file takes pixels as {:g}..{:g}. The export takes plain ones.".format(*pixel_range)
-        )
-    if backbone := manifest.spec.backbone:
-        notes.append(backbone.credit)
+        if (taken := manifest.spec.pixel_range) is not None:
+            notes.append(
+                f"The file takes pixels as {pixels.text(taken)}. The export takes plain ones."
+            )
+    if credit := manifest.spec.credit:
+        notes.append(credit)
     if interval := artifact.verification.interval:
         low, high = interval
         notes.append(f"The 95% interval of {artifact.path}'s accuracy is {low:.1f} to {high:.1f}%.")
     if artifact.empty_frames:
-        notes.append(frames.summary(artifact.empty_frames))
+        notes.append(empty.summary(artifact.empty_frames))
     return [*notes, *artifact.verification.warnings]
 
 

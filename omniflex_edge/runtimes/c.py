@@ -1,65 +1,52 @@
 """A bundle's C library on this machine: compiled, or as its integer reference in NumPy."""
 
 import ctypes
-from abc import abstractmethod
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from omniflex_edge import __version__
-from omniflex_edge.ccode import emit, reference
-from omniflex_edge.ccode.arithmetic import Integers
-from omniflex_edge.ccode.generate import sources
-from omniflex_edge.ccode.library import Library
-from omniflex_edge.ccode.paths import PATHS
+from omniflex_edge.backends.c.arithmetic import Integers
+from omniflex_edge.backends.c.program import Samples
 from omniflex_edge.cortexm.toolchain import host_library, zig_description
-from omniflex_edge.datasets.base import Pixels
-from omniflex_edge.graph import Floats, softmax
+from omniflex_edge.firmware.library import Library
+from omniflex_edge.graph import Floats
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
 from omniflex_edge.support.files import read_bytes
 from omniflex_edge.support.progress import log
 
 
-class _IntegerSession(Session):
+class ReferenceSession(Session):
+    """The same outputs as the C library, with no compiler."""
+
     fixed_batch = 1
 
-    def __init__(self, folder: Path, name: str, provider: str) -> None:
+    def __init__(self, folder: Path) -> None:
         self.library = Library.load(folder)
-        self.input_shape = self.library.model.spec.input_shape
+        self.program = self.library.program
+        self.input_shape = next(iter(self.program.graph.inputs.values()))
+        provider = f"NumPy {np.__version__}"
         self.info = RuntimeInfo(
-            name=name, version=__version__, device="cpu", provider=provider, threads=1
+            name="c-reference", version=__version__, device="cpu", provider=provider, threads=1
         )
 
-    @abstractmethod
-    def _bind(self, pixels: Pixels) -> Callable[[], Integers]:
-        """The call that gives these images' logits."""
-
-    def logits(self, pixels: Pixels) -> Integers:
-        """The int32 logits of any number of uint8 NHWC images, as a board would give them."""
-        reference.check_images(self.library.model.spec, pixels)
-        return self._bind(pixels)()
+    def outputs(self, samples: Samples) -> Integers:
+        """For any number of samples, as a board would give them."""
+        self.program.check_samples(samples)
+        return self._bind(samples)()
 
     def prepare(self, images: Floats) -> Callable[[], Integers]:
-        pixels = np.round(np.clip(images, 0, 1) * 255).astype(np.uint8)
-        reference.check_images(self.library.model.spec, pixels)
-        return self._bind(pixels)
+        return self._bind(self.program.encode(images))
 
     def run(self, images: Floats) -> Floats:
-        return softmax(self.prepare(images)() * self.library.model.logit_scale)
+        return self.library.info.task.finish(self.program.decode(self.prepare(images)()))
+
+    def _bind(self, samples: Samples) -> Callable[[], Integers]:
+        return lambda: self.program.run(samples)
 
 
-class ReferenceSession(_IntegerSession):
-    """The same logits as the C library, with no compiler."""
-
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder, "c-reference", f"NumPy {np.__version__}")
-
-    def _bind(self, pixels: Pixels) -> Callable[[], Integers]:
-        return lambda: reference.logits(self.library.model, pixels)
-
-
-class CSession(_IntegerSession):
+class CSession(ReferenceSession):
     """The library's portable path, compiled for this machine.
 
     A bundle may come from anyone, so its C is never run here. What is compiled is generated anew
@@ -67,32 +54,31 @@ class CSession(_IntegerSession):
     """
 
     def __init__(self, folder: Path, warn: bool = True) -> None:
-        super().__init__(folder, "c", zig_description())
-        files = sources(self.library)
+        super().__init__(folder)
+        files, provider = self.library.sources(), zig_description()
         if not all(_holds(folder / name, text) for name, text in files.items()):
-            provider = f"{self.info.provider}, on this release's kernels and not the bundle's"
-            self.info = self.info.model_copy(update={"provider": provider})
+            provider += ", on this release's kernels and not the bundle's"
             if warn:
                 log.warning(f"Warning: {folder} has other C than this release generates.")
-        name = self.library.info.name
-        self._predict = ctypes.CDLL(str(host_library(files)))[f"{name}_predict"]
+        self.info = self.info.model_copy(update={"name": "c", "provider": provider})
+        self._predict = ctypes.CDLL(str(host_library(files)))[f"{self.library.info.name}_predict"]
         self._predict.argtypes = [ctypes.c_void_p] * 3
-        self._workspace_bytes = emit.layout(self.library.model, PATHS["portable"]).workspace_bytes
 
-    def _bind(self, pixels: Pixels) -> Callable[[], Integers]:
-        logits = np.empty((len(pixels), self.library.model.spec.classes), np.int32)
-        spare = np.empty(self._workspace_bytes + 16, np.uint8)
+    def _bind(self, samples: Samples) -> Callable[[], Integers]:
+        graph = self.program.graph
+        outputs = np.empty((len(samples), sum(graph.output_sizes)), graph.output_type)
+        spare = np.empty(self.library.layouts["portable"].workspace_bytes + 16, np.uint8)
         workspace = spare[-spare.ctypes.data % 16 :]
         # Each of these pointers keeps its array alive.
         calls = [
-            [array.ctypes.data_as(ctypes.c_void_p) for array in (image, workspace, row)]
-            for image, row in zip(np.ascontiguousarray(pixels), logits, strict=True)
+            [array.ctypes.data_as(ctypes.c_void_p) for array in (sample, workspace, row)]
+            for sample, row in zip(np.ascontiguousarray(samples), outputs, strict=True)
         ]
 
         def call() -> Integers:
             for arguments in calls:
                 self._predict(*arguments)
-            return logits
+            return outputs
 
         return call
 

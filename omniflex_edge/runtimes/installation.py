@@ -62,7 +62,7 @@ def _try(name: str, needed_for: str, remedy: str, probe: Callable[[], str]) -> F
 
 def _tensorflow() -> Iterator[Finding]:
     def loads() -> str:
-        from omniflex_edge.models.framework import keras, tf
+        from omniflex_edge.backends.tensorflow.framework import keras, tf
 
         return f"{tf.__version__}, with Keras {keras.__version__} and tf2onnx {_version('tf2onnx')}"
 

@@ -5,24 +5,23 @@ from collections.abc import Callable
 
 import numpy as np
 
-from omniflex_edge.graph import Floats
-from omniflex_edge.models import stock
-from omniflex_edge.models.framework import keras, tf
-from omniflex_edge.models.weights import Weights
+from omniflex_edge.backends.tensorflow import stock
+from omniflex_edge.backends.tensorflow.framework import keras, tf
+from omniflex_edge.graph import Floats, Network
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
 
 
 class KerasSession(Session):
     whole_passes = True
 
-    def __init__(self, weights: Weights, device: str = "cpu") -> None:
+    def __init__(self, served: Network, device: str = "cpu") -> None:
         tf.config.experimental.enable_tensor_float_32_execution(False)
         on_gpu = device == "cuda" and bool(tf.config.get_visible_devices("GPU"))
         self._device = "GPU" if on_gpu else "CPU"
         with tf.device(self._device):
-            self._model = stock.from_weights(weights)
+            self._model = stock.from_network(served, "served")
         self._call = tf.function(self._model, [tf.TensorSpec(self._model.input_shape)])
-        self.input_shape = weights.spec.input_shape
+        self.input_shape = served.graph.input_shape
         self.info = RuntimeInfo(
             name="keras",
             version=keras.__version__,

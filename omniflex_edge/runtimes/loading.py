@@ -60,4 +60,4 @@ class Loadable:
             case "keras":
                 from omniflex_edge.runtimes.keras import KerasSession
 
-                return KerasSession(Bundle.open(self.path).weights(), self.device)
+                return KerasSession(Bundle.open(self.path).model().served, self.device)

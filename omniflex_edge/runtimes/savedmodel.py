@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from omniflex_edge.backends.tensorflow.framework import tf
 from omniflex_edge.graph import Floats
-from omniflex_edge.models.framework import tf
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
 from omniflex_edge.support import native
 

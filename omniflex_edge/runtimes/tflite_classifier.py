@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from omniflex_edge.graph import Floats
+from omniflex_edge.runtimes.ends import Ends
 from omniflex_edge.runtimes.tflite import TfliteSession
-from omniflex_edge.tflite.ends import Ends
 
 
 class TfliteClassifier(TfliteSession):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from omniflex_edge.ccode.cost import estimate
+from omniflex_edge.backends.c.cost import estimate
 from omniflex_edge.cortexm import gates
 from omniflex_edge.cortexm.budget import BudgetOptions, BudgetRow, Cost, make_row, with_converter
 from omniflex_edge.cortexm.cores import ISA
@@ -54,7 +54,7 @@ class Board:
         )
 
     def estimate(self, spec: ModelSpec) -> Footprint:
-        found = estimate(spec, self.target.core)
+        found = estimate(spec.folded_graph, self.target.core)
         cost = Cost(
             artifact="",
             engine="c",

@@ -7,8 +7,9 @@ from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
-from omniflex_edge.ccode.generate import write_library
 from omniflex_edge.datasets import Dataset
+from omniflex_edge.firmware.generate import write_library
+from omniflex_edge.firmware.library import Library, LibraryInfo
 from omniflex_edge.jobs.executor import Executor, Job
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
@@ -24,6 +25,8 @@ from omniflex_edge.store.checkpoints import Checkpoint
 from omniflex_edge.support.documents import Record
 from omniflex_edge.support.errors import UnavailableError
 from omniflex_edge.support.progress import log
+from omniflex_edge.tasks import Classify
+from omniflex_edge.tasks.model import Model
 from omniflex_edge.training import traits
 from omniflex_edge.training.options import TrainOptions, choose_recipe, fine_tuning, run_key
 from omniflex_edge.training.start import cooled
@@ -103,16 +106,9 @@ class Search:
         # The first of a bundle's eight made-up samples, on which `budget` will time it.
         image = exercising(weights.folded, 8)[:1]
         with tempfile.TemporaryDirectory(prefix="omniflex-edge-") as folder:
-            write_library(
-                trial.int8_model(weights, self.data),
-                Path(folder),
-                name=self.settings.name,
-                class_names=self.data.class_names,
-                preprocessing=self.data.preprocessing,
-                golden=image,
-                weights_digest=weights.digest,
-                doubt=each.doubt,
-            )
+            model = Model.trained(weights, Classify.of(self.data, each.doubt))
+            info = LibraryInfo.of(model, self.settings.name)
+            write_library(Library(trial.int8_model(weights, self.data), info), Path(folder), image)
             return self.board.miss(each.spec, footprint(self.board.emulate(Path(folder), image)))
 
     def _mirror(self, leader: Trial | None) -> bool:

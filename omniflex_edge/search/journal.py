@@ -1,9 +1,11 @@
 """A search's progress on disk, from which it goes on after an interruption."""
 
 from pathlib import Path
+from typing import Any
 
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.search.results import Miss, Trial
+from omniflex_edge.store import migrations
 from omniflex_edge.support.documents import Document
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
@@ -23,6 +25,10 @@ class SearchProgress(Document):
     spare: tuple[Trial, ...] = ()
     """Whole trainings of earlier searches in this folder, which need not be repeated."""
 
+    @classmethod
+    def migrate(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
+        return migrations.journal(fields)
+
 
 class Journal:
     def __init__(self, folder: Path, key: str) -> None:
@@ -37,8 +43,6 @@ class Journal:
         if stored.key == key and all(map(self._intact, stored.trials)):
             self.progress = stored
             log.info(f"Resuming the search in {folder}, after {len(stored.trials)} trainings.")
-        elif stored.format_version == 1:
-            log.info(f"The search in {folder} used an older recipe, so this one starts afresh.")
         else:
             whole = {t.key: t for t in (*stored.spare, *stored.trials) if not t.cut_short}
             self.progress = SearchProgress(key=key, spare=tuple(whole.values()))

@@ -6,13 +6,13 @@ from pydantic import Field
 
 from omniflex_edge.cortexm.budget import BudgetRow
 from omniflex_edge.cortexm.targets import Target
-from omniflex_edge.doubt.calibration import Doubt
-from omniflex_edge.doubt.frames import EmptyFrames
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.store.runs import DatasetInfo
-from omniflex_edge.store.scores import Scores
 from omniflex_edge.support.documents import Document, Record, Source
+from omniflex_edge.tasks.classify.doubt import Doubt
+from omniflex_edge.tasks.classify.empty import EmptyFrames
+from omniflex_edge.tasks.classify.scores import Scores
 
 
 class Limits(Record):

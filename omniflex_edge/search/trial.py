@@ -7,22 +7,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from omniflex_edge.ccode import reference
-from omniflex_edge.ccode.model import QuantizedModel
-from omniflex_edge.ccode.quantize import quantize
+from omniflex_edge.backends.c.program import Program
+from omniflex_edge.backends.c.quantizer import quantize
 from omniflex_edge.datasets import Dataset, Split
 from omniflex_edge.datasets.base import Labels
-from omniflex_edge.doubt.calibration import calibrate
 from omniflex_edge.exporters.images import calibration_images
 from omniflex_edge.graph import Floats, softmax
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Weights
+from omniflex_edge.quantize.calibration import calibrate_on_pictures
 from omniflex_edge.search.folds import Fold, pool
 from omniflex_edge.search.mirroring import survives_mirroring
 from omniflex_edge.search.results import Validation
 from omniflex_edge.store.checkpoints import Checkpoint
-from omniflex_edge.store.scores import standard_error
+from omniflex_edge.tasks.classify.doubt import calibrate
+from omniflex_edge.tasks.classify.scores import standard_error
 from omniflex_edge.training.classes import image_weights
 from omniflex_edge.training.start import Start
 
@@ -110,13 +110,14 @@ def judge(logits: Floats, labels: Labels, balance: bool, mirror_safe: bool) -> V
     )
 
 
-def int8_model(weights: Weights, data: Dataset) -> QuantizedModel:
+def int8_model(weights: Weights, data: Dataset) -> Program:
     """The very integers that the C export of these weights would hold."""
     # On products this small, threads gain nothing, and on a busy machine they lose tenfold.
     with threadpool_limits(1, "blas"):
-        return quantize(weights, calibration_images(weights.spec, data)[0])
+        images = calibration_images(weights.folded.graph, data.train)[0]
+        return quantize(calibrate_on_pictures(weights.folded, images.floats()))
 
 
-def _int8_logits(model: QuantizedModel, images: Split) -> Floats:
+def _int8_logits(model: Program, images: Split) -> Floats:
     with threadpool_limits(1, "blas"):
-        return reference.logits(model, images.pixels()) * model.logit_scale
+        return model.decode(model.run(images.pixels()))

@@ -15,13 +15,16 @@ from pathlib import Path
 
 import numpy as np
 
-from omniflex_edge.datasets.base import Pixels
-from omniflex_edge.models.weights import Weights
+from omniflex_edge.graph import Network
+from omniflex_edge.store import migrations
 from omniflex_edge.store.formats import Format
 from omniflex_edge.store.manifest import Manifest
+from omniflex_edge.support.arrays import reading_arrays
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.files import locked, sha256
 from omniflex_edge.support.progress import log
+from omniflex_edge.tasks.base import Samples
+from omniflex_edge.tasks.model import Model
 
 MANIFEST_FILE, WEIGHTS_FILE, SAMPLES_FILE = "manifest.json", "weights.npz", "samples.npy"
 _BINARY = (".npz", ".npy", ".tflite", ".onnx", ".pb", ".keras", ".pack")
@@ -58,10 +61,13 @@ class Bundle:
         files = {n: d for n, d in self.manifest.all_files().items() if n.split("/")[0] == name}
         return bool(files) and not _fault(self.path, files)
 
-    def weights(self) -> Weights:
-        return Weights.load(self.path / WEIGHTS_FILE, self.manifest.spec)
+    def model(self) -> Model:
+        manifest, graph = self.manifest, self.manifest.spec.graph
+        with reading_arrays(self.path / WEIGHTS_FILE, "this model's weights") as arrays:
+            network = Network.from_stored(graph, migrations.network(graph, arrays))
+        return Model(network, manifest.task, manifest.spec, manifest.weights_digest)
 
-    def samples(self) -> Pixels:
+    def samples(self) -> Samples:
         """A few inputs, for timing and emulation."""
         return np.load(self.path / SAMPLES_FILE, allow_pickle=False)
 

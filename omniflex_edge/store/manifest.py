@@ -1,17 +1,20 @@
 """`manifest.json`: what a bundle holds, how to feed it, and how it was checked."""
 
 from pathlib import PurePosixPath
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, computed_field
 
 from omniflex_edge.datasets import Preprocessing
-from omniflex_edge.doubt.calibration import Doubt
-from omniflex_edge.doubt.frames import EmptyFrames
-from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.models.origin import ImportedFile
+from omniflex_edge.store import migrations
 from omniflex_edge.store.formats import Format, Package
 from omniflex_edge.store.runs import DatasetInfo
 from omniflex_edge.support.documents import Document, Record
+from omniflex_edge.tasks import AnyTask
+from omniflex_edge.tasks.classify.doubt import Doubt
+from omniflex_edge.tasks.classify.empty import EmptyFrames
+from omniflex_edge.tasks.model import Origin
 
 
 def _inside(name: str) -> str:
@@ -101,23 +104,39 @@ class Manifest(Document):
     KIND = "bundle manifest"
 
     format_version: int = 3
-    spec: ModelSpec
+    spec: Annotated[Origin, Field(discriminator="model")]
+    """The model's origin: how it was built here, or the file that it was imported from."""
+    task: AnyTask
     parameters: int
-    class_names: tuple[str, ...]
-    preprocessing: Preprocessing
     dataset: DatasetInfo | None
     """None for an imported model that was exported without labelled data."""
     notes: tuple[str, ...] = ()
     """What must be said beside the scores, such as which images they leave out."""
     weights_digest: str
-    doubt: Doubt = Doubt()
-    pixel_range: tuple[float, float] | None = None
-    """What an imported file takes for black and for white."""
-    sample_pictures: bool = True
-    """Whether the samples and self-tests hold real pictures, as all did before version 3."""
+    sample_pictures: bool = False
+    """Whether the samples and self-tests hold real inputs."""
     files: dict[BundlePath, str]
     """SHA-256 by path, of the files that belong to no one format."""
     artifacts: dict[Format, Artifact]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.task.class_names
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.task.preprocessing
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def doubt(self) -> Doubt:
+        return self.task.doubt
+
+    @classmethod
+    def migrate(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
+        return migrations.manifest(fields)
 
     def all_files(self) -> dict[str, str]:
         files = dict(self.files)
@@ -137,5 +156,12 @@ class Manifest(Document):
         return list(dict.fromkeys(found))
 
     def same_model(self, other: "Manifest") -> bool:
-        fields = {"weights_digest", "class_names", "preprocessing"}
-        return self.model_dump(include=fields) == other.model_dump(include=fields)
+        ours, theirs = (each.task.model_dump(exclude={"doubt"}) for each in (self, other))
+        return ours == theirs and self.same_weights(other)
+
+    def same_weights(self, other: "Manifest") -> bool:
+        """An import is also known by its file, so that this holds whichever release read it."""
+        a, b = self.spec, other.spec
+        if isinstance(a, ImportedFile) and isinstance(b, ImportedFile) and a.sha256 == b.sha256:
+            return a.pixel_range == b.pixel_range
+        return self.weights_digest == other.weights_digest

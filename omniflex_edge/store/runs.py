@@ -8,13 +8,15 @@ from pathlib import Path
 
 from omniflex_edge import __version__
 from omniflex_edge.datasets import Dataset, Preprocessing
-from omniflex_edge.doubt.calibration import Doubt
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Weights
-from omniflex_edge.store.scores import Scores
 from omniflex_edge.support.documents import Document, Record
 from omniflex_edge.support.errors import InputError
+from omniflex_edge.tasks import Classify
+from omniflex_edge.tasks.classify.doubt import Doubt
+from omniflex_edge.tasks.classify.scores import Scores
+from omniflex_edge.tasks.model import Model
 
 RECORD_FILE, WEIGHTS_FILE, KERAS_FILE = "run.json", "weights.npz", "model.keras"
 
@@ -78,6 +80,13 @@ class Run:
     path: Path
     record: RunRecord
     weights: Weights
+
+    def model(self) -> Model:
+        record = self.record
+        task = Classify(
+            class_names=record.class_names, preprocessing=record.preprocessing, doubt=record.doubt
+        )
+        return Model.trained(self.weights, task)
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Run":

@@ -13,6 +13,8 @@ from omniflex_edge.models.weights import Weights
 from omniflex_edge.store.formats import Format
 from omniflex_edge.store.manifest import Artifact
 from omniflex_edge.studies.findings import INTEGER_FORMATS, Export
+from omniflex_edge.tasks import Classify
+from omniflex_edge.tasks.model import Model
 
 # The integer runtimes take one image at a time on one core, whatever trained the model. A large
 # model is therefore scored on as many test images as this many MACs pay for.
@@ -61,5 +63,10 @@ def exported(
     with tempfile.TemporaryDirectory(prefix="omniflex-edge-") as name:
         yield (
             Path(name),
-            produce(ExportJob.create(weights, dataset, options, Path(name)), INTEGER_FORMATS),
+            produce(
+                ExportJob.create(
+                    Model.trained(weights, Classify.of(dataset)), dataset, options, Path(name)
+                ),
+                INTEGER_FORMATS,
+            ),
         )

@@ -7,12 +7,14 @@ from collections.abc import Callable
 import numpy as np
 
 from omniflex_edge.datasets import Dataset
+from omniflex_edge.graph import Network
 from omniflex_edge.models import paper
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.profiling.protocols import BATCH_SIZE, PASSES, WARM_UP_IMAGES
 from omniflex_edge.profiling.timings import Warm
 from omniflex_edge.studies.conditions import Watch
 from omniflex_edge.studies.findings import Latency
+from omniflex_edge.tasks.classify.task import with_softmax
 
 
 def measure(weights: Weights, dataset: Dataset) -> Latency:
@@ -21,7 +23,7 @@ def measure(weights: Weights, dataset: Dataset) -> Latency:
     from omniflex_edge.training.trainer import device_name
 
     _start_tensorflow()
-    session, images = KerasSession(weights, "cuda"), dataset.test.floats()
+    session, images = KerasSession(with_softmax(weights.network), "cuda"), dataset.test.floats()
     whole, watch = session.prepare(images), Watch(device_name())
     unwarmed = _milliseconds(whole) / len(images)
     session.prepare(images[:WARM_UP_IMAGES])()
@@ -39,7 +41,9 @@ def _start_tensorflow() -> None:
     """The paper times right after training. So no run here pays for TensorFlow's own start."""
     from omniflex_edge.runtimes.keras import KerasSession
 
-    session = KerasSession(Weights.random(paper.SETUPS["digits"].spec("hybrid")), "cuda")
+    session = KerasSession(
+        with_softmax(Network.random(paper.SETUPS["digits"].spec("hybrid").graph)), "cuda"
+    )
     session.prepare(np.zeros((1, *session.input_shape), np.float32))()
 
 

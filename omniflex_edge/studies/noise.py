@@ -72,8 +72,8 @@ def corrupted(test: Split, sigma: float, seed: int, draw: int) -> Iterator[Float
 
 
 def _in_float(weights: Weights) -> Predict:
-    from omniflex_edge.models import forward
-    from omniflex_edge.models.framework import tf
+    from omniflex_edge.backends.tensorflow import forward
+    from omniflex_edge.backends.tensorflow.framework import tf
 
     tf.config.experimental.enable_tensor_float_32_execution(False)
     spec, model = weights.spec, weights.folded
@@ -81,7 +81,7 @@ def _in_float(weights: Weights) -> Predict:
         _SCORES_AT_ONCE // (spec.tokens * (spec.heads * spec.tokens) ** spec.has_attention), 1
     )
     run = tf.function(
-        lambda images: forward.probabilities(model, images),
+        lambda images: forward.outputs(model.graph, model.arrays, images)[0],
         [tf.TensorSpec((None, *spec.input_shape))],
     )
     return lambda x: np.concatenate([run(x[i : i + step]) for i in range(0, len(x), step)])

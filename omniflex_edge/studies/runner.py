@@ -150,7 +150,7 @@ class Runner:
                 names, first = dataset.class_names, dataset.test[:1]
                 name = f"first test image: {names[first.labels[0]]}"
                 subject = saliency.SaliencySubject(
-                    cell.folder, weights, names, name, first.floats()[0]
+                    cell.folder, self._runs[cell].model(), name, first.floats()[0]
                 )
                 return saliency.measure, (subject,)
             case "noise":

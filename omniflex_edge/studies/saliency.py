@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from omniflex_edge.graph import Floats, softmax
-from omniflex_edge.models.weights import Weights
+from omniflex_edge.graph.quantization import real
 from omniflex_edge.studies.findings import SaliencyMap
+from omniflex_edge.tasks.model import Model
 
 
 class SaliencySubject(NamedTuple):
     run: str
-    weights: Weights
-    class_names: tuple[str, ...]
+    model: Model
     name: str
     image: Floats
     """HWC, in [0, 1]."""
@@ -27,15 +27,16 @@ def maps(subjects: Sequence[SaliencySubject]) -> tuple[SaliencyMap, ...]:
 
 def measure(subject: SaliencySubject) -> SaliencyMap:
     """Of a pixel's colours, the one with the largest gradient counts."""
-    from omniflex_edge.models import forward
-    from omniflex_edge.models.framework import tf
+    from omniflex_edge.backends.tensorflow import forward
+    from omniflex_edge.backends.tensorflow.framework import tf
 
     tf.config.experimental.enable_tensor_float_32_execution(False)
-    w = {name: tf.constant(array, tf.float32) for name, array in subject.weights.arrays.items()}
+    network = subject.model.network
+    w = {name: tf.constant(real(array), tf.float32) for name, array in network.arrays.items()}
     image = tf.constant(subject.image[None], tf.float32)
     with tf.GradientTape() as tape:
         tape.watch(image)
-        logits = forward.logits(subject.weights.spec.graph, w, image)[0]
+        logits = forward.outputs(network.graph, w, image)[0][0]
         best = int(np.argmax(logits))
         # The gradient of p is p (1 - p) times that of its log-odds. Scaling removes the factor,
         # and the log-odds keep their gradient when p rounds to 1.
@@ -45,8 +46,8 @@ def measure(subject: SaliencySubject) -> SaliencyMap:
     return SaliencyMap(
         image=subject.name,
         run=subject.run,
-        model=subject.weights.spec.model,
-        label=subject.class_names[best],
+        model=subject.model.origin.model,
+        label=subject.model.task.class_names[best],
         probability=float(softmax(np.asarray(logits, np.float64))[best]),
         picture=_png(subject.image),
         values=(strength / (strength.max() or 1)).round(4).tolist(),

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -34,6 +34,11 @@ class Document(Record):
 
     format_version: int = 1
 
+    @classmethod
+    def migrate(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
+        """The fields of an older version as today's. `store.migrations` has those that differ."""
+        return fields
+
     def save(self, path: Path) -> None:
         write_text(path, self.to_json())
 
@@ -50,15 +55,23 @@ class Document(Record):
         if not isinstance(version, int):
             raise InputError(f"{path} is not a {cls.KIND}: it has no format_version")
         newest = cls.model_fields["format_version"].default
-        if version > newest:
-            raise InputError(
-                f"{path} has format version {version}, and this release reads up to {newest}: "
-                "upgrade omniflex-edge"
-            )
+        check_version(path, version, newest)
         try:
+            if version < newest:
+                fields = cls.migrate(fields, version) | {"format_version": newest}
             return cls.model_validate(fields)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is not a valid {cls.KIND}: it lacks {error}") from None
         except ValidationError as error:
             raise InputError(f"{path} is not a valid {cls.KIND}: {describe(error)}") from None
+
+
+def check_version(path: Path, version: int, newest: int) -> None:
+    if version > newest:
+        raise InputError(
+            f"{path} has format version {version}, and this release reads up to {newest}: "
+            "upgrade omniflex-edge"
+        )
 
 
 def describe(error: ValidationError) -> str:

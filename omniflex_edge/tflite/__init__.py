@@ -1,1 +1,1 @@
-"""Reading and writing .tflite files, and the graph in their operators."""
+"""Reading .tflite files."""

@@ -47,6 +47,7 @@ _WEIGHTED = (*_CONVOLUTIONS, "FULLY_CONNECTED", "SVDF", LSTM)
 # Operators that multiply, or may, in ways that are not counted here. The second are prefixes.
 _UNCOUNTED = ("IF", "WHILE", "CALL", "DELEGATE", "LSTM", "RNN", "UNIDIRECTIONAL_SEQUENCE_RNN")
 _UNCOUNTED_FAMILIES = ("CUSTOM", "BUILTIN", "STABLEHLO", "BIDIRECTIONAL", "CONV_3D", "LSH")
+MASKS = "Begin", "End", "ShrinkAxis", "Ellipsis", "NewAxis"
 BINARY = ("ADD", "SUB", "MUL", "SQUARED_DIFFERENCE", "MAXIMUM", "MINIMUM", "PRELU")
 REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ALL")
 
@@ -137,12 +138,22 @@ class OperatorOptions:
     time_major: bool = False
     align_corners: bool = False
     half_pixel_centers: bool = False
-    expands: bool = False
-    """Whether a STRIDED_SLICE has an ellipsis or a new axis."""
+    masks: tuple[int, ...] = (0,) * 5
+    """A STRIDED_SLICE's, in the order of `MASKS`."""
+    alpha: float = 0.0
+    approximate: bool = False
+    block_size: int = 1
+    symmetric: bool = False
+    """Whether a MIRROR_PAD repeats the edge."""
     calls: tuple[int, ...] = ()
     """The subgraphs that a CALL_ONCE, IF or WHILE runs, by their number in the file."""
     variable: tuple[bytes, bytes] = (b"", b"")
     """The container and the name that a VAR_HANDLE stands for."""
+
+    @property
+    def expands(self) -> bool:
+        """Whether a STRIDED_SLICE has an ellipsis or a new axis."""
+        return any(self.masks[3:])
 
 
 @dataclass(frozen=True, eq=False)
@@ -452,7 +463,11 @@ def _options(table: Any, name: str, inputs: tuple[Tensor, ...]) -> OperatorOptio
         time_major=get("TimeMajor", False),
         align_corners=get("AlignCorners", False),
         half_pixel_centers=get("HalfPixelCenters", False),
-        expands=bool(get("EllipsisMask", 0) or get("NewAxisMask", 0)),
+        masks=tuple(get(f"{name}Mask", 0) for name in MASKS),
+        alpha=get("Alpha", 0.0),
+        approximate=get("Approximate", False),
+        block_size=get("BlockSize", 1),
+        symmetric=get("Mode", 0) == schema.MirrorPadMode.SYMMETRIC,
         calls=tuple(get(accessor, None) for accessor in _CALLS if hasattr(values, accessor)),
         variable=(get("Container", None) or b"", get("SharedName", None) or b""),
     )

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from omniflex_edge.models.framework import tf
+from omniflex_edge.backends.tensorflow.framework import tf
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.weights import Floats
 

@@ -10,16 +10,16 @@ import numpy as np
 from omniflex_edge import datasets
 from omniflex_edge.datasets import Dataset, Split
 from omniflex_edge.datasets.base import Labels
-from omniflex_edge.doubt import frames
-from omniflex_edge.doubt.calibration import Doubt, calibrate
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Floats, Weights
 from omniflex_edge.store.checkpoints import Checkpoint
 from omniflex_edge.store.runs import DatasetInfo, Epoch, RunRecord, versions
-from omniflex_edge.store.scores import Scores, standard_error
 from omniflex_edge.support.errors import CheckFailedError
 from omniflex_edge.support.progress import bar, log
+from omniflex_edge.tasks.classify import empty
+from omniflex_edge.tasks.classify.doubt import Doubt, calibrate
+from omniflex_edge.tasks.classify.scores import Scores, standard_error
 from omniflex_edge.training import classes
 from omniflex_edge.training.augment import augment, cutmix
 from omniflex_edge.training.options import run_key
@@ -159,8 +159,8 @@ def _shown(
     targets: Floats = (batch.labels[:, None] == np.arange(classes)).astype(np.float32)
     if rng.random() < recipe.cutmix:
         images, targets = cutmix(images, targets, rng)
-    empty = frames.for_training(recipe.empty_frames, images.shape[1:], rng)
-    return np.concatenate([images, empty]), np.pad(targets, ((0, len(empty)), (0, 0)))
+    frames = empty.for_training(recipe.empty_frames, images.shape[1:], rng)
+    return np.concatenate([images, frames]), np.pad(targets, ((0, len(frames)), (0, 0)))
 
 
 def _best(history: list[Epoch]) -> int:

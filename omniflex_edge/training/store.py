@@ -11,6 +11,7 @@ from omniflex_edge.store.runs import Run, RunRecord
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.files import write_bytes
 from omniflex_edge.support.progress import log
+from omniflex_edge.tasks.classify.task import with_softmax
 
 CHECKPOINT_FILE = "checkpoint.npz"
 
@@ -34,11 +35,11 @@ def finished(path: Path, key: str, warn: bool = False) -> Run | None:
 
 def keras_file(weights: Weights) -> bytes:
     """The content of a run's `model.keras`."""
-    from omniflex_edge.models import stock
+    from omniflex_edge.backends.tensorflow import stock
 
     with tempfile.TemporaryDirectory(prefix="omniflex-edge-") as folder:
         path = Path(folder) / runs.KERAS_FILE
-        stock.from_weights(weights).save(path)
+        stock.from_network(with_softmax(weights.network), weights.spec.model).save(path)
         return path.read_bytes()
 
 

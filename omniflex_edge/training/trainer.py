@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from omniflex_edge.backends.tensorflow import forward
+from omniflex_edge.backends.tensorflow.framework import keras, tf
 from omniflex_edge.datasets import Split
 from omniflex_edge.datasets.base import Labels
 from omniflex_edge.graph import IMAGE, passes
-from omniflex_edge.models import forward, stock
-from omniflex_edge.models.framework import keras, tf
+from omniflex_edge.models import stock
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Floats, Weights
@@ -37,7 +38,7 @@ class Trainer:
         keras.utils.set_random_seed(seed)
         tf.config.experimental.enable_tensor_float_32_execution(False)
         self.spec = spec
-        self.variables = stock.variables(stock.build(spec), spec)
+        self.variables = stock.variables(spec)
         self._graph = passes.hoist_means(spec.graph)
         self._frozen = recipe.frozen if recipe else 0
         self._smoothing = recipe.smoothing if recipe and recipe.name == "tuned" else None
@@ -117,7 +118,7 @@ class Trainer:
         return {name: variable.value for name, variable in self.variables.items()}
 
     def _logits(self, images: tf.Tensor) -> tf.Tensor:
-        return forward.logits(self._graph, self._values(), images)
+        return forward.outputs(self._graph, self._values(), images)[0]
 
     def _judge(self, labels: tf.Tensor, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Each image's loss, and how right its answer is."""
@@ -145,10 +146,13 @@ class Trainer:
         values = [w[name] for name in self._learned]
         source, features, training = IMAGE, images, forward.TrainingPass()
         if frozen:
-            source, features = frozen[-1].name, forward.run(graph, frozen, w, {IMAGE: images})
+            source = frozen[-1].name
+            features = forward.trace(graph, frozen, w, {IMAGE: images})[source]
         if trunk:
             with tf.GradientTape() as outer:
-                features = forward.run(graph, trunk, w, {source: features}, training)
+                features = forward.trace(graph, trunk, w, {source: features}, training)[
+                    trunk[-1].name
+                ]
             source = trunk[-1].name
 
         def add_piece(start: tf.Tensor, totals: list, upstream: tf.TensorArray) -> tuple:
@@ -157,7 +161,9 @@ class Trainer:
             with tf.GradientTape() as tape:
                 if trunk:
                     tape.watch(x)
-                logits = forward.run(graph, rest, w, {source: x}, forward.TrainingPass(mask[piece]))
+                logits = forward.trace(
+                    graph, rest, w, {source: x}, forward.TrainingPass(mask[piece])
+                )[graph.output]
                 loss, right = map(tf.reduce_sum, self._judge(labels[piece], logits))
             *parts, at_x = tape.gradient(loss, [*values, x], unconnected_gradients="zero")
             if trunk:

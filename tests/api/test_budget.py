@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import omniflex_edge
+from omniflex_edge.backends.tflite import lower
+from omniflex_edge.backends.tflite.calibration import TfliteCalibration
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.stem import parse_stem
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.quantize.calibration import calibrate_on_pictures
-from omniflex_edge.tflite import lower
-from omniflex_edge.tflite.calibration import TfliteCalibration
-from tests.ccode import cases
+from tests.backends.c import cases
 from tests.tflite.sketch import Sketch
 
 BOARD = 'core = "cortex-m4"\nmhz = 80\nram = "8KiB"\nflash = "1MiB"\n'

@@ -9,7 +9,7 @@ from PIL import Image
 
 import omniflex_edge
 from omniflex_edge import InputError
-from omniflex_edge.models.framework import keras
+from omniflex_edge.backends.tensorflow.framework import keras
 
 
 @pytest.fixture
@@ -53,7 +53,10 @@ def test_the_range_that_fits_is_taken_and_then_kept(cases, tmp_path, cli):
     assert "0 fist, 1 point, 2 Open" in " ".join(first.stdout.split())
     before = (tmp_path / "out/c/hand.c").read_bytes()
     again = json.loads(cli(*words, "--json").stdout)
-    assert (again["pixel_range"], again["class_names"]) == ([-1, 1], ["fist", "point", "Open"])
+    assert (again["spec"]["pixel_range"], again["class_names"]) == (
+        [-1, 1],
+        ["fist", "point", "Open"],
+    )
     assert (tmp_path / "out/c/hand.c").read_bytes() == before
     wrong = cli(*words, "--class-names", "point,fist,Open")
     assert wrong.exit_code == 2 and "--class-names fist,point,Open" in wrong.stderr

@@ -12,6 +12,7 @@ from omniflex_edge.exporters.job import ExportJob, ExportOptions
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.profiling import work
 from omniflex_edge.runtimes.onnx import OnnxSession
+from tests.helpers import model_of, probabilities
 
 
 def contents(folder):
@@ -49,10 +50,10 @@ def test_onnx_is_the_folded_graph_with_a_free_batch(digits_bundle, digits):
         work.of_onnx(path, {"image": (1, 8, 8, 1)}, 1).macs
         == digits_bundle.manifest.spec.folded_macs.total
     )
-    session, model = OnnxSession(path), digits_bundle.weights().folded
+    session, model = OnnxSession(path), digits_bundle.model().folded
     for count in (1, 13):
         images = digits.test[:count].floats()
-        np.testing.assert_allclose(session.run(images), model.probabilities(images), atol=1e-5)
+        np.testing.assert_allclose(session.run(images), probabilities(model, images), atol=1e-5)
 
 
 def test_a_format_from_the_runs_keras_file_joins_the_bundle(cli, copy, digits_run):
@@ -102,7 +103,7 @@ def test_a_wrong_float_export_is_caught(digits_run, digits, tmp_path, monkeypatc
     bias = arrays["head_bias"] + np.float32(0.01) * np.eye(10, dtype=np.float32)[0]
     wrong = floats.to_onnx(Weights(digits_run.weights.spec, arrays | {"head_bias": bias}).folded)
     monkeypatch.setattr(floats, "to_onnx", lambda model: wrong)
-    job = ExportJob.create(digits_run.weights, digits, ExportOptions(), tmp_path)
+    job = ExportJob.create(model_of(digits_run.weights, digits), digits, ExportOptions(), tmp_path)
     with pytest.raises(CheckFailedError, match="differs from Keras"):
         pipeline.produce(job, ["onnx"])
 

@@ -10,15 +10,15 @@ import pytest
 
 import omniflex_edge
 from omniflex_edge import Bundle, PoorModelError
-from omniflex_edge.ccode import reference
-from omniflex_edge.ccode.library import Library
 from omniflex_edge.exporters import licences, pipeline
 from omniflex_edge.exporters.job import ExportJob, ExportOptions
 from omniflex_edge.exporters.verify import Verifier
+from omniflex_edge.firmware.library import Library
 from omniflex_edge.models import backbones
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.runtimes.c import ReferenceSession
+from tests.helpers import model_of
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -60,14 +60,12 @@ def test_an_old_bundle_s_pictures_stay_out_of_a_new_package(tmp_path, version):
 
 
 def test_the_first_sample_shows_a_fault_in_any_layer(digits_bundle):
-    model, sample = Library.load(digits_bundle.path / "c").model, digits_bundle.samples()[:1]
-    right = reference.logits(model, sample)
+    model, sample = Library.load(digits_bundle.path / "c").program, digits_bundle.samples()[:1]
+    right = model.run(sample)
     for name, numbers in model.numbers.items():
         for part in (part for part in numbers if part.endswith("weights")):
             wrong = model.numbers | {name: numbers | {part: -numbers[part]}}
-            assert (
-                reference.logits(dataclasses.replace(model, numbers=wrong), sample) != right
-            ).any()
+            assert (dataclasses.replace(model, numbers=wrong).run(sample) != right).any()
 
 
 def test_a_name_stays_and_so_do_its_packages(digits_run, tmp_path):
@@ -93,7 +91,7 @@ def test_pretrained_weights_bring_their_licence_and_notice():
 
 
 def test_a_poor_model_is_written_but_not_over_a_good_one(digits_bundle, digits, tmp_path):
-    poor, good = Weights.random(digits_bundle.manifest.spec), tmp_path / "good"
+    poor, good = model_of(Weights.random(digits_bundle.manifest.spec), digits), tmp_path / "good"
     shutil.copytree(digits_bundle.path, good)
     for out, written in ((tmp_path / "new", "new"), (good, "good-poor")):
         with pytest.raises(PoorModelError, match="NO BETTER THAN GUESSING") as error:
@@ -122,7 +120,7 @@ def test_a_loss_counts_only_beyond_the_noise(
     from omniflex_edge.exporters import c
 
     job = ExportJob.create(
-        digits_bundle.weights(), digits, ExportOptions(verify_images=images), tmp_path
+        digits_bundle.model(), digits, ExportOptions(verify_images=images), tmp_path
     )
     job = dataclasses.replace(job, kept=digits_bundle)
     written, marked = c.write(job), {x.tobytes() for x in job.test.floats()[:spoilt]}

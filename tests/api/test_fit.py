@@ -45,7 +45,7 @@ def test_a_killed_search_ends_on_a_cluster_with_a_bundle_that_is_as_reported(dig
     assert row == winner.budget and row.sources.instructions == "emulated"
 
     def accuracy(split):
-        logits = ReferenceSession(out / "best/c").logits(split.pixels())
+        logits = ReferenceSession(out / "best/c").outputs(split.pixels())
         return pytest.approx(100 * np.mean(logits.argmax(1) == split.labels))
 
     assert 85 < winner.test.accuracy == accuracy(digits.test)

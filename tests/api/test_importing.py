@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from omniflex_edge import InputError
-from omniflex_edge.api.importing import check_backbone, import_model, parse_pixel_range
-from tests.models.foreign_models import KERAS2
+from omniflex_edge.api.reading import check_backbone, parse_pixel_range, read_model
+from tests.importers.foreign_models import KERAS2
 
 
 @pytest.mark.parametrize("text", ["-1..1", "-1,1", "[-1.0, 1.0]", "-1 to 1", "-1-1", (-1, 1)])
@@ -22,6 +22,6 @@ def test_a_file_that_crashes_hdf5_is_called_damaged(tmp_path):
     content[content.index(b"layer_names") + 17] = 18  # The attribute's type does not exist.
     (tmp_path / "m.h5").write_bytes(content)
     with pytest.raises(InputError, match=r"m\.h5 is damaged"):
-        import_model(tmp_path / "m.h5")
+        read_model(tmp_path / "m.h5")
     with pytest.raises(InputError, match=r"m\.h5 is damaged"):
         check_backbone(f"{tmp_path}/m.h5:2")

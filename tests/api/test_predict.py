@@ -23,7 +23,7 @@ def pictures(digits, tmp_path):
 
 @pytest.mark.parametrize("format", ["c", "tflite", "onnx", "savedmodel"])
 def test_each_format_gives_the_float_answers(digits_bundle, digits, pictures, format):
-    expected = digits_bundle.weights().network.probabilities(digits.test[:4].floats())
+    expected = digits_bundle.model().served.predict(digits.test[:4].floats())
     rows = omniflex_edge.predict(digits_bundle, pictures, format=format).rows
     assert [row.index for row in rows] == list(expected.argmax(1))
     assert [row.probability for row in rows] == pytest.approx(expected.max(1), abs=0.1)

@@ -10,10 +10,10 @@ from sklearn.metrics import f1_score
 import omniflex_edge
 from omniflex_edge import datasets
 from omniflex_edge.api.train import ensure_run
+from omniflex_edge.backends.tensorflow.framework import keras
 from omniflex_edge.datasets import Split, legacy
-from omniflex_edge.doubt import frames
-from omniflex_edge.models.framework import keras
 from omniflex_edge.store.learnt import Learnt
+from omniflex_edge.tasks.classify import empty
 from tests.datasets.folders import bursts
 
 
@@ -83,9 +83,8 @@ def test_a_model_goes_on_with_a_new_class_and_is_not_scored_on_what_it_learnt(di
     assert "Left out" in record.notes[0]
     data = datasets.load(old)
     assert Learnt.load(second.path).seen(data.train).all()
-    probabilities = second.weights.network.probabilities
-    empty = frames.measure(probabilities, (8, 8, 1), record.doubt.threshold)
-    assert sum(row.answered for row in empty) <= 2
+    frames = empty.measure(second.model().served.predict, (8, 8, 1), record.doubt.threshold)
+    assert sum(row.answered for row in frames) <= 2
     with pytest.raises(omniflex_edge.InputError, match="--weights decides the model"):
         omniflex_edge.train(weights=first, dataset=new, stem="8x3s1")
 

@@ -4,7 +4,7 @@ import pytest
 
 from omniflex_edge.cortexm.cores import CYCLE_CORES
 from omniflex_edge.cortexm.emulation import with_unicorn
-from tests.ccode import cases
+from tests.backends.c import cases
 
 TURNS = 1000
 # Each body turns in a loop that ends with `subs r3, #1; bne`. r1 and r2 point to memory.

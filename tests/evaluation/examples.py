@@ -7,9 +7,9 @@ import numpy as np
 
 from omniflex_edge import Bundle
 from omniflex_edge.datasets import Dataset, Preprocessing, Split
-from omniflex_edge.doubt import frames
 from omniflex_edge.evaluation import answers, scoring
 from omniflex_edge.store import learnt
+from omniflex_edge.tasks.classify import empty
 
 BUNDLE = Bundle.open(Path(__file__).parents[1] / "fixtures/v1/bundle")
 
@@ -24,8 +24,8 @@ def evaluated(labels, predicted, names=("cat", "dog"), seen=0, shape=(8, 8, 3), 
     data = Dataset(folder, test[:seen], test, names, Preprocessing.for_shape(shape), "folder")
     highest = np.linspace(0.55, 0.99, count)[:, None]
     chances = np.where(np.eye(classes)[list(predicted)], highest, (1 - highest) / (classes - 1))
-    empty = frames.measure(lambda images: np.full((len(images), classes), 1 / classes), shape, 0.8)
-    found = answers.Examined("a table", chances, chances[:0], empty)
+    frames = empty.measure(lambda images: np.full((len(images), classes), 1 / classes), shape, 0.8)
+    found = answers.Examined("a table", chances, chances[:0], frames)
     with (
         mock.patch.object(answers, "examine", return_value=found),
         mock.patch.object(learnt, "recall", return_value=learnt.Learnt.of(data)),

@@ -5,11 +5,12 @@ import numpy as np
 
 from omniflex_edge.exporters.keras import plain_model
 from omniflex_edge.models import backbones
-from omniflex_edge.models.importing import import_weights
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.stem import parse_stem
 from omniflex_edge.models.weights import Weights
-from tests.graph.random_graphs import random_weights
+from omniflex_edge.tasks.classify.task import with_softmax
+from tests.graph.random_graphs import random_network
+from tests.helpers import imported, probabilities
 
 WITHOUT_US = """
 import pathlib, sys
@@ -29,15 +30,15 @@ def test_plain_keras_loads_every_kind_of_model_and_it_imports_again(tmp_path):
         ModelSpec(model="flexivit", stem=parse_stem("4x3s2,dw3s1"), normalized=True, **common),
         ModelSpec(model="omnivig", stem=(), backbone=backbone, **common),
     ]
-    models = [*map(Weights.random, specs), random_weights(0)]
-    for number, weights in enumerate(models):
-        plain_model(weights).save(tmp_path / f"{number}.keras")
-        images = np.random.default_rng(0).random((2, *weights.spec.input_shape), np.float32)
+    models = [Weights.random(spec).network for spec in specs] + [random_network(0)]
+    for number, network in enumerate(models):
+        plain_model(with_softmax(network), "imported").save(tmp_path / f"{number}.keras")
+        images = np.random.default_rng(0).random((2, *network.graph.input_shape), np.float32)
         np.save(tmp_path / str(number), images)
     subprocess.run([sys.executable, "-c", WITHOUT_US], cwd=tmp_path, check=True)
-    for number, weights in enumerate(models):
+    for number, network in enumerate(models):
         images, found = (np.load(tmp_path / f"{number}{end}.npy") for end in ("", "-out"))
-        np.testing.assert_allclose(found, weights.network.probabilities(images), atol=1e-5)
-        again = import_weights(tmp_path / f"{number}.keras")
-        np.testing.assert_allclose(again.network.probabilities(images), found, atol=1e-5)
-    assert import_weights(tmp_path / "0.keras").digest == models[0].digest
+        np.testing.assert_allclose(found, probabilities(network, images), atol=1e-5)
+        again = imported(tmp_path / f"{number}.keras")
+        np.testing.assert_allclose(probabilities(again.network, images), found, atol=1e-5)
+    assert imported(tmp_path / "0.keras").digest == Weights.random(specs[0]).digest

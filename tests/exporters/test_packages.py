@@ -10,9 +10,8 @@ import pytest
 
 import omniflex_edge
 from omniflex_edge import Bundle, InputError
-from omniflex_edge.ccode import reference
-from omniflex_edge.ccode.library import Library
 from omniflex_edge.datasets import frames
+from omniflex_edge.firmware.library import Library
 from omniflex_edge.jobs import isolation
 from omniflex_edge.store.formats import PACKAGES
 
@@ -155,7 +154,7 @@ def pattern_label(bundle):
     """The class of the frame that the examples make up."""
     frame = np.indices((240, 320)).transpose(1, 2, 0).astype(np.uint8).tobytes()
     image = frames.from_frame(frame, "rgb565-be", 320, 240, None, bundle.manifest.preprocessing)
-    logits = reference.logits(Library.load(bundle.path / "c").model, image[None])
+    logits = Library.load(bundle.path / "c").program.run(image[None])
     return bundle.manifest.class_names[logits.argmax()]
 
 

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from omniflex_edge.graph import Node, ops
+from omniflex_edge.graph import Network, Node, Window, ops
 from omniflex_edge.graph.builder import Builder
 from omniflex_edge.models.spec import MODELS, Backbone, ModelSpec
 from omniflex_edge.models.stem import parse_stem
-from omniflex_edge.models.weights import Weights
 
 VARIANTS = {
     "weighted": {"model": "hybrid", "fusion": "weighted", "window": 5},
@@ -18,15 +17,15 @@ VARIANTS = {
 }
 
 
-def random_weights(seed):
+def random_network(seed):
     """Odd seeds end in one of the paper's heads, and even ones in a plain classifier.
 
     The name of one of `VARIANTS` may stand for a seed.
     """
     if seed in VARIANTS:
         stem = parse_stem("10x3s2")
-        return Weights.random(
-            ModelSpec(input_shape=(9, 6, 2), classes=4, stem=stem, **VARIANTS[seed])
+        return Network.random(
+            ModelSpec(input_shape=(9, 6, 2), classes=4, stem=stem, **VARIANTS[seed]).graph
         )
     rng = np.random.default_rng(seed)
     shape = (*map(int, rng.integers(7, 20, 2)), int(rng.choice([1, 2, 3])))
@@ -47,16 +46,15 @@ def random_weights(seed):
             position=bool(rng.integers(2)),
             backbone=Backbone(name="random", origin="a test", nodes=builder.nodes),
         )
-    else:
-        _classifier(builder, rng, classes, ending=seed // 2 % 3)
-        spec = ModelSpec.imported(builder.graph(), "random", "a test")
-    return Weights.random(spec, seed)
+        return Network.random(spec.graph, seed)
+    _classifier(builder, rng, classes, ending=seed // 2 % 3)
+    return Network.random(builder.graph(), seed)
 
 
-def random_pixels(weights, count=16):
+def random_pixels(network, count=16):
     """uint8 images of every brightness."""
     rng = np.random.default_rng(0)
-    noise = rng.random((count, *weights.spec.input_shape))
+    noise = rng.random((count, *network.graph.input_shape))
     return np.round(255 * noise ** rng.uniform(0.4, 2.5, (count, 1, 1, 1))).astype(np.uint8)
 
 
@@ -75,9 +73,9 @@ def _window(builder, rng, uneven=True):
     stride = tuple(int(rng.choice([1, 1, 2, 3])) if side > 5 else 1 for side in shape[:2])
     style = rng.integers(3 if uneven else 2)
     if style == 0:
-        return ops.Window.same(shape, size, stride)
+        return Window.same(shape, size, stride)
     padding = tuple(map(int, rng.integers(0, 3, 4) * (style == 2)))
-    return ops.Window(size=size, stride=stride, padding=padding)
+    return Window(size=size, stride=stride, padding=padding)
 
 
 def _finish(builder, rng, kind, **settings):
@@ -100,7 +98,7 @@ def _depthwise(builder, rng):
 def _residual(builder, rng):
     skip, shape = builder.last, builder.shape
     _finish(builder, rng, ops.Conv, channels=int(rng.integers(4, 25)))
-    _finish(builder, rng, ops.DepthwiseConv, window=ops.Window.same(shape, (3, 3)))
+    _finish(builder, rng, ops.DepthwiseConv, window=Window.same(shape, (3, 3)))
     branch = _add(builder, ops.Conv(channels=shape[2]))
     _add(builder, ops.Add(activation=_activation(rng)), skip, branch)
 

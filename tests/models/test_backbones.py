@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from omniflex_edge import InputError, UnavailableError
+from omniflex_edge.backends.tensorflow.framework import keras
 from omniflex_edge.graph import Graph, Network
 from omniflex_edge.models import backbones
-from omniflex_edge.models.framework import keras
 from omniflex_edge.models.spec import ModelSpec
 
 SMALLEST, FILE = "mobilenet-v1-0.25", "mobilenet_2_5_128_tf_no_top.h5"
@@ -38,7 +38,7 @@ def mirror(tmp_path, monkeypatch):
 def features(source, images):
     shape = images.shape[1:]
     backbone = source.cut(shape)
-    graph = Graph(input_shape=shape, nodes=backbone.nodes)
+    graph = Graph.chain(shape, backbone.nodes)
     return Network(graph, source.arrays(backbone, shape)).trace(images)[graph.output]
 
 
@@ -61,7 +61,7 @@ def test_real_weights_give_the_features_that_keras_gives_in_colour_and_gray(shar
 def test_mobilenet_v2_gives_the_features_that_keras_gives(tmp_path):
     model = APPLICATIONS["v2"]((33, 40, 3), 0.35, include_top=False, weights=None)
     source = backbones.find("mobilenet-v2-0.35")
-    graph = Graph(input_shape=(33, 40, 3), nodes=source.cuts((33, 40, 3))[17].nodes)
+    graph = Graph.chain((33, 40, 3), source.cuts((33, 40, 3))[17].nodes)
     arrays = iter(Network.random(graph).arrays.values())
     for layer in model.layers:
         layer.set_weights([next(arrays) for _ in layer.weights])
@@ -77,7 +77,7 @@ def test_mobilenet_v2_gives_the_features_that_keras_gives(tmp_path):
 )
 def test_other_widths_have_as_many_weights_as_keras_counts(name, parameters):
     *_, whole = backbones.find(f"mobilenet-{name}").cuts((96, 96, 3)).values()
-    shapes = Graph(input_shape=(96, 96, 3), nodes=whole.nodes).weight_shapes.values()
+    shapes = Graph.chain((96, 96, 3), whole.nodes).weight_shapes.values()
     assert sum(map(np.prod, shapes)) == parameters
 
 
@@ -112,7 +112,7 @@ def test_a_user_s_model_is_cut_before_its_head_at_any_size(tmp_path, channels, s
     keras.Sequential([keras.Input((40, 40, 3)), trunk, *head]).save(tmp_path / "own.keras")
     source, images = backbones.find(f"{tmp_path}/own.keras:3"), pictures(17, 12, channels)
     last = [cut.nodes[-1].op.kind for cut in source.cuts(images.shape[1:]).values()]
-    assert last == ["activate", "add", "max_pool"] and source.licence is None
+    assert last == ["conv", "add", "max_pool"] and source.licence is None
     expected = trunk(images.repeat(3 // channels, -1) * 255)
     np.testing.assert_allclose(features(source, images), expected, atol=1e-4)
 
@@ -162,7 +162,7 @@ def test_a_network_of_keras_applications_gets_its_own_preprocessing(tmp_path, fa
     model.save(tmp_path / "m.keras")
     source = backbones.find(tmp_path / "m.keras")
     cut = source.cut((8, 8, 3))
-    network = Network(Graph(input_shape=(8, 8, 3), nodes=cut.nodes), source.arrays(cut, (8, 8, 3)))
+    network = Network(Graph.chain((8, 8, 3), cut.nodes), source.arrays(cut, (8, 8, 3)))
     pixels = np.random.default_rng(0).integers(0, 256, (2, 8, 8, 3)).astype(np.float32)
     expected = model(getattr(keras.applications, family).preprocess_input(pixels.copy()))
     np.testing.assert_allclose(network.trace(pixels / 255)[cut.nodes[-1].name], expected, atol=1e-3)

@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
 
-from omniflex_edge.models import forward, stock
-from omniflex_edge.models.framework import tf
+from omniflex_edge.backends.tensorflow import forward, stock
+from omniflex_edge.backends.tensorflow.framework import tf
+from omniflex_edge.graph import softmax
 from omniflex_edge.models.weights import Weights
+from omniflex_edge.tasks.classify.task import with_softmax
 from omniflex_edge.training import trainer
+from tests.helpers import probabilities
 
 
 def batch(spec):
@@ -17,9 +20,14 @@ def batch(spec):
 def test_the_fold_gives_the_stock_outputs(spec, monkeypatch):
     monkeypatch.setattr(forward, "_SCORES_PER_TILE", 64)  # Tiles of unequal length.
     weights, (images, _) = Weights.random(spec), batch(spec)
-    expected, model = stock.from_weights(weights)(images), weights.folded
-    np.testing.assert_allclose(model.probabilities(images), expected, atol=2e-6)
-    np.testing.assert_allclose(forward.probabilities(model, images), expected, atol=2e-6)
+    expected, model = (
+        stock.from_network(with_softmax(weights.network), "stock")(images),
+        weights.folded,
+    )
+    np.testing.assert_allclose(probabilities(model, images), expected, atol=2e-6)
+    np.testing.assert_allclose(
+        softmax(forward.outputs(model.graph, model.arrays, images)[0].numpy()), expected, atol=2e-6
+    )
 
 
 @pytest.mark.parametrize("normalized", [False, True])
@@ -29,8 +37,8 @@ def test_training_gives_the_stock_gradients(spec, normalized, monkeypatch):
     scores = spec.heads * spec.tokens**2 if spec.has_attention else spec.tokens
     monkeypatch.setattr(trainer, "_SCORES_AT_ONCE", {"cpu": 2 * scores, "gpu": 2 * scores})
     weights, (images, labels) = Weights.random(spec), batch(spec)
-    model = stock.from_weights(weights)
-    variables = {name: v for name, v in stock.variables(model, spec).items() if v.trainable}
+    model = stock.from_network(with_softmax(weights.network), "stock")
+    variables = {name: v for name, v in stock.variables(model, spec.graph).items() if v.trainable}
     with tf.GradientTape() as tape:
         losses = -tf.math.log(tf.gather(model(images, training=True), labels, batch_dims=1))
         loss = tf.reduce_mean(losses)

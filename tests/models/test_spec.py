@@ -84,7 +84,7 @@ def test_a_stem_as_people_type_it():
         ({"stem": "4096x3s1"}, "the width of 4096x3s1"),
         ({"stem": "512x3s1"}, "attention takes at most 256"),
         ({"stem": "8x3s1,add2"}, "add2 needs 1 to 1"),
-        ({"stem": "8x3s1,8x3s1:valid,add1"}, "adds values of the shapes"),
+        ({"stem": "8x3s1,8x3s1:valid,add1"}, "combine values of the shapes"),
         ({"stem": "8x9s1:valid"}, "window is larger than the 8x8 map"),
         ({"stem": "8x3s1,max2s2:relu6"}, "cannot take :relu6"),
         ({"stem": "8x3s1:tanh"}, "has the option 'tanh'"),

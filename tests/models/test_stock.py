@@ -3,9 +3,10 @@ import math
 import numpy as np
 import pytest
 
+from omniflex_edge.backends.tensorflow import stock
+from omniflex_edge.backends.tensorflow.framework import keras
 from omniflex_edge.graph import ops
-from omniflex_edge.models import paper, stock
-from omniflex_edge.models.framework import keras
+from omniflex_edge.models import paper
 from tests import paper_layers
 
 # The worked example of the paper's sections 3.2.2, 3.3.2 and 4.4.
@@ -38,13 +39,13 @@ def built_macs(model):
 @pytest.mark.parametrize(("dataset", "model"), paper.results())
 def test_the_papers_models_as_built(dataset, model):
     spec = paper.SETUPS[dataset].spec(model)
-    built = stock.build(spec)
+    built = stock.build(spec.graph, spec.model)
     assert built.count_params() == paper.results()[dataset, model].params
     assert built_macs(built) == spec.macs.total
 
 
 def test_the_formulas_hold_for_other_shapes(spec):
-    built = stock.build(spec)
+    built = stock.build(spec.graph, spec.model)
     assert (built.count_params(), built_macs(built)) == (spec.parameters, spec.macs.total)
 
 

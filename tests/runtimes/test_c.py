@@ -3,7 +3,7 @@ import pytest
 
 from omniflex_edge.runtimes.c import CSession, ReferenceSession
 from omniflex_edge.support.errors import InputError
-from tests.ccode import cases
+from tests.backends.c import cases
 
 
 @pytest.fixture
@@ -14,16 +14,16 @@ def library(tmp_path):
 def test_the_compiled_library_equals_its_reference(library):
     pixels = cases.noise(cases.SMALL, 20)
     compiled, reference = CSession(library), ReferenceSession(library)
-    assert np.array_equal(compiled.logits(pixels), reference.logits(pixels))
-    assert np.array_equal(compiled.logits(pixels[::-3]), reference.logits(pixels)[::-3])
+    assert np.array_equal(compiled.outputs(pixels), reference.outputs(pixels))
+    assert np.array_equal(compiled.outputs(pixels[::-3]), reference.outputs(pixels)[::-3])
     probabilities = compiled.predict(pixels.astype(np.float32) / 255)
     assert np.allclose(probabilities.sum(1), 1)
-    assert np.array_equal(probabilities.argmax(1), reference.logits(pixels).argmax(1))
+    assert np.array_equal(probabilities.argmax(1), reference.outputs(pixels).argmax(1))
 
 
 def test_images_of_another_shape_never_reach_the_c(library):
-    with pytest.raises(InputError, match=r"\(7, 9, 2\)"):
-        CSession(library).logits(np.zeros((1, 7, 9, 1), np.uint8))
+    with pytest.raises(InputError, match="takes 126 bytes"):
+        CSession(library).outputs(np.zeros((1, 7, 9, 1), np.uint8))
 
 
 def test_edited_c_is_not_run_on_the_host(library):
@@ -31,7 +31,7 @@ def test_edited_c_is_not_run_on_the_host(library):
     source.write_text("#error this was compiled\n")
     session, pixels = CSession(library), cases.noise(cases.SMALL)
     assert "not the bundle's" in session.info.provider
-    assert np.array_equal(session.logits(pixels), ReferenceSession(library).logits(pixels))
+    assert np.array_equal(session.outputs(pixels), ReferenceSession(library).outputs(pixels))
 
 
 def test_windows_line_ends_are_no_edit(library):

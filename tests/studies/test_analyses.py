@@ -10,6 +10,8 @@ from omniflex_edge.models.spec import MODELS, ModelSpec
 from omniflex_edge.models.stem import parse_stem
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.studies import conditions, noise, saliency
+from omniflex_edge.tasks.model import Model
+from tests.helpers import classifying
 from tests.jobs.support import python
 
 
@@ -49,19 +51,24 @@ def subject(model, scale=1):
         spec, arrays | {name: arrays[name] * scale for name in arrays if "head" in name}
     )
     image = np.random.default_rng(1).random(spec.input_shape, np.float32)
-    return saliency.SaliencySubject("run", weights, ("a", "b", "c"), "image", image)
+    return saliency.SaliencySubject(
+        "run",
+        Model.trained(weights, classifying(weights.spec.input_shape, 3, ("a", "b", "c"))),
+        "image",
+        image,
+    )
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_saliency_is_the_gradient_of_the_stock_models_probability(model):
-    from omniflex_edge.models import stock
-    from omniflex_edge.models.framework import tf
+    from omniflex_edge.backends.tensorflow import stock
+    from omniflex_edge.backends.tensorflow.framework import tf
 
     given = subject(model)
     image = tf.constant(given.image[None])
     with tf.GradientTape() as tape:
         tape.watch(image)
-        probabilities = stock.from_weights(given.weights)(image)[0]
+        probabilities = stock.from_network(given.model.served, "stock")(image)[0]
         best = tf.reduce_max(probabilities)
     gradient = np.abs(tape.gradient(best, image)[0]).max(-1)
     found = saliency.measure(given)

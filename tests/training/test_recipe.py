@@ -96,5 +96,5 @@ def test_a_model_that_goes_on_keeps_each_old_class_under_its_number(noise):
     old = Weights.random(choose_spec("hybrid", data, TUNED))
     spec = choose_spec("hybrid", dataclasses.replace(data, class_names=("a", "b", "new")), TUNED)
     new = Weights(spec, Start.from_model(old, 3).arrays)
-    before, after = (each.network.logits(data.train[:3].floats()) for each in (old, new))
+    before, after = (each.network.predict(data.train[:3].floats()) for each in (old, new))
     np.testing.assert_allclose(after[:, :2], before, atol=1e-5)

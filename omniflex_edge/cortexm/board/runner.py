@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from omniflex_edge.ccode.library import WEIGHTS_ID_DIGITS
-from omniflex_edge.ccode.text import templates
+from omniflex_edge.backends.c.text import templates
+from omniflex_edge.firmware.library import WEIGHTS_ID_DIGITS
 from omniflex_edge.support.files import write_text
 
 PROTOCOL = 1

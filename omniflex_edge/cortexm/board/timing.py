@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from omniflex_edge.ccode import reference
-from omniflex_edge.ccode.library import Library
 from omniflex_edge.cortexm import latency
 from omniflex_edge.cortexm.board.link import Link
 from omniflex_edge.cortexm.board.results import BoardRun, Kernels, StageTime
@@ -15,6 +13,7 @@ from omniflex_edge.cortexm.cores import CYCLE_CORES, ISA, Core, Isa
 from omniflex_edge.cortexm.emulation import Measurement, measure
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.datasets.base import Pixels
+from omniflex_edge.firmware.library import Library
 from omniflex_edge.support.errors import CheckFailedError, InputError, UnavailableError
 from omniflex_edge.support.progress import bar
 
@@ -38,10 +37,10 @@ class BoardSubject:
 
 
 def run(link: Link, subject: BoardSubject, target: Target | None, cc: str | None) -> BoardRun:
-    model = Library.load(subject.folder).model
+    program = Library.load(subject.folder).program
     session = RunnerSession(link)
     said = session.greeting
-    _check_greeting(said, subject, model.spec.classes, target)
+    _check_greeting(said, subject, sum(program.graph.output_sizes), target)
     core = target.core if target else said.core
     mhz = said.cpu_hz / 1e6 or (target.mhz if target else None)
     count = measure(subject.folder, core or "cortex-m4", subject.images[:1], cc)
@@ -54,9 +53,7 @@ def run(link: Link, subject: BoardSubject, target: Target | None, cc: str | None
 
     runs = []
     with bar("Running on the board", len(subject.images), " images") as progress:
-        for image, logits in zip(
-            subject.images, reference.logits(model, subject.images), strict=True
-        ):
+        for image, logits in zip(subject.images, program.run(subject.images), strict=True):
             runs.append(session.classify(image.tobytes(), paint, seconds))
             _check_inference(runs[-1], logits.tolist(), len(runs))
             progress.update()

@@ -10,8 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from omniflex_edge.ccode import camera
-from omniflex_edge.ccode.library import INFO_FILE, LibraryInfo
 from omniflex_edge.cortexm.budget import BudgetOptions, BudgetRow, Cost, make_row
 from omniflex_edge.cortexm.cores import CYCLE_CORES, ISA, Core
 from omniflex_edge.cortexm.emulation import with_unicorn
@@ -21,6 +19,8 @@ from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.cortexm.toolchain import Compiler, find_compiler
 from omniflex_edge.datasets import frames
 from omniflex_edge.datasets.base import Preprocessing
+from omniflex_edge.firmware import camera
+from omniflex_edge.firmware.library import INFO_FILE, LibraryInfo
 from omniflex_edge.support.documents import Document
 from omniflex_edge.support.errors import CheckFailedError, InputError
 from omniflex_edge.support.files import read_bytes, write_text
@@ -82,7 +82,7 @@ class Converter:
         files = {
             n: read_bytes(folder / n, _MAX_SOURCE_BYTES).decode(errors="replace") for n in names
         }
-        return cls(str(folder / "camera"), info.name, info.preprocessing, files)
+        return cls(str(folder / "camera"), info.name, info.task.preprocessing, files)
 
     @classmethod
     def generated(cls, artifact: str, preprocessing: Preprocessing) -> "Converter":

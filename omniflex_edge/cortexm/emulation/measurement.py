@@ -8,15 +8,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from omniflex_edge.ccode import reference
-from omniflex_edge.ccode.library import DATA_FILE, Library
+from omniflex_edge.backends.c.program import IntegerGraph
 from omniflex_edge.cortexm.cores import CYCLE_CORES, ISA, Core
 from omniflex_edge.cortexm.emulation import with_qemu, with_unicorn
 from omniflex_edge.cortexm.emulation.cache import remembered
 from omniflex_edge.cortexm.emulation.firmware import Execution, Firmware, build
 from omniflex_edge.cortexm.toolchain import Compiler, find_compiler
 from omniflex_edge.datasets.base import Pixels
-from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.firmware.library import DATA_FILE, Library
 from omniflex_edge.support.documents import Document, Record
 from omniflex_edge.support.errors import CheckFailedError, InputError
 from omniflex_edge.support.progress import bar, log
@@ -80,7 +79,7 @@ def measure_build(
 ) -> dict[Core, Measurement]:
     """The same for every core that is `BUILT_FOR` the `target`, from one run."""
     library, compiler = Library.load(folder), find_compiler(cc)
-    reference.check_images(library.model.spec, images)
+    library.program.check_samples(images)
     if not len(images):
         raise InputError("measuring needs at least one image")
     files = [folder / name for name in (*library.source_names, DATA_FILE)]
@@ -148,13 +147,13 @@ def _worst(
 def _run_all(
     library: Library, firmware: Firmware, staged: Firmware | None, images: Pixels, extremes: bool
 ) -> list[Execution]:
-    spec, core = library.model.spec, firmware.core
+    graph, core = library.program.graph, firmware.core
     with bar(f"Emulating {core}", None, " instructions") as progress:
         progress.unit_scale = True
 
         def checked(image: Pixels) -> Execution:
-            run = emulate(firmware, image.tobytes(), spec, staged, progress.update)
-            expected = reference.logits(library.model, image[None])[0]
+            run = emulate(firmware, image.tobytes(), graph, staged, progress.update)
+            expected = library.program.run(image[None])[0]
             if run.overran_workspace:
                 raise CheckFailedError(f"on {core}, the C library wrote past its workspace")
             if run.logits != expected.tolist() or run.answer != expected.argmax():
@@ -168,31 +167,30 @@ def _run_all(
         others = list(images[1:])
         # Only Armv6-M, which has to branch for a maximum, takes notably longer on some images.
         if extremes and (core == "cortex-m0plus" or runs[0].instructions < _QUICK_INSTRUCTIONS):
-            others += list(extreme_images(spec))
+            others += list(extreme_images(graph))
         progress.total = runs[0].instructions * (1 + len(others))
         return runs + [checked(image) for image in others]
 
 
-def extreme_images(spec: ModelSpec) -> Pixels:
+def extreme_images(graph: IntegerGraph) -> Pixels:
     """Black, white and noise."""
-    noise = np.random.default_rng(0).integers(0, 256, spec.input_shape, dtype=np.uint8)
+    noise = np.random.default_rng(0).integers(0, 256, graph.input_bytes, dtype=np.uint8)
     return np.stack([np.zeros_like(noise), np.full_like(noise, 255), noise])
 
 
 def emulate(
     firmware: Firmware,
     image: bytes,
-    spec: ModelSpec,
+    graph: IntegerGraph,
     staged: Firmware | None = None,
     progress: Callable[[int], object] = lambda _: None,
 ) -> Execution:
     """Run one image in the emulator for the firmware's core. `staged` is as for QEMU's `run`."""
     # Far above what any shape needs, even one that is nearly all padding.
-    graph = spec.folded_graph
     values = sum(
         height * width * (channels + 16) for height, width, channels in graph.shapes.values()
     )
-    limit = 200 * sum(graph.macs.values()) + 1000 * values + 10**7
+    limit = 200 * graph.work + 1000 * values + 10**7
     if ISA[firmware.core] != "helium":
         return with_unicorn.run(firmware, image, limit, progress)
     run = with_qemu.run(firmware, staged, image, limit)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from omniflex_edge.ccode.library import Library
 from omniflex_edge.cortexm.budget import BudgetOptions, BudgetReport, Cost, make_row
 from omniflex_edge.cortexm.emulation.measurement import (
     BUILT_FOR,
@@ -13,6 +12,7 @@ from omniflex_edge.cortexm.emulation.measurement import (
 )
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.datasets.base import Pixels
+from omniflex_edge.firmware.library import Library
 from omniflex_edge.store.bundle import Bundle
 
 
@@ -20,7 +20,7 @@ def library_of(artifact: Bundle | Path) -> tuple[Path, Pixels]:
     """A `c/` folder, and an image to run it on: a bundle's own, or else noise."""
     if isinstance(artifact, Bundle):
         return artifact.artifact_path("c"), artifact.samples()[:1]
-    return artifact, extreme_images(Library.load(artifact).model.spec)[-1:]
+    return artifact, extreme_images(Library.load(artifact).program.graph)[-1:]
 
 
 def budget(

@@ -2,19 +2,19 @@
 
 from importlib import resources
 
-from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.tasks.model import Origin
 
 CODE = "MIT"
 
 
-def files(spec: ModelSpec) -> dict[str, str]:
+def files(origin: Origin) -> dict[str, str]:
     """The texts that go wherever the model goes, by file name."""
     notice = f"omniflex-edge generated this code. Its licence is {CODE}: see LICENSE.txt.\n"
     found = {"LICENSE.txt": _text(CODE)}
-    if backbone := spec.backbone:
-        notice += f"\n{backbone.credit}\n"
-        if backbone.licence:
-            found["LICENSE-weights.txt"] = _text(backbone.licence)
+    if origin.credit:
+        notice += f"\n{origin.credit}\n"
+        if origin.licence:
+            found["LICENSE-weights.txt"] = _text(origin.licence)
             notice += "See LICENSE-weights.txt. They were changed: cut short, trained further and "
             notice += "converted.\n"
         else:
@@ -22,10 +22,9 @@ def files(spec: ModelSpec) -> dict[str, str]:
     return found | {"NOTICE.txt": notice}
 
 
-def expression(spec: ModelSpec) -> str:
+def expression(origin: Origin) -> str:
     """In SPDX's terms, for a package's description."""
-    weights = spec.backbone.licence if spec.backbone else None
-    return f"{CODE} AND {weights}" if weights else CODE
+    return f"{CODE} AND {origin.licence}" if origin.licence else CODE
 
 
 def _text(licence: str) -> str:

@@ -7,18 +7,18 @@ from itertools import chain
 from pathlib import Path
 
 from omniflex_edge import __version__
-from omniflex_edge.ccode.text import templates
+from omniflex_edge.backends.c.text import templates
 from omniflex_edge.exporters import licences
-from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.store.formats import Package
 from omniflex_edge.support.files import write_bytes, write_text
+from omniflex_edge.tasks.model import Origin
 
 _TEMPLATES = templates("omniflex_edge.exporters.packages")
 _PARTS = ("selftest", "camera", "runner")
 """The library's folders of sources. Not every library has each, and each has an example."""
 
 
-def write(package: Package, bundle: Path, name: str, spec: ModelSpec) -> str:
+def write(package: Package, bundle: Path, name: str, origin: Origin) -> str:
     """Wrap the library called `name` in `bundle/c`. Returns the package's path in the bundle."""
     path, library = f"{package}/omniflex_{name}", bundle / "c"
     sources = {
@@ -33,7 +33,7 @@ def write(package: Package, bundle: Path, name: str, spec: ModelSpec) -> str:
         "slug": "-".join(["omniflex", *re.findall("[a-z0-9]+", name.lower())]),
         "version": __version__,
         "sources": sources,
-        "licence": licences.expression(spec),
+        "licence": licences.expression(origin),
     }
 
     def render(template: str, **more: object) -> str:
@@ -63,7 +63,7 @@ def write(package: Package, bundle: Path, name: str, spec: ModelSpec) -> str:
                 files[f"samples/{part}/prj.conf"] = render("zephyr/sample.conf", part=part)
         case "cmsis-pack":
             added = {f"omniflex.{name}.pdsc": "pack.pdsc"}
-    files |= licences.files(spec)
+    files |= licences.files(origin)
     files |= {file: render(template) for file, template in added.items()}
     for file, text in files.items():
         write_text(bundle / path / file, text)

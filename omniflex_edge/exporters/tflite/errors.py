@@ -4,10 +4,10 @@ from collections import defaultdict
 
 import numpy as np
 
+from omniflex_edge.backends.tflite.calibration import TfliteCalibration, activations
 from omniflex_edge.graph import IMAGE, Floats
 from omniflex_edge.runtimes.tflite import TfliteSession
 from omniflex_edge.store.manifest import LayerError
-from omniflex_edge.tflite.calibration import TfliteCalibration, activations
 
 _LEAST_RMS = 1e-3  # so that an activation that is all zeros has no infinite error
 

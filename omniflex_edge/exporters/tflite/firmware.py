@@ -4,16 +4,16 @@ from pathlib import Path
 
 import numpy as np
 
-from omniflex_edge.ccode import text
+from omniflex_edge.backends.c import text
+from omniflex_edge.backends.tflite.operators import PROBABILITIES
 from omniflex_edge.cortexm.cores import COUNTED_CORES
 from omniflex_edge.cortexm.tflm import arena, cost
 from omniflex_edge.exporters.job import ExportJob
 from omniflex_edge.exporters.tflite.planning import Candidate
-from omniflex_edge.graph import Grid
+from omniflex_edge.graph import Quantization
+from omniflex_edge.runtimes.ends import SIGMOID_MARGIN
 from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
 from omniflex_edge.support.files import write_text
-from omniflex_edge.tflite.ends import SIGMOID_MARGIN
-from omniflex_edge.tflite.operators import PROBABILITIES
 from omniflex_edge.tflite.read import read
 
 _GOLDEN_IMAGES = 3
@@ -29,17 +29,17 @@ def write(job: ExportJob, chosen: Candidate, folder: Path) -> None:
     registrations = cost.registrations(graph)
     least: dict[str, int] = {core: arena.arena_bytes(graph, core) for core in COUNTED_CORES}
     least["host"] = arena.arena_bytes(graph, "host")
-    prepared = job.preprocessing
+    task, prepared = job.model.task, job.model.task.preprocessing
     fields = {
         "name": f"{job.options.name}_tflm",
         "NAME": f"{job.options.name}_tflm".upper(),
-        "spec": job.weights.spec,
-        "class_names": job.class_names,
-        "preprocessing": job.preprocessing,
+        "spec": job.model.origin,
+        "class_names": task.class_names,
+        "preprocessing": prepared,
         "model": chosen,
         "core": job.options.target.core if job.options.target else "any Cortex-M core",
         "least": least,
-        "input": Grid(8, prepared.scale, prepared.zero_point - 128),
+        "input": Quantization(prepared.scale, prepared.zero_point - 128),
         "output": PROBABILITIES,
         "ends": session.ends,
         "sigmoid_margin": SIGMOID_MARGIN,

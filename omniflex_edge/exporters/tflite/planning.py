@@ -6,6 +6,8 @@ from functools import cache
 
 import numpy as np
 
+from omniflex_edge.backends.tflite import lower
+from omniflex_edge.backends.tflite.calibration import TfliteCalibration
 from omniflex_edge.cortexm.cores import COUNTED_CORES
 from omniflex_edge.cortexm.tflm import arena, cost, estimate
 from omniflex_edge.exporters.job import ExportJob
@@ -14,8 +16,6 @@ from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
 from omniflex_edge.support.errors import CheckFailedError
 from omniflex_edge.support.progress import bar
 from omniflex_edge.support.units import format_count
-from omniflex_edge.tflite import lower
-from omniflex_edge.tflite.calibration import TfliteCalibration
 from omniflex_edge.tflite.read import read
 
 _CLEAR_LEAD = 2 / 256
@@ -100,7 +100,7 @@ def _int8_holds(job: ExportJob, content: bytes) -> tuple[bool, str]:
     allowed = max(int(min(0.02 * count, 0.04 * count - 2.5 * math.sqrt(0.04 * 0.96 * count))), 0)
     with bar("trying int8", len(images), "image") as progress:
         for seen, image in enumerate(images[:, None], 1):
-            changed += session.run(image).argmax() != job.weights.folded.logits(image).argmax()
+            changed += session.run(image).argmax() != job.model.folded.predict(image).argmax()
             if changed > allowed:
                 return False, (
                     f"int8 changed {changed} answers in {seen} held-out training images, "

@@ -1,13 +1,13 @@
 """The `tflite` format: `model.tflite`, and `tflm/` beside it."""
 
+from omniflex_edge.backends.tflite import lower
+from omniflex_edge.backends.tflite.calibration import TfliteCalibration
 from omniflex_edge.exporters.job import ExportJob, Written
 from omniflex_edge.exporters.tflite import firmware, planning
 from omniflex_edge.exporters.tflite.errors import layer_errors
+from omniflex_edge.runtimes.ends import End
 from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
 from omniflex_edge.store.manifest import LayerError, TensorInfo, TflitePlan
-from omniflex_edge.tflite import lower
-from omniflex_edge.tflite.calibration import TfliteCalibration
-from omniflex_edge.tflite.ends import End
 
 _DIAGNOSED_IMAGES = 4
 

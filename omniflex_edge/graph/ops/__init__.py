@@ -1,56 +1,41 @@
-"""The operators. Each states its output's shape, its weights, its MACs and its NumPy forward pass.
+"""The operators. Each states its output's shape, its weights, its MACs and its NumPy pass."""
 
-`passes.fold` leaves only the `FoldedOp` kinds, so the integer back ends lower no others.
-"""
+from typing import cast, get_args
 
+from omniflex_edge.graph.ops.activate import Activate
+from omniflex_edge.graph.ops.arithmetic import Add, Multiply, Subtract
 from omniflex_edge.graph.ops.attention import Attention, SelfAttention
-from omniflex_edge.graph.ops.base import Activated, Activation, Op
-from omniflex_edge.graph.ops.convolution import Conv, Convolution, DepthwiseConv
+from omniflex_edge.graph.ops.base import Activated, Activation, Move, Op
+from omniflex_edge.graph.ops.batch_norm import BatchNorm
+from omniflex_edge.graph.ops.concat import Concat
+from omniflex_edge.graph.ops.constant import Constant
+from omniflex_edge.graph.ops.contrast import Contrast
+from omniflex_edge.graph.ops.conv import Conv, Convolution, DepthwiseConv
 from omniflex_edge.graph.ops.dense import Dense
-from omniflex_edge.graph.ops.elementwise import Activate, Add, Concat, Dropout, Pad, PositionBias
-from omniflex_edge.graph.ops.normalization import BatchNorm, Gain, Scale
-from omniflex_edge.graph.ops.pooling import AveragePool, Contrast, MaxPool, Mean
-from omniflex_edge.graph.ops.window import Window
+from omniflex_edge.graph.ops.dot_attention import DotAttention
+from omniflex_edge.graph.ops.dropout import Dropout
+from omniflex_edge.graph.ops.gather import Gather
+from omniflex_edge.graph.ops.identity import Identity
+from omniflex_edge.graph.ops.layer_norm import LayerNorm
+from omniflex_edge.graph.ops.mean import Mean
+from omniflex_edge.graph.ops.pad import Pad
+from omniflex_edge.graph.ops.pool import AveragePool, MaxPool, Pool
+from omniflex_edge.graph.ops.position_bias import PositionBias
+from omniflex_edge.graph.ops.quantize import Quantize
+from omniflex_edge.graph.ops.reduce import Reduce
+from omniflex_edge.graph.ops.reshape import Reshape, Transpose
+from omniflex_edge.graph.ops.scale import Gain, Scale
+from omniflex_edge.graph.ops.softmax import Softmax
 
-FoldedOp = (
-    Conv
-    | DepthwiseConv
-    | Dense
-    | Add
-    | Concat
-    | MaxPool
-    | AveragePool
-    | Mean
-    | PositionBias
-    | Contrast
-    | Attention
-)
-AnyOp = FoldedOp | SelfAttention | BatchNorm | Gain | Scale | Pad | Activate | Dropout
+AnyOp = (
+    Activate | Add | Attention | AveragePool | BatchNorm | Concat | Constant | Contrast | Conv
+    | Dense | DepthwiseConv | DotAttention | Dropout | Gain | Gather | Identity | LayerNorm
+    | MaxPool | Mean | Multiply | Pad | PositionBias | Quantize | Reduce | Reshape | Scale
+    | SelfAttention | Softmax | Subtract | Transpose
+)  # fmt: skip
 
-__all__ = [
-    "Activate",
-    "Activated",
-    "Activation",
-    "Add",
-    "AnyOp",
-    "Attention",
-    "AveragePool",
-    "BatchNorm",
-    "Concat",
-    "Contrast",
-    "Conv",
-    "Convolution",
-    "Dense",
-    "DepthwiseConv",
-    "Dropout",
-    "FoldedOp",
-    "Gain",
-    "MaxPool",
-    "Mean",
-    "Op",
-    "Pad",
-    "PositionBias",
-    "Scale",
-    "SelfAttention",
-    "Window",
-]
+
+def activation(function: str, **settings: float) -> AnyOp | None:
+    """The operator that computes the activation of that name."""
+    found = (kind.named(function, **settings) for kind in get_args(AnyOp))
+    return cast(AnyOp | None, next(filter(None, found), None))

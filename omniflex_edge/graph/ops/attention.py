@@ -11,13 +11,12 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import PositiveInt
 
+from omniflex_edge.graph.arrays import Floats, Shape, softmax
 from omniflex_edge.graph.ops.base import (
     Arrays,
-    Floats,
     KernelInputs,
     Observation,
     Op,
-    Shape,
     WeightShapes,
 )
 
@@ -132,11 +131,3 @@ class SelfAttention(_Heads):
 
     def compute(self, w: Arrays, *inputs: Floats) -> Floats:
         return self.folded.compute(self.fold(w), *inputs) * w["norm_gamma"] + w["norm_beta"]
-
-
-def softmax(scores: Floats) -> Floats:
-    shifted = scores - scores.max(-1, keepdims=True)
-    # The floor keeps the weights out of the denormal range, where matrix products crawl.
-    weights = np.exp(np.maximum(shifted, -60, out=shifted), out=shifted)
-    weights /= weights.sum(-1, keepdims=True)
-    return weights

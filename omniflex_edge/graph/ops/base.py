@@ -5,13 +5,10 @@ from collections.abc import Mapping
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from omniflex_edge.graph.arrays import Floats, Shape
 from omniflex_edge.support.documents import Record
 
-Floats = NDArray[np.floating]
-Shape = tuple[int, int, int]
-"""Rows, columns and channels. A vector is (1, 1, channels)."""
 Arrays = Mapping[str, Floats]
 WeightShapes = dict[str, tuple[int, ...]]
 Activation = Literal["linear", "relu", "relu6"]
@@ -34,13 +31,31 @@ class Observation(NamedTuple):
 
 
 class Op(Record):
-    """An operator with its settings. Methods take one shape, or one NHWC array, for each input."""
+    """An operator with its settings. Methods take one shape, or one batch, for each input."""
 
     INPUTS: ClassVar[range] = range(1, 2)
+    NEEDS_MAPS: ClassVar[bool] = True
+    """Whether its inputs must have three axes. A back end gets only maps in any case."""
+    ELEMENTWISE: ClassVar[bool] = False
+    """Whether it treats all elements alike, once its inputs are broadcast to one shape."""
+    MOVES: ClassVar[bool] = False
+    """Whether it only picks or rearranges its input's elements."""
+    KEEPS_SCALE: ClassVar[bool] = False
+    """Whether its output can be held in its input's integers."""
     STATISTICS: ClassVar[tuple[str, ...]] = ()
     """Weights that training measures rather than learns."""
     TRIES_SAMPLES: ClassVar[bool] = False
     """Whether a back end needs samples of its inputs, and not only their statistics."""
+
+    @classmethod
+    def named(cls, function: str, **settings: float) -> "Op | None":
+        """The activation of that name, if this operator computes it."""
+        return None
+
+    @property
+    def positionwise(self) -> bool:
+        """Whether the positions of its inputs' last axis may come in any arrangement."""
+        return False
 
     def output_shape(self, *shapes: Shape) -> Shape:
         """Raises `ValueError` if the operator cannot take these."""
@@ -76,3 +91,35 @@ class Activated(Op):
         if self.activation == "linear":
             return x
         return np.clip(x, 0, 6 if self.activation == "relu6" else None)
+
+
+class Elementwise(Op):
+    NEEDS_MAPS: ClassVar[bool] = False
+    ELEMENTWISE: ClassVar[bool] = True
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        if len(set(map(len, shapes))) > 1:
+            raise ValueError(f"its inputs {shapes} differ in their number of axes")
+        if any(len(set(lengths) - {1}) > 1 for lengths in zip(*shapes, strict=True)):
+            raise ValueError(f"it cannot combine values of the shapes {shapes}")
+        return np.broadcast_shapes(*shapes)
+
+
+class Channelwise(Op):
+    """It works along the last axis, at each position alone."""
+
+    NEEDS_MAPS: ClassVar[bool] = False
+
+    @property
+    def positionwise(self) -> bool:
+        return True
+
+
+class Move(Op):
+    NEEDS_MAPS: ClassVar[bool] = False
+    MOVES: ClassVar[bool] = True
+    KEEPS_SCALE: ClassVar[bool] = True
+
+    def sources(self, shape: Shape) -> np.ndarray:
+        """For each element of the output, its place in the flattened input."""
+        return self.compute({}, np.arange(np.prod(shape)).reshape(1, *shape))[0]  # type: ignore[arg-type]

@@ -5,13 +5,12 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
+from omniflex_edge.graph.arrays import Floats, Shape
 from omniflex_edge.graph.ops.base import (
     Activated,
     Arrays,
-    Floats,
     KernelInputs,
     Observation,
-    Shape,
     WeightShapes,
 )
 

@@ -1,8 +1,8 @@
 """What a reader of an evaluation needs first."""
 
-from omniflex_edge.doubt import frames
 from omniflex_edge.evaluation.results import Evaluation, ModelComparison
 from omniflex_edge.reports.verdict import Tone, Verdict
+from omniflex_edge.tasks.classify import empty
 
 _SIGNIFICANT = 0.05
 _MOST_FAILURES = 8
@@ -21,7 +21,7 @@ def of_evaluation(evaluation: Evaluation) -> Verdict:
     lines += [*scores.warnings, *_learnt(evaluation)]
     if evaluation.baseline:
         lines.append(comparison_line(evaluation.baseline))
-    lines += [_threshold_line(evaluation), frames.summary(evaluation.empty_frames)]
+    lines += [_threshold_line(evaluation), empty.summary(evaluation.empty_frames)]
     tone: Tone = "plain"
     if failures or scores.learnt_nothing:
         tone = "bad"

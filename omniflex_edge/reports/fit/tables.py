@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from omniflex_edge.doubt import frames
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.reports.budget import from_frame
 from omniflex_edge.reports.tables import Table
@@ -10,6 +9,7 @@ from omniflex_edge.reports.verdict import Tone
 from omniflex_edge.search.board import FIRMWARE_SHARE, footprint
 from omniflex_edge.search.results import FitReport, Footprint, Trial, Winner, label
 from omniflex_edge.support.units import format_size, format_time
+from omniflex_edge.tasks.classify import empty
 
 _MODEL = ("model", "backbone or stem", ">heads", "position")
 _COST = (">RAM", ">flash", ">latency")
@@ -189,7 +189,7 @@ def _about(winner: Winner) -> Iterator[str]:
     if winner.empty_frames:
         yield (
             f"The recommended threshold is {trial.doubt.threshold:g}. "
-            + frames.summary(winner.empty_frames)
+            + empty.summary(winner.empty_frames)
         )
 
 

@@ -17,7 +17,7 @@ from omniflex_edge.cortexm.board import runner, session, timing
 from omniflex_edge.cortexm.emulation import measure
 from omniflex_edge.profiling import machine
 from omniflex_edge.profiling.timings import Machine
-from tests.ccode import cases
+from tests.backends.c import cases
 
 pty, tty = pytest.importorskip("pty"), pytest.importorskip("tty")
 

@@ -6,7 +6,7 @@ from omniflex_edge.cortexm import targets
 from omniflex_edge.cortexm.budget import BudgetOptions
 from omniflex_edge.cortexm.emulation import measure, measurement, rows, with_qemu, with_unicorn
 from omniflex_edge.support.errors import CheckFailedError, UnavailableError
-from tests.ccode import cases
+from tests.backends.c import cases
 
 IMAGES = cases.noise(cases.SMALL, 1)
 
@@ -16,16 +16,17 @@ def library(tmp_path_factory):
     return cases.write(cases.quantized(cases.SMALL), tmp_path_factory.mktemp("c"))
 
 
-def edited(library, tmp_path, before_return):
+def edited(library, tmp_path, statement):
     """A copy whose entry point first runs a statement."""
     source = shutil.copytree(library, tmp_path / "c") / "model.c"
-    text = source.read_text().replace("    return forward(", f"{before_return}; return forward(")
+    first = "    const int8_t *const input = "
+    text = source.read_text().replace(first, f"{statement}; {first}")
     source.write_text(text)
     return source.parent
 
 
 @pytest.mark.parametrize("core", ["cortex-m4", "cortex-m55"])
-def test_known_instructions_and_stack_are_counted(tmp_path, core):
+def test_known_instructions_and_stack_are_counted(tmp_path, small, core):
     """A loop of two instructions turns 10,000 times, and 100,000 more for a brighter pixel."""
     (tmp_path / "model.h").write_text(
         "#include <stdint.h>\n#define MODEL_WORKSPACE_BYTES 16\n#define MODEL_CLASSES 1\n"
@@ -38,7 +39,7 @@ def test_known_instructions_and_stack_are_counted(tmp_path, core):
         "    (void)work; deep[turns] = 1; *out = deep[turns]; return 0; }\n"
     )
     built = cases.firmware(tmp_path, core)
-    short, long = (measurement.emulate(built, pixel, cases.SMALL) for pixel in (b"\0", b"\1"))
+    short, long = (measurement.emulate(built, pixel, small.graph) for pixel in (b"\0", b"\1"))
     assert 20_000 < short.instructions < 20_040
     assert long.instructions - short.instructions == pytest.approx(200_000, abs=1)
     assert 1000 <= short.stack_bytes <= 1032

@@ -17,6 +17,7 @@ from omniflex_edge.models.stem import parse_stem
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.runtimes.tflm import TflmSession
 from omniflex_edge.tflite import read
+from tests.helpers import model_of
 
 LABELS = ("*/ #error", '"\\', "a\nb", "??/", "%s%n", "猫", "{{ name }}", "\x017", "//", "")
 STRICT = ("-Wall", "-Wextra", "-pedantic", "-Werror")
@@ -47,8 +48,13 @@ def export(digits, folder, **options):
         model="hybrid", input_shape=(8, 8, 1), classes=10, stem=parse_stem("8x3s1")
     )
     folder.mkdir(exist_ok=True)
-    job = ExportJob.create(Weights.random(spec), digits, ExportOptions(**options), folder)
-    writer.write(dataclasses.replace(job, class_names=LABELS, calibration=job.calibration[:32]))
+    job = ExportJob.create(
+        model_of(Weights.random(spec), dataclasses.replace(digits, class_names=LABELS)),
+        digits,
+        ExportOptions(**options),
+        folder,
+    )
+    writer.write(dataclasses.replace(job, calibration=job.calibration[:32]))
     return folder / "tflm"
 
 

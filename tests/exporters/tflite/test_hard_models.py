@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from omniflex_edge.backends.tflite import calibration, equalize, lower
 from omniflex_edge.exporters.job import ExportJob, ExportOptions
 from omniflex_edge.exporters.tflite import writer
 from omniflex_edge.models.spec import ModelSpec
@@ -10,7 +11,7 @@ from omniflex_edge.models.stem import parse_stem
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.quantize.calibration import calibrate_on_pictures
 from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
-from omniflex_edge.tflite import calibration, equalize, lower
+from tests.helpers import model_of, probabilities
 
 
 def weights_of(model, stem, **factors):
@@ -25,7 +26,7 @@ def difference(weights, images, bits=8):
         calibration.TfliteCalibration.of(calibrate_on_pictures(weights.folded, images)), bits
     )
     found = TfliteClassifier(content).predict(images)
-    return np.abs(found - weights.network.probabilities(images)).max()
+    return np.abs(found - probabilities(weights.network, images)).max()
 
 
 @pytest.mark.parametrize("bits", [8, 16])
@@ -38,7 +39,9 @@ def test_a_dead_layer_gives_a_valid_file(digits, layer, factor, bits):
 
 
 def test_a_width_of_one_gives_a_valid_file_and_finite_errors(digits, tmp_path):
-    job = ExportJob.create(weights_of("hybrid", "1x6s2"), digits, ExportOptions(), tmp_path)
+    job = ExportJob.create(
+        model_of(weights_of("hybrid", "1x6s2"), digits), digits, ExportOptions(), tmp_path
+    )
     written = writer.write(job)
     assert max(layer.error for layer in written.plan.layer_errors) < 200
     np.testing.assert_allclose(written.session.predict(job.test.floats()), job.expected, atol=0.02)
@@ -57,7 +60,7 @@ def test_quiet_channels_keep_their_precision(digits, monkeypatch):
 @pytest.mark.parametrize(("factor", "output"), [(1e-3, "logits"), (10, "probabilities")])
 def test_only_tied_probabilities_give_way_to_logits(digits, tmp_path, factor, output):
     weights = weights_of("omnivig", "16x3s2", head_kernel=factor, head_bias=0)
-    job = ExportJob.create(weights, digits, ExportOptions(), tmp_path)
+    job = ExportJob.create(model_of(weights, digits), digits, ExportOptions(), tmp_path)
     written = writer.write(job)
     found = written.session.predict(job.test.floats())
     assert written.output.name == output

@@ -7,19 +7,19 @@ import numpy as np
 import pytest
 
 from omniflex_edge import datasets
+from omniflex_edge.backends.tflite import lower
+from omniflex_edge.backends.tflite.calibration import TfliteCalibration
 from omniflex_edge.exporters.job import ExportJob, ExportOptions
 from omniflex_edge.exporters.tflite import planning
-from omniflex_edge.models.importing import import_weights
 from omniflex_edge.runtimes.tflite import TfliteSession
 from omniflex_edge.runtimes.tflm import TflmSession
-from omniflex_edge.tflite import lower
-from omniflex_edge.tflite.calibration import TfliteCalibration
+from tests.helpers import imported, probabilities
 
 DEBIAN_DATA = Path("/usr/share/datasets")
 
 
 def job_for(shared, name, dataset, images, **options):
-    weights = import_weights(shared / f"models/{name}.keras")
+    weights = imported(shared / f"models/{name}.keras")
     job = ExportJob.create(weights, dataset, ExportOptions(verify_images=images, **options), Path())
     return dataclasses.replace(job, calibration=job.calibration[: max(images // 2, 24)])
 
@@ -63,4 +63,4 @@ def test_1024_tokens_are_widened_and_keep_their_answers(shared):
     assert (chosen.bits, "int8 changed" in reason) == (16, True)
     images = np.concatenate([job.test.floats(), np.ones_like(job.test[:1].floats())])
     found = TfliteSession(chosen.content).predict(images)
-    np.testing.assert_allclose(found, job.weights.folded.probabilities(images), atol=0.04)
+    np.testing.assert_allclose(found, probabilities(job.model.folded, images), atol=0.04)

@@ -6,9 +6,9 @@ import subprocess
 import numpy as np
 import pytest
 
-from omniflex_edge.ccode.text import templates
-from omniflex_edge.tflite.ends import SIGMOID_MARGIN, End, Ends
-from omniflex_edge.tflite.operators import PROBABILITIES
+from omniflex_edge.backends.c.text import templates
+from omniflex_edge.backends.tflite.operators import PROBABILITIES
+from omniflex_edge.runtimes.ends import SIGMOID_MARGIN, End, Ends
 
 # Stands in for TFLite Micro: its two tensors are arrays that the test can reach.
 INTERPRETER = """

@@ -1,0 +1,1 @@
+"""The graph as integer C. docs/c-kernels.md explains the arithmetic."""

@@ -1,0 +1,24 @@
+"""The integer operators. A float node goes to the first kind in `AnyNode` that takes it."""
+
+from typing import get_args
+
+from omniflex_edge.backends.c.ops.add import Add
+from omniflex_edge.backends.c.ops.attention import Attention
+from omniflex_edge.backends.c.ops.base import IntegerOp
+from omniflex_edge.backends.c.ops.contrast import Contrast
+from omniflex_edge.backends.c.ops.conv import Conv
+from omniflex_edge.backends.c.ops.dense import Dense
+from omniflex_edge.backends.c.ops.depthwise import Depthwise
+from omniflex_edge.backends.c.ops.head import Head
+from omniflex_edge.backends.c.ops.input import Input
+from omniflex_edge.backends.c.ops.pool import AveragePool, MaxPool
+from omniflex_edge.backends.c.ops.rescale import Rescale
+from omniflex_edge.backends.c.ops.select import Select
+from omniflex_edge.backends.c.ops.sum import Sum
+
+AnyNode = (
+    Conv | Depthwise | Add | MaxPool | AveragePool | Select | Sum | Contrast | Attention | Dense
+    | Rescale | Head
+)  # fmt: skip
+KINDS: tuple[type[IntegerOp], ...] = (*get_args(AnyNode), Input)
+STEPS = tuple(step for kind in KINDS for step in kind.STEPS)

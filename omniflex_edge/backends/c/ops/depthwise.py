@@ -1,0 +1,97 @@
+"""Depthwise convolution."""
+
+from dataclasses import replace
+from functools import reduce
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from omniflex_edge.backends.c.arithmetic import (
+    Affine,
+    Integers,
+    Numbers,
+)
+from omniflex_edge.backends.c.ops.base import (
+    Arrays,
+    Fields,
+    Values,
+)
+from omniflex_edge.backends.c.ops.conv import FEW_CHANNELS
+from omniflex_edge.backends.c.ops.product import Product
+from omniflex_edge.backends.c.ops.select import Select
+from omniflex_edge.backends.c.ops.window import TapStep
+from omniflex_edge.backends.c.paths import Dsp, Helium, pad, side_by_side
+from omniflex_edge.backends.c.schedule import Task, round_up
+from omniflex_edge.graph import Node, ops
+
+if TYPE_CHECKING:
+    from omniflex_edge.backends.c.constants import Constants
+    from omniflex_edge.backends.c.layout import Layout
+    from omniflex_edge.backends.c.lowering import Lowering
+    from omniflex_edge.backends.c.program import IntegerGraph
+
+
+class DepthwiseStep(TapStep):
+    KERNEL, STAGE, CALL = "depthwise", "depthwise", "stage_depthwise(work, index, at->y++)"
+
+    def task(self) -> Task:
+        return replace(super().task(), scratch_bytes=4 * self.depth + self.pitch)
+
+    def arrays(self, numbers: Numbers) -> Arrays:
+        path, layer = self.layout.path, Affine.of(numbers)
+        short = not self.layout.graph.long_multipliers
+        fill = pad(numbers["fill"], 0, path.multiple) if "fill" in numbers else None
+        scales = pad(path.scales(layer.multiplier, layer.bias, short), 0, self._group)
+        taps = pad(layer.weights, 1, self._group).reshape(self.depth, -1, self._group)
+        if isinstance(path, Helium):
+            scales = scales.reshape(-1, 4, 2, 2).transpose(0, 2, 3, 1)
+        if not isinstance(path, Dsp):
+            return {"weights": taps.transpose(1, 0, 2), "scales": scales, "fill": fill}
+        taps, even, groups = taps.astype("<i2"), self.depth // 2 * 2, taps.shape[1]
+        pairs = taps[:even].reshape(-1, 2, groups, 4).transpose(2, 0, 3, 1)
+        multiplier, bias = scales.astype("<i4").T
+        parts = [pairs, taps[even:].transpose(1, 0, 2), multiplier]
+        parts.insert(len(parts) if short else 0, bias)
+        return {"weights": side_by_side(parts, groups), "fill": fill}
+
+    def fields(self, numbers: Numbers, constants: "Constants") -> Fields:
+        return super().fields(numbers, constants) | self.node.scaling
+
+    def loops(self, turns: int, channels: int = 0) -> dict[str, int]:
+        found = super().loops(turns, round_up(self.node.channels, self._group))
+        return found | {"looped_taps": found["taps"] * (self.depth != 9)}
+
+    def traits(self) -> set[str]:
+        return {self.KERNEL} if self.node.window.size == (3, 3) else {self.KERNEL, "other_windows"}
+
+    @property
+    def _group(self) -> int:
+        return 8 if isinstance(self.layout.path, Helium) else 4
+
+
+class Depthwise(Product):
+    LOWERS, CHANNELWISE = (ops.DepthwiseConv,), True
+    STEPS, FILES = (DepthwiseStep,), ("window", "depthwise")
+
+    kind: Literal["depthwise"] = "depthwise"
+
+    @classmethod
+    def lower(cls, node: Node, to: "Lowering") -> bool:
+        op, (source,) = node.op, node.inputs
+        if not isinstance(op, ops.DepthwiseConv) or to.shape(source)[2] <= FEW_CHANNELS:
+            return False
+        x, channels = to.map(source), to.shape(node.name)[2]
+        if op.multiplier > 1:
+            x = to.append(Select(name=f"{node.name}/repeated", inputs=(x,), channels=channels))
+        to.add(cls, node, inputs=(x,), window=op.window)
+        return True
+
+    @classmethod
+    def defines(cls, nodes: list, layout: "Layout") -> Fields:
+        return {"ONLY_3X3": all(node.window.size == (3, 3) for node in nodes)}
+
+    def compute(self, graph: "IntegerGraph", numbers: Numbers, values: Values) -> Integers:
+        taps = self.window.shifted(values[self.inputs[0]].astype(np.int32), numbers.get("fill", 0))
+        return self.requantize(
+            graph, numbers, reduce(np.add, map(np.multiply, taps, numbers["weights"]))
+        )

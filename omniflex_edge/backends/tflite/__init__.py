@@ -1,0 +1,1 @@
+"""The graph in TFLite's builtin integer operators."""

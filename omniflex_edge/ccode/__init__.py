@@ -1,1 +1,0 @@
-"""The C library: quantization, the integer reference, and source generation."""

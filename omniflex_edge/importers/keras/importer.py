@@ -1,0 +1,89 @@
+"""A Keras file as a network, once it has given the same outputs as Keras."""
+
+from pathlib import Path
+
+import numpy as np
+
+from omniflex_edge.graph import IMAGE, Shape, passes
+from omniflex_edge.graph.passes.layout import map_shape
+from omniflex_edge.importers import refusals
+from omniflex_edge.importers.keras import file, layers
+from omniflex_edge.importers.keras.layers import KerasModel, LayerCall
+from omniflex_edge.importers.keras.translate import KerasTranslation
+from omniflex_edge.importers.pixels import PixelRange
+from omniflex_edge.importers.source import End, Source, probes, prove
+from omniflex_edge.support.errors import InputError
+
+_OUR_MODELS = ("omnivig", "flexivit", "hybrid", "imported")
+_ARITHMETIC = {"Add": np.add, "Subtract": np.subtract, "Multiply": np.multiply}
+_ARITHMETIC["TrueDivide"] = np.divide
+
+
+def read(path: Path) -> Source:
+    stored = file.read(path)
+    with refusals.refusing(path):
+        model = layers.parse(stored)
+        given, shape = _input_shapes(model)
+        translation = KerasTranslation({IMAGE: (1, *given)})
+        values = translation.run(model.calls, [translation.pin(IMAGE, shape)])
+        output = values[model.calls[-1]]
+        network = passes.simplify(translation.network([output]))
+
+        from omniflex_edge.importers.keras import oracle
+
+        stated = stated_range(model)
+        inputs = probes(given, stated or (0, 1))
+        if stored.version >= (3,):
+            theirs = oracle.load_and_run(stored, inputs)
+        else:
+            theirs = oracle.replay(model.calls, inputs)
+        return Source(
+            "keras",
+            network,
+            inputs=(End(IMAGE, (1, *given)),),
+            outputs=(End("output", translation.shape(output)),),
+            proof=prove(passes.fold(network), [inputs], [theirs], "Keras"),
+            pixel_range=stated,
+            dropout=max(call.layer.settings.get("rate", 0) for call in model.calls),
+        )
+
+
+def stated_range(model: KerasModel) -> PixelRange | None:
+    """What the file's first layers show that it takes, if they show it."""
+    line = np.array([0.0, 1.0])  # about what those layers make of 0 and 1
+    for call in model.preprocessing:
+        kind, settings, weights = call.layer.kind, call.layer.settings, call.layer.weights
+        constants = [np.mean(a) for a in call.arguments if not isinstance(a, LayerCall)]
+        if kind == "Rescaling":
+            line = line * np.mean(settings["scale"]) + np.mean(settings["offset"])
+        elif kind == "Normalization":
+            mean, variance = weights[:2] or (settings["mean"], settings["variance"])
+            line = (line - np.mean(mean)) / np.sqrt(np.mean(variance))
+        elif kind in _ARITHMETIC and constants:
+            line = _ARITHMETIC[kind](line, constants[0])
+    gain, entry = abs(line[1] - line[0]), model.root.children[0].entry["config"]
+    if gain <= 1 / 16 or entry.get("dtype") == "uint8":
+        return 0, 255
+    centres = gain > 1.5 and 0.1 < -line[0] / gain < 0.9
+    is_ours = model.root.name in _OUR_MODELS and entry.get("name") == IMAGE
+    return (0, 1) if centres or is_ours else None
+
+
+def _input_shapes(model: KerasModel) -> tuple[Shape, Shape]:
+    """What the model is given, and that as the picture that its first Reshape makes of it."""
+    given, leading = model.input_shape, [call.layer for call in model.preprocessing]
+    for layer in leading:
+        if layer.kind == "Resizing" and len(given) == 3:
+            height, width = layer.settings["height"], layer.settings["width"]
+            rows, columns = given[0] or height, given[1] or width
+            if layer.settings.get("crop_to_aspect_ratio") and rows * width != columns * height:
+                raise InputError(f"its RandomCrop cuts the edges off a {rows}x{columns} picture")
+            given = height, width, given[2]
+    if None in given:
+        raise InputError(f"its input has the shape {given}: save it with a fixed size")
+    lengths = tuple(int(length or 0) for length in given)
+    image = np.broadcast_to(0, lengths)
+    for layer in leading:
+        if image.ndim != 3 and layer.kind == "Reshape":
+            image = image.reshape(layer.settings["target_shape"])
+    return lengths, np.atleast_3d(image).shape if image.ndim in (2, 3) else map_shape(lengths)

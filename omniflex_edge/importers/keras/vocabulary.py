@@ -1,0 +1,197 @@
+"""The Keras layers that can be imported, under one name each and with only their plain settings.
+
+Every setting in a file is implemented, required to have one value, or known to be harmless.
+Any other is refused by name.
+"""
+
+from typing import Any
+
+from omniflex_edge.importers.refusals import printable
+
+Settings = dict[str, Any]
+
+MODELS = ("Functional", "Sequential")
+ARITHMETIC = ("Add", "Subtract", "Multiply", "TrueDivide")
+
+_CONVOLUTION = ("kernel_size", "strides", "padding", "activation", "use_bias")
+_POOL = ("pool_size", "strides", "padding")
+_KEPT: dict[str, tuple[str, ...]] = {
+    "Conv2D": ("filters", *_CONVOLUTION),
+    "DepthwiseConv2D": ("depth_multiplier", *_CONVOLUTION),
+    "SeparableConv2D": ("filters", "depth_multiplier", *_CONVOLUTION),
+    "Dense": ("units", "activation", "use_bias"),
+    "MaxPooling2D": _POOL,
+    "AveragePooling2D": _POOL,
+    "GlobalAveragePooling2D": ("keepdims",),
+    "GlobalAveragePooling1D": ("keepdims",),
+    "GlobalMaxPooling2D": ("keepdims",),
+    "BatchNormalization": ("axis", "epsilon", "center", "scale"),
+    "Normalization": ("axis", "mean", "variance"),
+    "Rescaling": ("scale", "offset"),
+    "Resizing": ("height", "width"),
+    "ZeroPadding2D": ("padding",),
+    "Reshape": ("target_shape",),
+    "Concatenate": ("axis",),
+    "Activation": ("activation",),
+    "Dropout": ("rate",),
+    "MultiHeadAttention": ("num_heads", "key_dim", "value_dim", "use_bias", "attention_axes"),
+    "LayerNormalization": ("axis", "epsilon", "center", "scale"),
+    **dict.fromkeys(
+        ("InputLayer", "Identity", "Flatten", "PositionBias", *ARITHMETIC, *MODELS), ()
+    ),
+}
+# A layer that has one of these settings must have it at one of these values.
+_REQUIRED: dict[str, tuple[object, ...]] = {
+    "data_format": ("channels_last", None),
+    "dilation_rate": ([1, 1],),
+    "groups": (1,),
+    "invert": (False,),
+    "lora_rank": (None,),
+    "quantization_config": (None,),
+    "crop_to_aspect_ratio": (False,),
+    "pad_to_aspect_ratio": (False,),
+    "rms_scaling": (False,),
+    "use_gate": (False,),
+    "sparse": (False,),
+    "ragged": (False,),
+    "adjustment": (None,),
+    "sliding_window": (None,),
+    "output_shape": (None,),
+}
+# These act only in training, on a picture of another size, or on how a layer is built.
+_HARMLESS = {"name", "trainable", "autocast", "dynamic", "seed", "rng_type", "optional"}
+_HARMLESS |= {"batch_shape", "batch_input_shape", "build_input_shape", "lora_alpha"}
+_HARMLESS |= {"momentum", "synchronized", "fused", "virtual_batch_size"}
+_HARMLESS |= {"renorm", "renorm_clipping", "renorm_momentum", "noise_shape", "dropout"}
+_HARMLESS |= {"interpolation", "antialias", "fill_mode", "fill_value", "flash_attention"}
+_HARMLESS |= {"query_shape", "key_shape", "value_shape"}
+_HARMLESS |= {"layers", "input_layers", "output_layers", "function", "node_def", "constants"}
+TRAINING_OBJECTS = ("_initializer", "_regularizer", "_constraint")
+FLOAT_POLICIES = ("float16", "bfloat16", "float32", "float64", "mixed_float16", "mixed_bfloat16")
+_ACTIVATION_NAMES = {None: "linear", "softmax_v2": "softmax", "silu": "swish"}
+_ACTIVATION_LAYERS = {
+    "ReLU": ("max_value", "negative_slope", "threshold"),
+    "Softmax": ("axis",),
+    **dict.fromkeys(("Relu", "Relu6", "Sigmoid"), ()),
+}
+_SYNONYMS = {
+    "Model": "Functional",
+    "Convolution2D": "Conv2D",
+    "MaxPool": "MaxPooling2D",
+    "Divide": "TrueDivide",
+    "SyncBatchNormalization": "BatchNormalization",
+    "BatchNormalizationV1": "BatchNormalization",
+    # What Keras 2 recorded when TensorFlow's functions were applied to a layer's output.
+    **dict.fromkeys(("math.add", "__operators__.add", "nn.bias_add", "AddV2"), "Add"),
+    **dict.fromkeys(("math.subtract", "Sub"), "Subtract"),
+    **dict.fromkeys(("math.multiply", "Mul"), "Multiply"),
+    **dict.fromkeys(("math.truediv", "math.divide", "RealDiv"), "TrueDivide"),
+    **{"nn.relu": "Relu", "nn.relu6": "Relu6", "nn.softmax": "Softmax", "math.sigmoid": "Sigmoid"},
+}
+ONLY_IN_TRAINING = {"SpatialDropout2D", "GaussianDropout", "GaussianNoise", "AlphaDropout"}
+ONLY_IN_TRAINING |= {"ActivityRegularization", "RandAugment", "AugMix", "CutMix", "MixUp"}
+ONLY_IN_TRAINING |= {
+    f"Random{change}"
+    for change in (
+        *("Flip", "Rotation", "Zoom", "Translation", "Shear", "Perspective", "ElasticTransform"),
+        *("Contrast", "Brightness", "Hue", "Saturation", "Sharpness", "ColorJitter", "Grayscale"),
+        *("ColorDegeneration", "Posterization", "Invert", "Erasing", "GaussianBlur"),
+        *("Height", "Width"),
+    )
+}
+
+
+def normalize(kind: str, config: Settings, version: tuple[int, ...]) -> tuple[str, Settings]:
+    """A layer as Keras 3 would state it. A `ValueError` says what is unsupported.
+
+    `version` is that of the Keras that saved it.
+    """
+    if kind == "TFOpLambda":
+        kind = config["function"]
+    elif kind == "TensorFlowOpLayer":
+        kind = config["node_def"]["op"]
+    kind = kind.removeprefix("omniflex_edge>")
+    kind = _SYNONYMS.get(kind, kind)
+    if kind in ONLY_IN_TRAINING or (kind == "RandomCrop" and version >= (3, 8)):
+        return "Identity", {}
+    if kind == "RandomCrop":
+        # Outside training, Keras scaled the picture's middle until 3.5, and then cut a corner.
+        size = {key: config[key] for key in ("height", "width")}
+        return (
+            ("Resizing", size | {"crop_to_aspect_ratio": True})
+            if version < (3, 6)
+            else (kind, size)
+        )
+    known = _KEPT.get(kind, _ACTIVATION_LAYERS.get(kind))
+    if known is None:
+        raise ValueError(printable(kind))
+    for key, value in config.items():
+        if key == "dtype":
+            allowed = kind == "InputLayer" or policy(value) in FLOAT_POLICIES
+        elif key in _REQUIRED:
+            allowed = not isinstance(value, dict) or value.get("class_name") == "__tuple__"
+            allowed = allowed and plain(value) in _REQUIRED[key]
+        else:
+            allowed = key in known or key in _HARMLESS or key.endswith(TRAINING_OBJECTS)
+        if not allowed:
+            shown = policy(value) if key == "dtype" else value
+            raise ValueError(f"{kind} with {printable(key)}={printable(shown)}")
+    if kind in _ACTIVATION_LAYERS:
+        return "Activation", {"activation": _activation({"class_name": kind, "config": config})}
+    settings = {key: config[key] for key in known if key in config}
+    if "activation" in settings:
+        settings["activation"] = _activation(settings["activation"])
+    if kind == "BatchNormalization" and isinstance(settings["axis"], list):
+        (settings["axis"],) = settings["axis"]
+    return kind, {key: plain(value) for key, value in settings.items()}
+
+
+def weight_counts(kind: str, settings: Settings) -> tuple[int, int]:
+    """How many of a layer's weights training can learn, and how many come after those."""
+    match kind:
+        case "Conv2D" | "DepthwiseConv2D" | "Dense" | "SeparableConv2D":
+            return 1 + (kind == "SeparableConv2D") + bool(settings["use_bias"]), 0
+        case "BatchNormalization" | "LayerNormalization":
+            return bool(settings["scale"]) + bool(settings["center"]), 2 * kind.startswith("Batch")
+        case "MultiHeadAttention":
+            return 8 if settings["use_bias"] else 4, 0
+        case "Normalization":
+            return 0, 3 * (settings.get("mean") is None)
+    return int(kind == "PositionBias"), 0
+
+
+def policy(dtype: Any) -> str:
+    """The name of a layer's dtype policy, such as `float32` or `int8_from_float32`."""
+    if not isinstance(dtype, dict):
+        return dtype or "float32"
+    config = dtype["config"]
+    if "mode" in config:
+        return f"{config['mode']}_from_{config.get('source_name')}"
+    return config.get("name", dtype["class_name"])
+
+
+def _activation(stored: Any) -> str:
+    """An activation may be stored as its name, as a function or as a layer."""
+    name = stored
+    if isinstance(stored, dict):
+        name, config = stored["class_name"].lower(), stored["config"]
+        if name == "function":
+            name = config
+        elif name == "softmax" and config.get("axis", -1) not in (-1, [-1]):
+            name = f"softmax over the axis {config['axis']}"
+        elif name == "relu" and (config.get("negative_slope") or config.get("threshold")):
+            name = "ReLU with a slope or a threshold"
+        elif name == "relu" and (most := config.get("max_value")) is not None:
+            name = "relu6" if plain(most) == 6 else f"ReLU with max_value={most}"
+    return _ACTIVATION_NAMES.get(name, name)
+
+
+def plain(value: Any) -> Any:
+    """Numbers, words and lists of them. Keras wraps tuples and arrays in objects."""
+    if isinstance(value, dict):
+        if value["class_name"] == "__tuple__":
+            return plain(value["items"] if "items" in value else value["config"]["value"])
+        if value["class_name"] in ("__numpy__", "__tensor__"):
+            return plain(value["config"]["value"])
+        raise ValueError(f"a setting that is a {printable(value['class_name'])} object")
+    return [plain(item) for item in value] if isinstance(value, list) else value

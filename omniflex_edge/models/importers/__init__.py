@@ -1,1 +1,0 @@
-"""Reading other people's Keras files as data, and turning their layers into a graph."""

@@ -1,0 +1,1 @@
+"""Choosing one class for a picture."""

@@ -1,0 +1,57 @@
+"""The task of a network that gives a logit for each class."""
+
+from typing import Literal
+
+from omniflex_edge.backends.c.program import Program
+from omniflex_edge.datasets import Dataset, Preprocessing
+from omniflex_edge.graph import Floats, Network, ops, softmax
+from omniflex_edge.graph.draft import Draft
+from omniflex_edge.quantize import pictures
+from omniflex_edge.quantize.calibration import Calibration, calibrate_on_pictures
+from omniflex_edge.support.errors import InputError
+from omniflex_edge.tasks.base import Samples, Task
+from omniflex_edge.tasks.classify import confidence
+from omniflex_edge.tasks.classify.doubt import Doubt
+
+
+class Classify(Task):
+    """Its input is bytes, which the network takes as values from 0 to 1."""
+
+    kind: Literal["classify"] = "classify"
+    class_names: tuple[str, ...]
+    preprocessing: Preprocessing
+    doubt: Doubt = Doubt()
+
+    @classmethod
+    def of(cls, data: Dataset, doubt: Doubt | None = None) -> "Classify":
+        return cls(
+            class_names=data.class_names, preprocessing=data.preprocessing, doubt=doubt or Doubt()
+        )
+
+    def calibrate(self, network: Network, inputs: Floats) -> Calibration:
+        return calibrate_on_pictures(network, inputs)
+
+    def made_up(self, network: Network, count: int) -> Samples:
+        return pictures.exercising(network, count)
+
+    def finish(self, outputs: Floats) -> Floats:
+        return softmax(outputs)
+
+    def served(self, network: Network) -> Network:
+        return with_softmax(network)
+
+    def template_values(self, program: Program) -> dict[str, object]:
+        (classes,), (shape,) = program.graph.output_sizes, program.graph.inputs.values()
+        if classes != len(self.class_names):
+            raise InputError(
+                f"the model has {classes} classes, but {len(self.class_names)} class names"
+            )
+        scale = program.outputs[0].scale
+        own = {"shape": shape, "class_names": self.class_names, "preprocessing": self.preprocessing}
+        return own | {"logit_scale": scale, **confidence.template_values(scale, self.doubt)}
+
+
+def with_softmax(network: Network) -> Network:
+    draft = Draft.of(network)
+    draft.outputs = [draft.add(ops.Softmax(), draft.outputs, name="probabilities").name]
+    return draft.network()
