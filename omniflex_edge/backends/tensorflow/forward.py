@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from omniflex_edge.backends.tensorflow import table
 from omniflex_edge.backends.tensorflow.framework import tf
 from omniflex_edge.graph import Graph, Node, Shape, Window, ops
 from omniflex_edge.graph.ops.attention import LAYER_NORM_EPSILON
@@ -95,6 +96,8 @@ def _lower(
             return x * w["gamma"][0, 0, :, 0]
         case ops.Scale():
             return x * tf.constant(op.gain) + tf.constant(op.offset)
+        case ops.Table():
+            return table.lower(op, x)
         case ops.Softmax():
             return getattr(tf.nn, op.function)(x)
         case ops.Pad() if op.window:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from omniflex_edge.backends.tensorflow import table
 from omniflex_edge.backends.tensorflow.framework import keras
 from omniflex_edge.graph import Graph, Network, Node, Shape, Window, ops
 from omniflex_edge.graph.ops.attention import LAYER_NORM_EPSILON
@@ -64,6 +65,8 @@ def _lower(node: Node, inputs: list[Any], shape: Shape, activation: str) -> Any:
             x = layers.Reshape(shape)(norm(layers.Add()([tokens, attended])))
         case ops.Softmax(function="softmax"):
             x = layers.Softmax()(_flat(x) if shape[:2] == (1, 1) else x)
+        case ops.Table():
+            x = table.lower(op, x)
         case ops.BatchNorm():
             x = layers.BatchNormalization(epsilon=op.epsilon, name=name)(x)
         case ops.Gain():

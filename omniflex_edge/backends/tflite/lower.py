@@ -8,6 +8,7 @@ import numpy as np
 from omniflex_edge.backends.tflite.attention import attention
 from omniflex_edge.backends.tflite.calibration import LOGITS, TfliteCalibration
 from omniflex_edge.backends.tflite.operators import PROBABILITIES, Operators
+from omniflex_edge.backends.tflite.table import table
 from omniflex_edge.backends.tflite.write import ACTIVATIONS, PADDINGS, TensorHandle
 from omniflex_edge.graph import IMAGE, PIXELS, Node, Quantization, Shape, Window, ops
 from omniflex_edge.support.errors import InputError
@@ -81,6 +82,8 @@ class _Lowering:
                 x, *gate = (self.tokens(each, self.attention_bits) for each in node.inputs)
                 y = attention(add, name, x, gate[0] if gate else None, op.heads, self.tiles)
                 return y if y.quant.bits == bits else add.quantize(y, self.quant(name))
+            case ops.Table():
+                return table(add, op, self.map(source), name)
             case ops.Mean():
                 x, readers = self.tokens(source, bits), self.graph.readers[name]
                 joined = [reader.name for reader in readers if isinstance(reader.op, ops.Concat)]

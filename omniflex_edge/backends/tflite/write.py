@@ -21,6 +21,10 @@ _OPERATORS = {
     "CONV_2D": ("Conv2DOptions", 3, 4),
     "DEPTHWISE_CONV_2D": ("DepthwiseConv2DOptions", 3, 5),
     "FULLY_CONNECTED": ("FullyConnectedOptions", 5, 7),
+    "GATHER": ("GatherOptions", 2, 4),
+    "HARD_SWISH": (None, 1, 1),
+    "LEAKY_RELU": ("LeakyReluOptions", 2, 3),
+    "LOGISTIC": (None, 2, 3),
     "MAX_POOL_2D": ("Pool2DOptions", 2, 3),
     "MEAN": ("ReducerOptions", 2, 3),
     "MUL": ("MulOptions", 3, 4),
@@ -31,6 +35,7 @@ _OPERATORS = {
     "SLICE": (None, 2, 4),
     "SOFTMAX": ("SoftmaxOptions", 2, 3),
     "SUB": ("SubOptions", 2, 5),
+    "TANH": (None, 2, 3),
     "TRANSPOSE": (None, 2, 5),
 }
 PADDINGS = {"same": schema.Padding.SAME, "valid": schema.Padding.VALID}
@@ -65,7 +70,9 @@ class Writer:
         self._constants: dict[tuple[object, ...], int] = {}
 
     def activation(self, shape: Sequence[int], quant: Quantization, name: str = "") -> TensorHandle:
-        index = self._tensor(shape, f"INT{quant.bits}", [quant.scale], quant.zero_point, name)
+        index = self._tensor(
+            shape, f"INT{quant.bits}", [quant.scale] * (quant.bits < 32), quant.zero_point, name
+        )
         return TensorHandle(index, tuple(shape), quant)
 
     def constant(

@@ -26,12 +26,13 @@ from omniflex_edge.graph.ops.reduce import Reduce
 from omniflex_edge.graph.ops.reshape import Reshape, Transpose
 from omniflex_edge.graph.ops.scale import Gain, Scale
 from omniflex_edge.graph.ops.softmax import Softmax
+from omniflex_edge.graph.ops.table import Table
 
 AnyOp = (
     Activate | Add | Attention | AveragePool | BatchNorm | Concat | Constant | Contrast | Conv
     | Dense | DepthwiseConv | DotAttention | Dropout | Gain | Gather | Identity | LayerNorm
     | MaxPool | Mean | Multiply | Pad | PositionBias | Quantize | Reduce | Reshape | Scale
-    | SelfAttention | Softmax | Subtract | Transpose
+    | SelfAttention | Softmax | Subtract | Table | Transpose
 )  # fmt: skip
 
 

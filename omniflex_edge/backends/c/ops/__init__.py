@@ -15,10 +15,11 @@ from omniflex_edge.backends.c.ops.pool import AveragePool, MaxPool
 from omniflex_edge.backends.c.ops.rescale import Rescale
 from omniflex_edge.backends.c.ops.select import Select
 from omniflex_edge.backends.c.ops.sum import Sum
+from omniflex_edge.backends.c.ops.table import Table
 
 AnyNode = (
     Conv | Depthwise | Add | MaxPool | AveragePool | Select | Sum | Contrast | Attention | Dense
-    | Rescale | Head
+    | Rescale | Head | Table
 )  # fmt: skip
 KINDS: tuple[type[IntegerOp], ...] = (*get_args(AnyNode), Input)
 STEPS = tuple(step for kind in KINDS for step in kind.STEPS)
