@@ -12,13 +12,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from omniflex_edge.graph.arrays import Floats, Shape, softmax
-from omniflex_edge.graph.ops.base import (
-    Arrays,
-    KernelInputs,
-    Observation,
-    Op,
-    WeightShapes,
-)
+from omniflex_edge.graph.ops.base import Arrays, KernelInputs, Observation, Op, WeightShapes
 
 LAYER_NORM_EPSILON = 1e-3
 

@@ -7,13 +7,7 @@ import numpy as np
 from pydantic import FiniteFloat, PositiveInt
 
 from omniflex_edge.graph.arrays import Floats, Shape
-from omniflex_edge.graph.ops.base import (
-    Activated,
-    Arrays,
-    KernelInputs,
-    Observation,
-    WeightShapes,
-)
+from omniflex_edge.graph.ops.base import Activated, Arrays, KernelInputs, Observation, WeightShapes
 from omniflex_edge.graph.window import Window
 
 

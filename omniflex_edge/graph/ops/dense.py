@@ -6,13 +6,7 @@ from typing import Literal
 from pydantic import PositiveInt
 
 from omniflex_edge.graph.arrays import Floats, Shape
-from omniflex_edge.graph.ops.base import (
-    Activated,
-    Arrays,
-    KernelInputs,
-    Observation,
-    WeightShapes,
-)
+from omniflex_edge.graph.ops.base import Activated, Arrays, KernelInputs, Observation, WeightShapes
 
 
 class Dense(Activated):

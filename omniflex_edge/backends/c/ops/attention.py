@@ -25,14 +25,7 @@ from omniflex_edge.backends.c.arithmetic import (
     saturate,
 )
 from omniflex_edge.backends.c.linear import Linear
-from omniflex_edge.backends.c.ops.base import (
-    ArrayTypes,
-    Fields,
-    IntegerOp,
-    Part,
-    Step,
-    Values,
-)
+from omniflex_edge.backends.c.ops.base import ArrayTypes, Fields, IntegerOp, Part, Step, Values
 from omniflex_edge.backends.c.paths import Dsp, Helium, pad
 from omniflex_edge.backends.c.schedule import LANES, Task, round_up
 from omniflex_edge.graph import Floats, Node, Shape, ops

@@ -6,15 +6,9 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from omniflex_edge.backends.c.arithmetic import (
-    Integers,
-    Numbers,
-)
+from omniflex_edge.backends.c.arithmetic import Integers, Numbers
 from omniflex_edge.backends.c.ops.add import Add
-from omniflex_edge.backends.c.ops.base import (
-    Part,
-    Values,
-)
+from omniflex_edge.backends.c.ops.base import Part, Values
 from omniflex_edge.backends.c.ops.pool import MaxPool
 from omniflex_edge.backends.c.ops.sum import Sum, SumStep
 from omniflex_edge.backends.c.schedule import Task

@@ -17,13 +17,7 @@ from omniflex_edge.backends.c.arithmetic import (
     product,
 )
 from omniflex_edge.backends.c.linear import Linear
-from omniflex_edge.backends.c.ops.base import (
-    Arrays,
-    ArrayTypes,
-    Fields,
-    Step,
-    Values,
-)
+from omniflex_edge.backends.c.ops.base import Arrays, ArrayTypes, Fields, Step, Values
 from omniflex_edge.backends.c.ops.product import Product
 from omniflex_edge.backends.c.ops.window import WindowStep
 from omniflex_edge.backends.c.paths import Dsp, pad

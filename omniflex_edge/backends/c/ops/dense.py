@@ -6,19 +6,9 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from omniflex_edge.backends.c.arithmetic import (
-    ROOM,
-    Integers,
-    Numbers,
-    product,
-)
+from omniflex_edge.backends.c.arithmetic import ROOM, Integers, Numbers, product
 from omniflex_edge.backends.c.linear import Linear
-from omniflex_edge.backends.c.ops.base import (
-    Arrays,
-    Fields,
-    Step,
-    Values,
-)
+from omniflex_edge.backends.c.ops.base import Arrays, Fields, Step, Values
 from omniflex_edge.backends.c.ops.head import Head
 from omniflex_edge.backends.c.ops.product import Product
 from omniflex_edge.backends.c.paths import pad

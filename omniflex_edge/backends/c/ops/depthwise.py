@@ -6,16 +6,8 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from omniflex_edge.backends.c.arithmetic import (
-    Affine,
-    Integers,
-    Numbers,
-)
-from omniflex_edge.backends.c.ops.base import (
-    Arrays,
-    Fields,
-    Values,
-)
+from omniflex_edge.backends.c.arithmetic import Affine, Integers, Numbers
+from omniflex_edge.backends.c.ops.base import Arrays, Fields, Values
 from omniflex_edge.backends.c.ops.conv import FEW_CHANNELS
 from omniflex_edge.backends.c.ops.product import Product
 from omniflex_edge.backends.c.ops.select import Select

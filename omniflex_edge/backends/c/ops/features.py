@@ -7,16 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import numpy as np
 from pydantic import Field
 
-from omniflex_edge.backends.c.arithmetic import (
-    Integers,
-    Numbers,
-)
-from omniflex_edge.backends.c.ops.base import (
-    Fields,
-    IntegerOp,
-    Part,
-    Step,
-)
+from omniflex_edge.backends.c.arithmetic import Integers, Numbers
+from omniflex_edge.backends.c.ops.base import Fields, IntegerOp, Part, Step
 from omniflex_edge.backends.c.schedule import Task
 from omniflex_edge.graph import Shape
 

@@ -4,19 +4,8 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from omniflex_edge.backends.c.arithmetic import (
-    ROOM,
-    Integers,
-    Numbers,
-    int32,
-    magnitude,
-)
-from omniflex_edge.backends.c.ops.base import (
-    Arrays,
-    ArrayTypes,
-    Fields,
-    Values,
-)
+from omniflex_edge.backends.c.arithmetic import ROOM, Integers, Numbers, int32, magnitude
+from omniflex_edge.backends.c.ops.base import Arrays, ArrayTypes, Fields, Values
 from omniflex_edge.backends.c.ops.features import FeatureReader, PartStep
 from omniflex_edge.graph import Node, ops
 

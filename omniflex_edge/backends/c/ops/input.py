@@ -2,14 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from omniflex_edge.backends.c.arithmetic import (
-    Numbers,
-)
-from omniflex_edge.backends.c.ops.base import (
-    Fields,
-    IntegerOp,
-    Step,
-)
+from omniflex_edge.backends.c.arithmetic import Numbers
+from omniflex_edge.backends.c.ops.base import Fields, IntegerOp, Step
 
 if TYPE_CHECKING:
     from omniflex_edge.backends.c.constants import Constants

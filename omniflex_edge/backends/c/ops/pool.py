@@ -7,17 +7,8 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from omniflex_edge.backends.c.arithmetic import (
-    Integers,
-    Numbers,
-    multiply_high,
-    saturate,
-)
-from omniflex_edge.backends.c.ops.base import (
-    Arrays,
-    IntegerOp,
-    Values,
-)
+from omniflex_edge.backends.c.arithmetic import Integers, Numbers, multiply_high, saturate
+from omniflex_edge.backends.c.ops.base import Arrays, IntegerOp, Values
 from omniflex_edge.backends.c.ops.window import TapStep
 from omniflex_edge.graph import Node, Shape, Window, ops
 from omniflex_edge.support.errors import InputError

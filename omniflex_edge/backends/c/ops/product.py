@@ -15,12 +15,7 @@ from omniflex_edge.backends.c.arithmetic import (
     largest_sums,
 )
 from omniflex_edge.backends.c.linear import Linear
-from omniflex_edge.backends.c.ops.base import (
-    VARIES,
-    ArrayTypes,
-    Masks,
-    Values,
-)
+from omniflex_edge.backends.c.ops.base import VARIES, ArrayTypes, Masks, Values
 from omniflex_edge.backends.c.ops.scaled import Scaled
 from omniflex_edge.graph import Node, Quantized, Shape, Window, ops
 from omniflex_edge.graph.quantization import real

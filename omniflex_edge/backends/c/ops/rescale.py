@@ -4,19 +4,8 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from omniflex_edge.backends.c.arithmetic import (
-    AFFINE_SHIFT,
-    ROOM,
-    ZERO,
-    Integers,
-    Numbers,
-    int32,
-)
-from omniflex_edge.backends.c.ops.base import (
-    Arrays,
-    Fields,
-    Values,
-)
+from omniflex_edge.backends.c.arithmetic import AFFINE_SHIFT, ROOM, ZERO, Integers, Numbers, int32
+from omniflex_edge.backends.c.ops.base import Arrays, Fields, Values
 from omniflex_edge.backends.c.ops.features import FeatureReader, PartStep
 from omniflex_edge.backends.c.ops.pool import reciprocals
 from omniflex_edge.backends.c.ops.scaled import Scaled

@@ -16,12 +16,7 @@ from omniflex_edge.backends.c.arithmetic import (
     multiply_high,
     saturate,
 )
-from omniflex_edge.backends.c.ops.base import (
-    ArrayTypes,
-    Fields,
-    IntegerOp,
-    Shift,
-)
+from omniflex_edge.backends.c.ops.base import ArrayTypes, Fields, IntegerOp, Shift
 from omniflex_edge.graph import Floats
 
 if TYPE_CHECKING:

@@ -6,20 +6,8 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from omniflex_edge.backends.c.arithmetic import (
-    Integers,
-    Numbers,
-    int8,
-    int32,
-)
-from omniflex_edge.backends.c.ops.base import (
-    Arrays,
-    ArrayTypes,
-    IntegerOp,
-    Masks,
-    Step,
-    Values,
-)
+from omniflex_edge.backends.c.arithmetic import Integers, Numbers, int8, int32
+from omniflex_edge.backends.c.ops.base import Arrays, ArrayTypes, IntegerOp, Masks, Step, Values
 from omniflex_edge.graph import Shape
 
 if TYPE_CHECKING:

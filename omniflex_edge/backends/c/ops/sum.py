@@ -6,19 +6,8 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 
-from omniflex_edge.backends.c.arithmetic import (
-    ZERO,
-    Integers,
-    Numbers,
-)
-from omniflex_edge.backends.c.ops.base import (
-    Fields,
-    IntegerOp,
-    Part,
-    Shift,
-    Step,
-    Values,
-)
+from omniflex_edge.backends.c.arithmetic import ZERO, Integers, Numbers
+from omniflex_edge.backends.c.ops.base import Fields, IntegerOp, Part, Shift, Step, Values
 from omniflex_edge.backends.c.schedule import Task
 from omniflex_edge.graph import Node, Shape, ops
 

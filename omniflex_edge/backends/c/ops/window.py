@@ -4,13 +4,8 @@ import math
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from omniflex_edge.backends.c.arithmetic import (
-    Numbers,
-)
-from omniflex_edge.backends.c.ops.base import (
-    Fields,
-    Step,
-)
+from omniflex_edge.backends.c.arithmetic import Numbers
+from omniflex_edge.backends.c.ops.base import Fields, Step
 from omniflex_edge.backends.c.schedule import LANES, Task
 
 if TYPE_CHECKING:
