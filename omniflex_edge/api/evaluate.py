@@ -55,9 +55,9 @@ def evaluate(
     format = answers.choose_format(opened, format)
     threshold = answers.choose_threshold(opened, threshold)
     earlier = None if baseline is None else _baseline(baseline)
-    data, strangers = _load(opened, dataset, data_dir), _unknown(opened, unknown)
+    data, others = _load(opened, dataset, data_dir), _unknown(opened, unknown)
     source = str(Path(dataset).expanduser())
-    report = scoring.score(opened, data, source, format, threshold, strangers)
+    report = scoring.score(opened, data, source, format, threshold, others)
     if isinstance(earlier, Bundle):
         its_format = format if format in earlier.manifest.artifacts else None
         earlier = scoring.score(earlier, _load(earlier, dataset, data_dir), source, its_format)
@@ -68,7 +68,7 @@ def evaluate(
         }
     )
     if out is not None:
-        _write(page.files(report, data.test.pixels(), strangers.pixels), Path(out), baseline)
+        _write(page.files(report, data.test.pixels(), others.pixels), Path(out), baseline)
     if report.failures:
         raise EvaluationFailedError(report)
     return report

@@ -34,8 +34,8 @@ from omniflex_edge.search.halving import Search, Settings
 from omniflex_edge.search.journal import Journal
 from omniflex_edge.search.results import FitReport, Trial, Winner
 from omniflex_edge.store.bundle import MANIFEST_FILE, Bundle, previous_manifest, staging
+from omniflex_edge.store.fingerprints import Fingerprints
 from omniflex_edge.store.formats import FORMATS, PACKAGES, Format, Package
-from omniflex_edge.store.learnt import Learnt
 from omniflex_edge.store.runs import DatasetInfo, versions
 from omniflex_edge.support.errors import CheckFailedError, InputError, PoorModelError
 from omniflex_edge.support.files import locked, write_bytes
@@ -127,12 +127,12 @@ def fit(
         settings = Settings(seed=seed, effort=effort, mirror=mirror, name=name)
         exporting = ExportOptions(name=name, sample_pictures=sample_pictures, allow_poor=allow_poor)
         count = candidates or (_CROSS_VALIDATED if rounds.cross_validates(data) else _CANDIDATES)
-        found, shelf = _candidates(data, board, count, effort, backbone)
+        found, cache = _candidates(data, board, count, effort, backbone)
         log.info(
             f"Costed {found.costed:,} shapes: {found.pruned:,} are over the limits, "
             f"and {len(found.candidates)} go on to training."
         )
-        starts = [source.digest() for source in shelf.sources.values()]
+        starts = [source.digest() for source in cache.sources.values()]
         identity = (__version__, data.digest, board, settings, found.candidates, starts, seconds)
         report = FitReport(
             key=hashlib.sha256(repr(identity).encode()).hexdigest(),
@@ -143,7 +143,7 @@ def fit(
             shapes_costed=found.costed,
             shapes_pruned=found.pruned,
             cross_validated=rounds.cross_validates(data),
-            notes=tuple(shelf.notes),
+            notes=tuple(cache.notes),
             time_limit_seconds=seconds,
             seconds=0,
             versions=versions("tensorflow", "keras", "numpy", "ziglang"),
@@ -155,7 +155,7 @@ def fit(
                     pass  # What would refuse the bundle should do so before the training.
                 journal = Journal(folder / "trials", report.key)
                 timer = Clock(seconds, started, len(data.test))
-                search = Search(data, board, settings, journal, timer, shelf)
+                search = Search(data, board, settings, journal, timer, cache)
                 search.train(found.candidates, executor, solo)
                 executor.close()
                 solo.close()
@@ -216,21 +216,21 @@ def _executor(jobs: int | None, scheduler: str | None) -> Executor:
 
 def _candidates(
     data: Dataset, board: Board, count: int, effort: float, backbone: PathLike | None
-) -> tuple[space.Space, pretrained.Shelf]:
+) -> tuple[space.Space, pretrained.BackboneCache]:
     """Backbones first. Unless the user named one, a quarter of the places or more go to stems."""
     dropout = tuned_dropout(data)
     choice = None if backbone is None else str(backbone)
     check_backbone(choice)
-    shelf = pretrained.stock(choice, data, board, dropout)
-    cuts = shelf.candidates[: count if backbone else count - count // 4]
+    cache = pretrained.collect(choice, data, board, dropout)
+    cuts = cache.candidates[: count if backbone else count - count // 4]
     stems = 0 if backbone and cuts else count - len(cuts)
     found = space.explore(data.input_shape, len(data.class_names), board, stems, effort, dropout)
     return dataclasses.replace(
         found,
         candidates=(*cuts, *found.candidates),
-        costed=found.costed + shelf.costed,
-        pruned=found.pruned + shelf.pruned,
-    ), shelf
+        costed=found.costed + cache.costed,
+        pruned=found.pruned + cache.pruned,
+    ), cache
 
 
 def _conclude(report: FitReport, search: Search, best: Trial | None) -> FitReport:
@@ -260,7 +260,7 @@ def _export(
         used = dataclasses.replace(data, train=pool(data), validation=None)
     model, provenance = (
         Model.trained(weights, Classify.of(data, trial.doubt)),
-        Provenance(Learnt.of(used)),
+        Provenance(Fingerprints.of(used)),
     )
     return export_bundle(model, data, formats, options, folder / "best", provenance)
 

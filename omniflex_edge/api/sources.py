@@ -12,9 +12,9 @@ from omniflex_edge.exporters.images import is_labelled, unlabelled
 from omniflex_edge.exporters.job import Provenance
 from omniflex_edge.importers.source import probes
 from omniflex_edge.quantize.pictures import made_up
-from omniflex_edge.store import learnt
+from omniflex_edge.store import fingerprints
 from omniflex_edge.store.bundle import MANIFEST_FILE, Bundle
-from omniflex_edge.store.learnt import Learnt
+from omniflex_edge.store.fingerprints import Fingerprints
 from omniflex_edge.store.manifest import Manifest
 from omniflex_edge.store.runs import KERAS_FILE, RECORD_FILE, Run, RunRecord
 from omniflex_edge.support.errors import InputError
@@ -72,7 +72,11 @@ class ModelSource:
         return dataclasses.replace(self.model, task=Classify.of(data, self.model.task.doubt))
 
     def provenance(self, data: Dataset) -> Provenance:
-        known = learnt.recall(self.path, self.stored, data) if self.stored else Learnt.unknown()
+        known = (
+            fingerprints.recall(self.path, self.stored, data)
+            if self.stored
+            else Fingerprints.unknown()
+        )
         return Provenance(known, self.tflite, self.bundle)
 
     def dataset(self, source: PathLike | None, options: RunOptions) -> Dataset:

@@ -21,10 +21,10 @@ from omniflex_edge.datasets import Dataset, Split, copies, legacy, scoring, with
 from omniflex_edge.models import backbones
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import MODELS, ModelSpec
-from omniflex_edge.store import learnt
+from omniflex_edge.store import fingerprints
 from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.checkpoints import Checkpoint
-from omniflex_edge.store.learnt import Learnt
+from omniflex_edge.store.fingerprints import Fingerprints
 from omniflex_edge.store.manifest import Manifest
 from omniflex_edge.store.runs import Run, RunRecord
 from omniflex_edge.support.errors import InputError, PoorModelError
@@ -50,7 +50,7 @@ class _Order:
     dataset: Dataset
     start: Callable[[], Start] | None = None
     """Called only if there is something to train, since it may load TensorFlow."""
-    inherited: Learnt | None = None
+    inherited: Fingerprints | None = None
     notes: tuple[str, ...] = ()
 
     @property
@@ -118,7 +118,7 @@ def _with_fresh_test(order: _Order) -> _Order:
     """Without the test pictures that this model or the earlier one learns, or their near-copies."""
     data, known = order.dataset, order.inherited
     if data.kind != "paper":
-        known = Learnt.of(data) | known if known else Learnt.of(data)
+        known = Fingerprints.of(data) | known if known else Fingerprints.of(data)
     if known is None:
         return order
     test, note = known.beside(data).unseen(data.test)
@@ -160,7 +160,7 @@ def _going_on(
     chosen = dataclasses.replace(chosen, recipe=chosen.recipe or "tuned")
     spec = ModelSpec.create(**dict(spec.model_copy(update={"classes": len(data.class_names)})))
     recipe = fine_tuning(choose_recipe(data, chosen), spec, weights.digest, chosen.epochs)
-    inherited = learnt.recall(path, stored, data)
+    inherited = fingerprints.recall(path, stored, data)
     order = _Order(
         spec,
         recipe,
@@ -200,7 +200,7 @@ def _compare_classes(old: int, data: Dataset) -> None:
         )
 
 
-def _with_fresh_validation(dataset: Dataset, inherited: Learnt) -> Dataset:
+def _with_fresh_validation(dataset: Dataset, inherited: Fingerprints) -> Dataset:
     """Validation pictures that the earlier model was trained on, or nearly, can judge nothing."""
     data = with_validation(dataset)
     assert data.validation is not None
@@ -244,7 +244,7 @@ def _train(order: _Order, path: Path, force: bool) -> Run:
         lambda state: state.save(checkpoint),
         order.start() if order.start else None,
     )
-    pictures = Learnt.of(loop.as_trained(order.dataset, order.recipe))
+    pictures = Fingerprints.of(loop.as_trained(order.dataset, order.recipe))
     run = store.save(
         path,
         record.model_copy(update={"notes": order.notes}),

@@ -15,7 +15,7 @@ from omniflex_edge.support.documents import Record
 
 Pixels = NDArray[np.uint8]
 Labels = NDArray[np.int64]
-Fingerprints = NDArray[np.uint64]
+ImageIds = NDArray[np.uint64]
 
 
 class Preprocessing(Record):
@@ -101,9 +101,9 @@ class Split:
     """The raw value that stands for 1.0. Digits has 16, which keeps its 17 levels exact."""
     files: tuple[str, ...] | None = None
     """The path of each image's file, as printable text. None for arrays."""
-    originals: Fingerprints | None = None
+    originals: ImageIds | None = None
     """The fingerprint of each image before it was scaled. None if `raw` is the original."""
-    groups: Fingerprints | None = None
+    groups: ImageIds | None = None
     """Equal for near-copies: the fingerprint of one of them. None if they were not looked for."""
 
     @classmethod

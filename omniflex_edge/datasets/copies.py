@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from omniflex_edge.datasets import fingerprints, hashes, thumbnails
-from omniflex_edge.datasets.base import Fingerprints, Pixels, Split
+from omniflex_edge.datasets.base import ImageIds, Pixels, Split
 from omniflex_edge.datasets.hashes import Indices
 from omniflex_edge.datasets.parts import Part
 from omniflex_edge.datasets.thumbnails import Floats
@@ -58,12 +58,12 @@ def grouped(parts: dict[Part, Split], class_names: Sequence[str]) -> dict[Part, 
     }
 
 
-def ids(split: Split) -> Fingerprints:
+def ids(split: Split) -> ImageIds:
     """Each image's group. Where none were looked for, only identical images share one."""
     return fingerprints.original(split) if split.groups is None else split.groups
 
 
-def _of_class(images: Pixels, originals: Fingerprints) -> tuple[Fingerprints, bool]:
+def _of_class(images: Pixels, originals: ImageIds) -> tuple[ImageIds, bool]:
     """Each image's group, and whether the class is too much of one piece to be split by them."""
     # The first of a group stands for it. The high bits choose its side, so the low ones choose it.
     keys, first, copies = np.unique(originals.byteswap(), return_index=True, return_inverse=True)

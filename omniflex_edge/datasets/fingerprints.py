@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from omniflex_edge.datasets.base import Fingerprints, Split
+from omniflex_edge.datasets.base import ImageIds, Split
 
 
 def of_bytes(content: bytes) -> int:
@@ -18,11 +18,11 @@ def of_array(image: NDArray[Any]) -> int:
     return of_bytes(repr(image.shape[:2]).encode() + image.tobytes())
 
 
-def prepared(split: Split) -> Fingerprints:
+def prepared(split: Split) -> ImageIds:
     """Of each image as the model gets it."""
     return np.fromiter(map(of_array, split.raw), np.uint64, len(split))
 
 
-def original(split: Split) -> Fingerprints:
+def original(split: Split) -> ImageIds:
     """Of each image before it was prepared, and so the same at any size and in gray."""
     return prepared(split) if split.originals is None else split.originals

@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from omniflex_edge.datasets import fingerprints, tree
-from omniflex_edge.datasets.base import Fingerprints, Pixels, Preprocessing
+from omniflex_edge.datasets.base import ImageIds, Pixels, Preprocessing
 from omniflex_edge.datasets.checks import parsing
 from omniflex_edge.datasets.tree import File, Zipped
 from omniflex_edge.support.errors import InputError
@@ -87,7 +87,7 @@ def read_all(
 
 def read_with_fingerprints(
     paths: Sequence[File], preprocessing: Preprocessing
-) -> tuple[Pixels, Fingerprints]:
+) -> tuple[Pixels, ImageIds]:
     """The pictures of a dataset, which is refused if 8 bits leave nothing of them."""
     pixels, originals, deep = _read_many(paths, preprocessing, rows_first=True)
     if 2 * len(deep) > len(paths):
@@ -115,7 +115,7 @@ def _check_depth(lows: Sequence[int], highs: Sequence[int], spans: Sequence[int]
 
 def _read_many(
     paths: Sequence[File], preprocessing: Preprocessing, rows_first: bool
-) -> tuple[Pixels, Fingerprints, list[tuple[int, int, int]]]:
+) -> tuple[Pixels, ImageIds, list[tuple[int, int, int]]]:
     pixels = np.empty((len(paths), *preprocessing.shape), np.uint8)
     originals = np.empty(len(paths), np.uint64)
     deep = []

@@ -68,7 +68,7 @@ def _matched(
 ) -> tuple[dict[str, int], tuple[str, ...]]:
     """The model's number for each of the data's classes, and what to call the model's classes."""
     index = numbers(names, class_names)
-    if not (strangers := [name for name in names if name not in index]):
+    if not (unknown := [name for name in names if name not in index]):
         return index, class_names
     counting = tuple(map(str, range(len(class_names))))
     if len(names) == len(class_names) and counting in (names, class_names):
@@ -80,6 +80,6 @@ def _matched(
         return index, names if class_names == counting else class_names
     some = ", ".join(map(repr, class_names[:10])) + ", ..." * (len(class_names) > 10)
     raise InputError(
-        f"{subject} has the class {strangers[0]!r}, and the model knows only {some}. "
+        f"{subject} has the class {unknown[0]!r}, and the model knows only {some}. "
         "Pictures of other things belong in a folder of their own, for evaluate's --unknown"
     )

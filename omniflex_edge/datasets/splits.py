@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from omniflex_edge.datasets import copies, fingerprints, legacy
-from omniflex_edge.datasets.base import Dataset, Fingerprints, Labels, Split
+from omniflex_edge.datasets.base import Dataset, ImageIds, Labels, Split
 from omniflex_edge.datasets.parts import Part
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
@@ -90,7 +90,7 @@ def _with_test(
     return split[np.flatnonzero(~held)], test if validation is None else without(test, validation)
 
 
-def _places(keys: Fingerprints) -> NDArray[np.float64]:
+def _places(keys: ImageIds) -> NDArray[np.float64]:
     return keys / 2.0**64
 
 

@@ -25,7 +25,7 @@ class Examined:
 
     runtime: str
     probabilities: Floats
-    strangers: Floats
+    unknown: Floats
     empty_frames: tuple[empty.EmptyFrames, ...]
 
 
@@ -54,9 +54,9 @@ def classify(bundle: Bundle, format: Format, pixels: Pixels) -> Floats:
 
 
 def examine(
-    bundle: Bundle, format: Format, images: Split, strangers: Pixels, threshold: float
+    bundle: Bundle, format: Format, images: Split, unknown: Pixels, threshold: float
 ) -> Examined:
-    arguments = bundle, format, images, strangers, threshold
+    arguments = bundle, format, images, unknown, threshold
     return isolation.call(f"The {format} runtime", _examine, *arguments)
 
 
@@ -86,14 +86,14 @@ def _classify(bundle: Bundle, format: Format, pixels: Pixels) -> Floats:
 
 
 def _examine(
-    bundle: Bundle, format: Format, images: Split, strangers: Pixels, threshold: float
+    bundle: Bundle, format: Format, images: Split, unknown: Pixels, threshold: float
 ) -> Examined:
     session = _open(bundle, format)
     found = _probabilities(session, images.raw, images.full_scale)
     return Examined(
         runtime=f"{session.info.name} {session.info.version}",
         probabilities=found,
-        strangers=_probabilities(session, strangers) if len(strangers) else found[:0],
+        unknown=_probabilities(session, unknown) if len(unknown) else found[:0],
         empty_frames=empty.measure(session.predict, bundle.manifest.spec.input_shape, threshold),
     )
 

@@ -77,12 +77,12 @@ def _check_classes(new: Evaluation, old: Evaluation) -> None:
         },
     }
     for subject, names in used.items():
-        if strangers := sorted(names - numbers(names, old.class_names).keys()):
+        if unknown := sorted(names - numbers(names, old.class_names).keys()):
             some = ", ".join(map(repr, old.class_names[:10])) + ", ..." * (
                 len(old.class_names) > 10
             )
             raise InputError(
-                f"{subject} the class {strangers[0]!r}, which is not among the baseline's "
+                f"{subject} the class {unknown[0]!r}, which is not among the baseline's "
                 f"classes: {some}"
             )
 

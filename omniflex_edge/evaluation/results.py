@@ -4,7 +4,7 @@ from pathlib import PurePath
 
 from omniflex_edge.store.formats import Format
 from omniflex_edge.support.documents import Document, Record
-from omniflex_edge.tasks.classify.doubt import Doubt
+from omniflex_edge.tasks.classify.calibration import ScoreCalibration
 from omniflex_edge.tasks.classify.empty import EmptyFrames
 from omniflex_edge.tasks.classify.scores import Scores
 
@@ -26,7 +26,7 @@ class ScoredImage(Record):
         return not (self.learnt or self.near_copy)
 
 
-class Stranger(Record):
+class ScoredUnknown(Record):
     """A picture of none of the model's classes, and what the model takes it for."""
 
     file: str
@@ -88,7 +88,7 @@ class Evaluation(Document):
     """On those that are neither learnt nor near-copies, as the gates use. None without any."""
     near_copies: int
     """How many images that were not learnt look almost the same as a learnt one."""
-    doubt: Doubt
+    doubt: ScoreCalibration
     """As the bundle stores it."""
     threshold: float
     """The bundle's, unless another was asked for."""
@@ -98,7 +98,7 @@ class Evaluation(Document):
     failures: tuple[str, ...] = ()
     """The gates that were missed."""
     rows: tuple[ScoredImage, ...]
-    unknown: tuple[Stranger, ...]
+    unknown: tuple[ScoredUnknown, ...]
 
     @property
     def left_out(self) -> int:

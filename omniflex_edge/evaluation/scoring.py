@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from omniflex_edge.datasets import Dataset, tree
 from omniflex_edge.datasets.base import Pixels
 from omniflex_edge.evaluation import answers, inputs
-from omniflex_edge.evaluation.results import Evaluation, ScoredImage, Stranger, ThresholdRow
+from omniflex_edge.evaluation.results import Evaluation, ScoredImage, ScoredUnknown, ThresholdRow
 from omniflex_edge.models.weights import Floats
-from omniflex_edge.store import learnt
+from omniflex_edge.store import fingerprints
 from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.formats import Format
 from omniflex_edge.support.files import shown_path
@@ -44,7 +44,7 @@ def score(
     images, names = dataset.test, dataset.class_names
     format = answers.choose_format(bundle, format)
     threshold = answers.choose_threshold(bundle, threshold)
-    memory = learnt.recall(bundle.path, bundle.manifest, dataset)
+    memory = fingerprints.recall(bundle.path, bundle.manifest, dataset)
     seen, near = memory.seen(images), memory.near(images)
     unseen = ~(seen | near)
     found = answers.examine(bundle, format, images, unknown.pixels, threshold)
@@ -76,7 +76,7 @@ def score(
         doubt=bundle.manifest.doubt,
         threshold=threshold,
         thresholds=tuple(
-            _threshold_row(level, highest[counted], (predicted == labels)[counted], found.strangers)
+            _threshold_row(level, highest[counted], (predicted == labels)[counted], found.unknown)
             for level in sorted({*_THRESHOLDS, threshold})
             # The highest probability is never below that of a guess.
             if level in (0, threshold) or level > 1 / len(names)
@@ -94,14 +94,14 @@ def score(
             for index, file in enumerate(files)
         ),
         unknown=tuple(
-            Stranger(file=file, predicted=names[row.argmax()], probability=row.max())
-            for file, row in zip(unknown.files, found.strangers, strict=True)
+            ScoredUnknown(file=file, predicted=names[row.argmax()], probability=row.max())
+            for file, row in zip(unknown.files, found.unknown, strict=True)
         ),
     )
 
 
 def _threshold_row(
-    threshold: float, highest: Floats, right: NDArray[np.bool_], strangers: Floats
+    threshold: float, highest: Floats, right: NDArray[np.bool_], unknown: Floats
 ) -> ThresholdRow:
     kept = highest >= threshold
     return ThresholdRow(
@@ -109,5 +109,5 @@ def _threshold_row(
         kept=100 * kept.mean(),
         accuracy=100 * right[kept].mean() if kept.any() else None,
         mean_probability=highest[kept].mean() if kept.any() else None,
-        strangers_passed=100 * np.mean(strangers.max(1) >= threshold) if len(strangers) else None,
+        strangers_passed=100 * np.mean(unknown.max(1) >= threshold) if len(unknown) else None,
     )

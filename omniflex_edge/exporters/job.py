@@ -16,8 +16,8 @@ from omniflex_edge.quantize.calibration import Calibration
 from omniflex_edge.runtimes.base import Session
 from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
 from omniflex_edge.store.bundle import Bundle
+from omniflex_edge.store.fingerprints import Fingerprints
 from omniflex_edge.store.formats import Package
-from omniflex_edge.store.learnt import Learnt
 from omniflex_edge.store.manifest import LayerError, TensorInfo, TflitePlan
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.tasks.base import Samples
@@ -54,7 +54,7 @@ class ExportOptions:
 class Provenance:
     """What is known of a model besides its weights."""
 
-    learnt: Learnt | None = None
+    fingerprints: Fingerprints | None = None
     """None stands for the training and validation images of the dataset at hand."""
     tflite: bytes | None = None
     """The int8 file from which it was imported."""

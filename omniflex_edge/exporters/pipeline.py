@@ -14,7 +14,7 @@ from omniflex_edge.exporters.images import is_labelled
 from omniflex_edge.exporters.job import ExportJob, ExportOptions, Provenance, Written
 from omniflex_edge.exporters.packages import layouts
 from omniflex_edge.jobs import isolation
-from omniflex_edge.store import bundle, learnt
+from omniflex_edge.store import bundle, fingerprints
 from omniflex_edge.store.formats import FORMATS, Format
 from omniflex_edge.store.manifest import Artifact, Manifest
 from omniflex_edge.store.runs import DatasetInfo, versions
@@ -52,10 +52,10 @@ def export_bundle(
     out = out if out.name not in ("", "..") else out.resolve()
     with bundle.staging(out) as folder:
         earlier = bundle.holding(out, new)
-        known = provenance.learnt or learnt.Learnt.of(dataset)
-        if earlier and not known.complete and earlier.has_whole(learnt.FILE):
+        known = provenance.fingerprints or fingerprints.Fingerprints.of(dataset)
+        if earlier and not known.complete and earlier.has_whole(fingerprints.FILE):
             # A bare file of the same weights knows less than the bundle that it joins.
-            known = learnt.Learnt.load(out)
+            known = fingerprints.Fingerprints.load(out)
             model = dataclasses.replace(model, task=earlier.manifest.task)
         # Someone may have validated this model's C library, so it is not quantized again.
         holders = [] if options.requantize else filter(None, (earlier, provenance.bundle))
@@ -84,7 +84,7 @@ def export_bundle(
         texts = licences.files(model.origin)
         for name, text in texts.items():
             write_text(folder / name, text)
-        own = bundle.WEIGHTS_FILE, bundle.SAMPLES_FILE, learnt.FILE, *texts
+        own = bundle.WEIGHTS_FILE, bundle.SAMPLES_FILE, fingerprints.FILE, *texts
         facts |= {"files": bundle.hashes(folder, *own), "artifacts": artifacts}
         return _commit(folder, new.model_copy(update=facts), options.allow_poor)
 

@@ -14,7 +14,7 @@ FOLDS = 3
 class Fold(NamedTuple):
     """Indices into the `pool`."""
 
-    learnt: NDArray[np.intp]
+    train: NDArray[np.intp]
     scored: NDArray[np.intp]
 
 

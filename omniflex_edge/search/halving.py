@@ -18,7 +18,7 @@ from omniflex_edge.search import folds, ranking, rounds, trial
 from omniflex_edge.search.board import Board, footprint
 from omniflex_edge.search.clock import Clock
 from omniflex_edge.search.journal import Journal
-from omniflex_edge.search.pretrained import Shelf
+from omniflex_edge.search.pretrained import BackboneCache
 from omniflex_edge.search.results import Miss, Trial, Validation, label
 from omniflex_edge.search.rounds import Round
 from omniflex_edge.store.checkpoints import Checkpoint
@@ -61,7 +61,7 @@ class Search:
     settings: Settings
     journal: Journal
     clock: Clock
-    shelf: Shelf
+    cache: BackboneCache
 
     def train(
         self, candidates: Sequence[ModelSpec], executor: Executor, solo: Executor | None = None
@@ -115,7 +115,7 @@ class Search:
         """Only where the user asks for it, or it is known or shown to be safe."""
         if self.settings.mirror is not None:
             return self.settings.mirror
-        shown = leader and leader.mirror_safe and not traits.handed(self.data.train)
+        shown = leader and leader.mirror_safe and not traits.has_orientation(self.data.train)
         return self.data.mirror_safe or bool(shown)
 
     @cached_property
@@ -136,11 +136,11 @@ class Search:
         waiting = []
         for spec in (spec for spec in entrants if spec not in done):
             recipe = self._tuned.model_copy(update={"mirror": mirror})
-            if start := self.shelf.digest(spec):
+            if start := self.cache.digest(spec):
                 recipe = fine_tuning(recipe, spec, start)
             peers = [each for each in entrants if bool(each.backbone) == bool(spec.backbone)]
             recipe = rounds.lengthened(
-                recipe, round, peers, len(parts[0].learnt), len(parts), self.settings.effort
+                recipe, round, peers, len(parts[0].train), len(parts), self.settings.effort
             )
             key = f"{round.number}{run_key(spec, recipe, self.data)}"
             if old := journal.earlier(key):
@@ -177,7 +177,7 @@ class Search:
                 self.journal.update(left_out=True)
                 continue
             spec, path = entry.spec, self.journal.checkpoint_path(entry.key)
-            task = trial.Task(spec, entry.recipe, parts, round.int8, self.shelf.start(spec))
+            task = trial.Task(spec, entry.recipe, parts, round.int8, self.cache.start(spec))
             # A checkpoint holds one fold's state, and trainings on several folds are short.
             resumable = len(parts) == 1
             yield Job(
@@ -218,7 +218,7 @@ class Search:
 def _describe(models: int, parts: list[folds.Fold], mirror: bool) -> str:
     scored = sum(len(fold.scored) for fold in parts)
     if not scored:
-        text = f"the winner learns from all {len(parts[0].learnt):,} images"
+        text = f"the winner learns from all {len(parts[0].train):,} images"
     else:
         text = f"{models} model{'s' * (models > 1)}, scored on {scored:,} images"
     return text + f" in {len(parts)} folds" * (len(parts) > 1) + ", with mirroring" * mirror

@@ -33,7 +33,7 @@ _FAMILIES: tuple[tuple[ModelName, float], ...] = (
 
 
 @dataclass
-class Shelf:
+class BackboneCache:
     candidates: list[ModelSpec] = field(default_factory=list)
     sources: dict[str, Pretrained] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -56,28 +56,28 @@ class Shelf:
         return Start.from_backbone(spec, self._arrays[name])
 
 
-def stock(choice: str | None, data: Dataset, board: Board, dropout: float) -> Shelf:
+def collect(choice: str | None, data: Dataset, board: Board, dropout: float) -> BackboneCache:
     """`choice` is the value of `--backbone`."""
-    shelf, ladders = Shelf(), []
+    cache, ladders = BackboneCache(), []
     for source in _sources(choice, data):
         specs = list(_specs(source, choice is None, data, dropout))
         fitting = [spec for spec in specs if board.load(board.estimate(spec), SLACK) <= 1]
-        shelf.costed += len(specs)
-        shelf.pruned += len(specs) - len(fitting)
+        cache.costed += len(specs)
+        cache.pruned += len(specs) - len(fitting)
         found = list(dict.fromkeys(_ladder(fitting)))
         try:
             if found:
                 source.fetch()
-                shelf.sources[source.name] = source
+                cache.sources[source.name] = source
                 ladders.append(found)
             else:
-                shelf.notes.append(f"No useful cut of {source.name} fits these limits.")
+                cache.notes.append(f"No useful cut of {source.name} fits these limits.")
         except UnavailableError as error:
-            shelf.notes.append(f"The search went on without a backbone: {error}.")
-    for note in shelf.notes:
+            cache.notes.append(f"The search went on without a backbone: {error}.")
+    for note in cache.notes:
         log.warning(note)
-    shelf.candidates = [spec for rung in zip_longest(*ladders) for spec in rung if spec]
-    return shelf
+    cache.candidates = [spec for rung in zip_longest(*ladders) for spec in rung if spec]
+    return cache
 
 
 def _sources(choice: str | None, data: Dataset) -> list[Pretrained]:

@@ -10,7 +10,7 @@ from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.store.runs import DatasetInfo
 from omniflex_edge.support.documents import Document, Record, Source
-from omniflex_edge.tasks.classify.doubt import Doubt
+from omniflex_edge.tasks.classify.calibration import ScoreCalibration
 from omniflex_edge.tasks.classify.empty import EmptyFrames
 from omniflex_edge.tasks.classify.scores import Scores
 
@@ -61,7 +61,7 @@ class Validation(Record):
     validation_loss: float
     mirror_safe: bool
     """Whether the model does as well on mirrored validation images."""
-    doubt: Doubt = Doubt()
+    doubt: ScoreCalibration = ScoreCalibration()
 
     @property
     def score(self) -> float:

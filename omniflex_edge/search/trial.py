@@ -21,7 +21,7 @@ from omniflex_edge.search.folds import Fold, pool
 from omniflex_edge.search.mirroring import survives_mirroring
 from omniflex_edge.search.results import Validation
 from omniflex_edge.store.checkpoints import Checkpoint
-from omniflex_edge.tasks.classify.doubt import calibrate
+from omniflex_edge.tasks.classify.calibration import calibrate
 from omniflex_edge.tasks.classify.scores import standard_error
 from omniflex_edge.training.classes import image_weights
 from omniflex_edge.training.start import Start
@@ -66,15 +66,15 @@ def run(
     setup_seconds, logits, plain, mirrored = time.perf_counter() - started, [], [], []
     for fold in task.folds:
         trainer.restore(untrained)
-        learnt, scored = images[fold.learnt], images[fold.scored]
+        train, scored = images[fold.train], images[fold.scored]
         deadline = time.perf_counter() + seconds / len(task.folds)
-        trained = run_epochs(trainer, task.recipe, learnt, None, resume, on_epoch, deadline)
+        trained = run_epochs(trainer, task.recipe, train, None, resume, on_epoch, deadline)
         steps.append(int(trainer.optimizer.iterations))
         train_seconds += sum(epoch.seconds for epoch in trained.history)
         if not scored:
             continue
         finished = time.perf_counter()
-        model = int8_model(trained.weights, replace(data, train=learnt)) if task.int8 else None
+        model = int8_model(trained.weights, replace(data, train=train)) if task.int8 else None
         quantized = time.perf_counter()
         floats = trainer.logits(scored)
         logits.append(_int8_logits(model, scored) if model else floats)

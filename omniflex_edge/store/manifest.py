@@ -12,7 +12,7 @@ from omniflex_edge.store.formats import Format, Package
 from omniflex_edge.store.runs import DatasetInfo
 from omniflex_edge.support.documents import Document, Record
 from omniflex_edge.tasks import AnyTask
-from omniflex_edge.tasks.classify.doubt import Doubt
+from omniflex_edge.tasks.classify.calibration import ScoreCalibration
 from omniflex_edge.tasks.classify.empty import EmptyFrames
 from omniflex_edge.tasks.model import Origin
 
@@ -131,7 +131,7 @@ class Manifest(Document):
 
     @computed_field  # type: ignore[prop-decorator]
     @property
-    def doubt(self) -> Doubt:
+    def doubt(self) -> ScoreCalibration:
         return self.task.doubt
 
     @classmethod

@@ -14,7 +14,7 @@ from omniflex_edge.models.weights import Weights
 from omniflex_edge.support.documents import Document, Record
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.tasks import Classify
-from omniflex_edge.tasks.classify.doubt import Doubt
+from omniflex_edge.tasks.classify.calibration import ScoreCalibration
 from omniflex_edge.tasks.classify.scores import Scores
 from omniflex_edge.tasks.model import Model
 
@@ -70,7 +70,7 @@ class RunRecord(Document):
     device: str
     versions: dict[str, str]
     weights_digest: str
-    doubt: Doubt = Doubt()
+    doubt: ScoreCalibration = ScoreCalibration()
     notes: tuple[str, ...] = ()
     """What must be said beside the test scores."""
 

@@ -10,7 +10,7 @@ from omniflex_edge import __version__
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.jobs.executor import Executor, Job
 from omniflex_edge.store.checkpoints import Checkpoint
-from omniflex_edge.store.learnt import Learnt
+from omniflex_edge.store.fingerprints import Fingerprints
 from omniflex_edge.store.runs import Run
 from omniflex_edge.studies import deployment, latency, noise, saliency, training
 from omniflex_edge.studies.findings import PHASES, Conditions, JobFailure, Latency, Phase, Step
@@ -86,8 +86,8 @@ class Runner:
                     progress.end(cell, "failed")
                 else:
                     path = self._folder / cell.folder
-                    learnt = Learnt.of(cell.dataset)
-                    run = store.save(path, done.record, done.weights, done.keras, learnt)
+                    fingerprints = Fingerprints.of(cell.dataset)
+                    run = store.save(path, done.record, done.weights, done.keras, fingerprints)
                     keep(cell, run, done.conditions and _shared(done.conditions, outcome.alone))
                     progress.end(cell, f"accuracy {done.record.test.accuracy:.2f}%")
                 locks.pop(cell).close()

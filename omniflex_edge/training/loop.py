@@ -18,7 +18,7 @@ from omniflex_edge.store.runs import DatasetInfo, Epoch, RunRecord, versions
 from omniflex_edge.support.errors import CheckFailedError
 from omniflex_edge.support.progress import bar, log
 from omniflex_edge.tasks.classify import empty
-from omniflex_edge.tasks.classify.doubt import Doubt, calibrate
+from omniflex_edge.tasks.classify.calibration import ScoreCalibration, calibrate
 from omniflex_edge.tasks.classify.scores import Scores, standard_error
 from omniflex_edge.training import classes
 from omniflex_edge.training.augment import augment, cutmix
@@ -51,7 +51,11 @@ def train(
     validation = data.validation if recipe.name == "tuned" else None
     trainer = make_trainer(spec, recipe, data.train, start)
     trained = run_epochs(trainer, recipe, data.train, validation, resume, on_epoch)
-    doubt = calibrate(trainer.logits(validation), validation.labels) if validation else Doubt()
+    doubt = (
+        calibrate(trainer.logits(validation), validation.labels)
+        if validation
+        else ScoreCalibration()
+    )
     weights = cooled(trained.weights, doubt.temperature)
     record = RunRecord(
         key=run_key(spec, recipe, dataset),

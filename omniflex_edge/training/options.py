@@ -122,7 +122,7 @@ def choose_recipe(dataset: Dataset, options: TrainOptions) -> Recipe:
     photos = side >= _TINY_SIDE and traits.photographic(dataset.train)
     cropped = photos and side >= _CROPPED_SIDE
     # Snapshots gain from rougher treatment. Posed pictures, which face one way, lose by it.
-    snapshots = cropped and not traits.handed(dataset.train)
+    snapshots = cropped and not traits.has_orientation(dataset.train)
     return Recipe(
         name=name,
         epochs=options.epochs or min(max(6000 * batch_size // images, 8), 60),

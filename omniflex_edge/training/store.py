@@ -6,7 +6,7 @@ from pathlib import Path
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.store import runs
-from omniflex_edge.store.learnt import Learnt
+from omniflex_edge.store.fingerprints import Fingerprints
 from omniflex_edge.store.runs import Run, RunRecord
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.files import write_bytes
@@ -44,13 +44,17 @@ def keras_file(weights: Weights) -> bytes:
 
 
 def save(
-    path: Path, record: RunRecord, weights: Weights, keras: bytes, learnt: Learnt | None = None
+    path: Path,
+    record: RunRecord,
+    weights: Weights,
+    keras: bytes,
+    fingerprints: Fingerprints | None = None,
 ) -> Run:
     """The record goes last, as it marks the run as finished."""
     write_bytes(path / runs.KERAS_FILE, keras)
     weights.save(path / runs.WEIGHTS_FILE)
-    if learnt:
-        learnt.save(path)
+    if fingerprints:
+        fingerprints.save(path)
     record.save(path / runs.RECORD_FILE)
     (path / CHECKPOINT_FILE).unlink(missing_ok=True)
     return Run(path, record, weights)

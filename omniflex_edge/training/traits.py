@@ -26,7 +26,7 @@ def told_by_light(split: Split) -> bool:
     return False
 
 
-def handed(split: Split) -> bool:
+def has_orientation(split: Split) -> bool:
     """Whether the images of some class face one way, as digits, arrows and right hands do.
 
     Where none does, an image is as near to the mirror images of its class as to the plain ones.

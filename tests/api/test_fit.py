@@ -10,7 +10,7 @@ from omniflex_edge import Bundle, InputError, budget
 from omniflex_edge.api.fit import NothingFitsError, fit
 from omniflex_edge.runtimes.c import ReferenceSession
 from omniflex_edge.search.results import FitReport
-from omniflex_edge.store.learnt import Learnt
+from omniflex_edge.store.fingerprints import Fingerprints
 
 LIMITS = {"target": "nrf52840", "max_latency": "5.5ms", "frame": "32x32:gray8"}
 SMALL = LIMITS | {"candidates": 1, "effort": 0.06, "time": "1h"}
@@ -49,7 +49,7 @@ def test_a_killed_search_ends_on_a_cluster_with_a_bundle_that_is_as_reported(dig
         return pytest.approx(100 * np.mean(logits.argmax(1) == split.labels))
 
     assert 85 < winner.test.accuracy == accuracy(digits.test)
-    assert winner.trial.refit and Learnt.load(out / "best").trained_on(digits.train).all()
+    assert winner.trial.refit and Fingerprints.load(out / "best").trained_on(digits.train).all()
     assert bundle.manifest.doubt == winner.trial.doubt and winner.trial.doubt.temperature
     assert (out / "best" / bundle.manifest.artifacts["c"].packages["arduino"]).exists()
     assert (out / "fit.png").read_bytes().startswith(b"\x89PNG")

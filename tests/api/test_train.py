@@ -12,7 +12,7 @@ from omniflex_edge import datasets
 from omniflex_edge.api.train import ensure_run
 from omniflex_edge.backends.tensorflow.framework import keras
 from omniflex_edge.datasets import Split, legacy
-from omniflex_edge.store.learnt import Learnt
+from omniflex_edge.store.fingerprints import Fingerprints
 from omniflex_edge.tasks.classify import empty
 from tests.datasets.folders import bursts
 
@@ -82,7 +82,7 @@ def test_a_model_goes_on_with_a_new_class_and_is_not_scored_on_what_it_learnt(di
     assert record.test.images == np.sum(digits.test.labels < 4) + np.sum(test.labels[360:] == 0)
     assert "Left out" in record.notes[0]
     data = datasets.load(old)
-    assert Learnt.load(second.path).seen(data.train).all()
+    assert Fingerprints.load(second.path).seen(data.train).all()
     frames = empty.measure(second.model().served.predict, (8, 8, 1), record.doubt.threshold)
     assert sum(row.answered for row in frames) <= 2
     with pytest.raises(omniflex_edge.InputError, match="--weights decides the model"):

@@ -8,7 +8,7 @@ import numpy as np
 from omniflex_edge import Bundle
 from omniflex_edge.datasets import Dataset, Preprocessing, Split
 from omniflex_edge.evaluation import answers, scoring
-from omniflex_edge.store import learnt
+from omniflex_edge.store import fingerprints
 from omniflex_edge.tasks.classify import empty
 
 BUNDLE = Bundle.open(Path(__file__).parents[1] / "fixtures/v1/bundle")
@@ -28,6 +28,6 @@ def evaluated(labels, predicted, names=("cat", "dog"), seen=0, shape=(8, 8, 3), 
     found = answers.Examined("a table", chances, chances[:0], frames)
     with (
         mock.patch.object(answers, "examine", return_value=found),
-        mock.patch.object(learnt, "recall", return_value=learnt.Learnt.of(data)),
+        mock.patch.object(fingerprints, "recall", return_value=fingerprints.Fingerprints.of(data)),
     ):
         return scoring.score(BUNDLE, data, folder), pixels

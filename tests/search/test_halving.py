@@ -17,7 +17,7 @@ from omniflex_edge.search.board import Board
 from omniflex_edge.search.clock import Clock
 from omniflex_edge.search.halving import Search, Settings
 from omniflex_edge.search.journal import Journal
-from omniflex_edge.search.pretrained import Shelf
+from omniflex_edge.search.pretrained import BackboneCache
 from omniflex_edge.search.results import Validation
 from omniflex_edge.search.trial import Result
 from omniflex_edge.store.checkpoints import Checkpoint
@@ -87,7 +87,7 @@ def search(digits, tmp_path, monkeypatch):
     ):
         clock = SimulatedClock(limit, 0, len(data.test))
         settings = Settings(seed=0, effort=1, mirror=mirror, name="model")
-        made = Search(data, board, settings, Journal(tmp_path, key), clock, Shelf())
+        made = Search(data, board, settings, Journal(tmp_path, key), clock, BackboneCache())
         if not real:
             monkeypatch.setattr(made, "_emulate", lambda _: None)
         executor = Scripted(clock, **script)
@@ -138,16 +138,16 @@ def test_on_small_data_the_winner_of_the_folds_learns_from_every_image(search, d
     assert counts == {(1, 3, False): 8, (2, 3, False): 4, (3, 1, True): 1}
     winner, before, *_ = ranking.ranked(progress.trials)
     assert (winner.spec, winner.score) == (before.spec, before.score)
-    assert len(executor.jobs[-1].arguments[1].folds[0].learnt) == 500
+    assert len(executor.jobs[-1].arguments[1].folds[0].train) == 500
 
 
 @pytest.mark.parametrize(
-    ("given", "handed", "mirrored"),
+    ("given", "oriented", "mirrored"),
     [(None, False, {3}), (None, True, set()), (True, True, {1, 2, 3}), (False, False, set())],
 )
-def test_mirroring_follows_the_user_or_else_the_images(search, digits, given, handed, mirrored):
+def test_mirroring_follows_the_user_or_else_the_images(search, digits, given, oriented, mirrored):
     noise = np.random.default_rng(0).integers(17, size=digits.train.raw.shape, dtype=np.uint8)
-    train = digits.train if handed else dataclasses.replace(digits.train, raw=noise)
+    train = digits.train if oriented else dataclasses.replace(digits.train, raw=noise)
     data = dataclasses.replace(digits, train=train, validation=train[:600])
     progress, _ = search(mirror=given, data=data, specs=SPECS[:9])
     assert {trial.round for trial in progress.trials if trial.recipe.mirror} == mirrored

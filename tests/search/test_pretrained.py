@@ -25,15 +25,15 @@ def stock(choice=None, side=96, latency=100):
     split = Split(np.zeros((2, side, side, 3), np.uint8), np.arange(2))
     data = Dataset("made", split, split, ("a", "b"), Preprocessing.for_shape((side, side, 3)))
     board = Board(targets.load("stm32f446"), BudgetOptions(), gates.Gates(max_latency_ms=latency))
-    return pretrained.stock(choice, data, board, 0.2), board
+    return pretrained.collect(choice, data, board, 0.2), board
 
 
 def test_the_deepest_cut_that_fits_comes_first_and_every_head_is_tried(downloaded):
-    shelf, board = stock()
-    slow_ends = [board.estimate(spec).latency_ms[1] for spec in shelf.candidates]
+    cache, board = stock()
+    slow_ends = [board.estimate(spec).latency_ms[1] for spec in cache.candidates]
     assert slow_ends[0] > 85 and max(slow_ends) <= 100
-    assert {spec.model for spec in shelf.candidates} == {"omnivig", "hybrid", "flexivit"}
-    assert len({spec.backbone.cut for spec in shelf.candidates}) >= 3
+    assert {spec.model for spec in cache.candidates} == {"omnivig", "hybrid", "flexivit"}
+    assert len({spec.backbone.cut for spec in cache.candidates}) >= 3
 
 
 def test_the_user_can_fix_the_cut_or_leave_backbones_out(downloaded):
@@ -42,8 +42,8 @@ def test_the_user_can_fix_the_cut_or_leave_backbones_out(downloaded):
 
 
 def test_offline_the_search_says_so_and_goes_on(keras_home):
-    shelf, _ = stock()
-    assert not shelf.candidates and str(keras_home) in shelf.notes[0]
+    cache, _ = stock()
+    assert not cache.candidates and str(keras_home) in cache.notes[0]
 
 
 def test_nothing_is_downloaded_if_no_cut_fits():

@@ -44,9 +44,9 @@ def test_small_data_is_scored_once_on_every_image_and_never_on_a_learnt_one(digi
     first, _, final = rounds.rounds_for(data)
     parts = folds.folds_for(data, first)
     assert sorted(np.concatenate([fold.scored for fold in parts])) == list(range(500))
-    assert all(len({*fold.learnt, *fold.scored}) == 500 == sum(map(len, fold)) for fold in parts)
+    assert all(len({*fold.train, *fold.scored}) == 500 == sum(map(len, fold)) for fold in parts)
     (whole,) = folds.folds_for(data, final)
-    assert (len(whole.learnt), len(whole.scored)) == (500, 0)
+    assert (len(whole.train), len(whole.scored)) == (500, 0)
 
 
 def test_neighbouring_files_and_copies_share_a_fold():

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from omniflex_edge.backends.c.text import templates
+from omniflex_edge.tasks.classify.calibration import ScoreCalibration
 from omniflex_edge.tasks.classify.confidence import template_values
-from omniflex_edge.tasks.classify.doubt import Doubt
 
 WARNINGS = ["-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-pedantic", "-Werror"]
 DECIDE = """
@@ -34,7 +34,9 @@ def run(folder, *command, given=b""):
 
 def write_header(folder, classes, scale):
     template = templates("omniflex_edge.tasks.classify").get_template("doubt.h.j2")
-    text = template.render(name="eye", NAME="EYE", **template_values(scale, Doubt(threshold=0.57)))
+    text = template.render(
+        name="eye", NAME="EYE", **template_values(scale, ScoreCalibration(threshold=0.57))
+    )
     (folder / "doubt.h").write_text(f"#include <stdint.h>\n#define EYE_CLASSES {classes}\n{text}")
 
 

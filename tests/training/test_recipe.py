@@ -65,9 +65,9 @@ def test_cutmix_mixes_labels_as_it_mixes_pixels():
 
 def test_one_class_that_faces_a_way_makes_a_dataset_handed(noise, digits):
     slope = np.linspace(-20, 20, 64)[:, None] * (np.arange(60) >= 30).reshape(-1, 1, 1, 1)
-    assert not traits.handed(pictures(noise).train)
-    assert traits.handed(pictures(noise + slope).train)
-    assert traits.handed(digits.train)
+    assert not traits.has_orientation(pictures(noise).train)
+    assert traits.has_orientation(pictures(noise + slope).train)
+    assert traits.has_orientation(digits.train)
 
 
 def test_a_rare_class_is_drawn_more_often_and_every_image_of_it_equally(noise):

@@ -86,7 +86,7 @@ def mistakes(evaluation: Evaluation) -> Table:
 
 def thresholds(evaluation: Evaluation) -> Table:
     marks = {evaluation.threshold: "chosen", evaluation.doubt.threshold: "recommended"}
-    strangers = [">unknown let through"] * bool(evaluation.unknown)
+    unknown = [">unknown let through"] * bool(evaluation.unknown)
     return Table(
         f"Thresholds{_without_learnt(evaluation)}",
         (
@@ -94,7 +94,7 @@ def thresholds(evaluation: Evaluation) -> Table:
             ">images kept",
             ">their accuracy",
             ">their mean probability",
-            *strangers,
+            *unknown,
             "",
         ),
         [
@@ -103,7 +103,7 @@ def thresholds(evaluation: Evaluation) -> Table:
                 _percent(row.kept),
                 _percent(row.accuracy),
                 "" if row.mean_probability is None else f"{row.mean_probability:.3f}",
-                *[_percent(row.strangers_passed)] * len(strangers),
+                *[_percent(row.strangers_passed)] * len(unknown),
                 marks.get(row.threshold, ""),
             )
             for row in evaluation.thresholds

@@ -2,13 +2,13 @@
 
 import math
 
-from omniflex_edge.tasks.classify.doubt import Doubt
+from omniflex_edge.tasks.classify.calibration import ScoreCalibration
 
 _HALVINGS = 19
 """A class this many powers of two below the best adds nothing to the header's sum."""
 
 
-def template_values(logit_scale: float, doubt: Doubt) -> dict[str, object]:
+def template_values(logit_scale: float, doubt: ScoreCalibration) -> dict[str, object]:
     """What `doubt.h.j2` needs besides the library's name.
 
     A logit's distance below the best, shifted and multiplied, is that distance in powers of two

@@ -11,7 +11,7 @@ from omniflex_edge.quantize.calibration import Calibration, calibrate_on_picture
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.tasks.base import Samples, Task
 from omniflex_edge.tasks.classify import confidence
-from omniflex_edge.tasks.classify.doubt import Doubt
+from omniflex_edge.tasks.classify.calibration import ScoreCalibration
 
 
 class Classify(Task):
@@ -20,12 +20,14 @@ class Classify(Task):
     kind: Literal["classify"] = "classify"
     class_names: tuple[str, ...]
     preprocessing: Preprocessing
-    doubt: Doubt = Doubt()
+    doubt: ScoreCalibration = ScoreCalibration()
 
     @classmethod
-    def of(cls, data: Dataset, doubt: Doubt | None = None) -> "Classify":
+    def of(cls, data: Dataset, doubt: ScoreCalibration | None = None) -> "Classify":
         return cls(
-            class_names=data.class_names, preprocessing=data.preprocessing, doubt=doubt or Doubt()
+            class_names=data.class_names,
+            preprocessing=data.preprocessing,
+            doubt=doubt or ScoreCalibration(),
         )
 
     def calibrate(self, network: Network, inputs: Floats) -> Calibration:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from omniflex_edge.evaluation.results import Stranger
+from omniflex_edge.evaluation.results import ScoredUnknown
 from omniflex_edge.reports.evaluation import gallery, page
 from tests.evaluation.examples import evaluated
 from tests.reports.html.examples import MARKUP
@@ -17,7 +17,7 @@ def html(report, pixels):
 def test_wrong_pictures_come_worst_first_and_names_stay_text(show, width, shape):
     names = (MARKUP, "a_long_name" * 12)
     report, pixels = evaluated([0, 0, 1, 1, 0, 1], [1, 0, 0, 1, 1, 1], names, 1, shape)
-    strangers = [Stranger(file=MARKUP, predicted=names[0], probability=p) for p in (0.5, 0.9)]
+    strangers = [ScoredUnknown(file=MARKUP, predicted=names[0], probability=p) for p in (0.5, 0.9)]
     tab = show(html(report.model_copy(update={"unknown": tuple(strangers)}), pixels), width)
     assert tab.locator("main > :first-child").get_attribute("id") == "verdict"
     assert "learnt from 1 of the 6 images" in tab.locator("#verdict").inner_text()

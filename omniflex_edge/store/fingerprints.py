@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from omniflex_edge.datasets import Dataset, Split, fingerprints, hashes, legacy
-from omniflex_edge.datasets.base import Fingerprints
+from omniflex_edge.datasets.base import ImageIds
 from omniflex_edge.datasets.checks import parsing
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.files import replacing
@@ -29,40 +29,40 @@ _SHARE_OF_GAP = 0.6
 
 
 @dataclass(frozen=True, eq=False)
-class Learnt:
+class Fingerprints:
     """Fingerprints of pictures, each both as it was stored and as the model got it."""
 
-    trained: Fingerprints
-    validated: Fingerprints
+    trained: ImageIds
+    validated: ImageIds
     """Of those that chose an epoch, a model or a threshold."""
     complete: bool = True
     """False if the model may have learnt from other pictures too."""
     hashed: NDArray[np.void] = field(default_factory=lambda: np.empty(0, _HASHED))
     """Finds the near-copies of pictures that are not at hand. Version 1 has none."""
-    groups: Fingerprints = field(default_factory=lambda: _both(None))
+    groups: ImageIds = field(default_factory=lambda: _both(None))
     """The `Split.groups` that hold a learnt picture, in the dataset at hand. Not stored."""
     at_hand: bool = False
     """Whether that dataset has every hashed picture, so that its groups tell all. Not stored."""
 
     @classmethod
-    def of(cls, dataset: Dataset) -> "Learnt":
+    def of(cls, dataset: Dataset) -> "Fingerprints":
         hashed = _hashed([split for split in (dataset.train, dataset.validation) if split])
         return cls(_both(dataset.train), _both(dataset.validation), hashed=hashed).beside(dataset)
 
     @classmethod
-    def unknown(cls) -> "Learnt":
+    def unknown(cls) -> "Fingerprints":
         return cls(_both(None), _both(None), complete=False)
 
-    def __or__(self, other: "Learnt") -> "Learnt":
+    def __or__(self, other: "Fingerprints") -> "Fingerprints":
         new = ~np.isin(other.hashed["original"], self.hashed["original"])
-        return Learnt(
+        return Fingerprints(
             np.union1d(self.trained, other.trained),
             np.union1d(self.validated, other.validated),
             self.complete and other.complete,
             np.concatenate([self.hashed, other.hashed[new]]),
         )
 
-    def beside(self, dataset: Dataset) -> "Learnt":
+    def beside(self, dataset: Dataset) -> "Fingerprints":
         """Ready to tell which of this dataset's pictures are near-copies."""
         groups, originals = [_both(None)], [_both(None)]
         for split in (dataset.train, dataset.validation, dataset.test):
@@ -154,7 +154,7 @@ class Learnt:
             )
 
     @classmethod
-    def load(cls, folder: Path) -> "Learnt":
+    def load(cls, folder: Path) -> "Fingerprints":
         path = folder / FILE
         with parsing(path, "a list of pictures"), np.load(path, allow_pickle=False) as stored:
             if (version := int(stored["format_version"])) > _VERSION:
@@ -174,17 +174,17 @@ class Learnt:
             )
 
 
-def recall(folder: Path, stored: "RunRecord | Manifest", dataset: Dataset) -> Learnt:
+def recall(folder: Path, stored: "RunRecord | Manifest", dataset: Dataset) -> Fingerprints:
     """What the run or bundle in `folder` learnt from.
 
     Version 1 kept only a digest of its data. Its split is drawn again from `dataset`, and is
     believed only if it has that digest.
     """
     if (folder / FILE).exists():
-        return Learnt.load(folder).beside(dataset)
+        return Fingerprints.load(folder).beside(dataset)
     info = stored.dataset
     found = info and legacy.recovered(dataset, info.digest, info.train_images + info.test_images)
-    return Learnt.of(found).beside(dataset) if found else Learnt.unknown()
+    return Fingerprints.of(found).beside(dataset) if found else Fingerprints.unknown()
 
 
 def _hashed(splits: list[Split]) -> NDArray[np.void]:
@@ -204,7 +204,7 @@ def _hashed(splits: list[Split]) -> NDArray[np.void]:
     return rows
 
 
-def _both(split: Split | None) -> Fingerprints:
+def _both(split: Split | None) -> ImageIds:
     if split is None:
         return np.empty(0, np.uint64)
     # Digits keeps 17 levels, but has 256 once it is saved as pictures.
@@ -212,6 +212,6 @@ def _both(split: Split | None) -> Fingerprints:
     return np.union1d(fingerprints.original(split), fingerprints.prepared(as_pixels))
 
 
-def _among(split: Split, known: Fingerprints) -> NDArray[np.bool_]:
+def _among(split: Split, known: ImageIds) -> NDArray[np.bool_]:
     original, prepared = fingerprints.original(split), fingerprints.prepared(split)
     return np.isin(original, known) | np.isin(prepared, known)

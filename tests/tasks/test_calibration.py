@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from omniflex_edge.tasks.classify.doubt import calibrate
+from omniflex_edge.tasks.classify.calibration import calibrate
 
 
 def truthful(count, classes, spread, seed=0):

@@ -8,8 +8,8 @@ import pytest
 
 from omniflex_edge import Bundle, datasets
 from omniflex_edge.datasets import Preprocessing, hashes, legacy, pictures
-from omniflex_edge.store import learnt
-from omniflex_edge.store.learnt import Learnt
+from omniflex_edge.store import fingerprints
+from omniflex_edge.store.fingerprints import Fingerprints
 from omniflex_edge.store.runs import DatasetInfo
 from omniflex_edge.support.errors import InputError
 from tests.datasets.folders import bursts, pets, picture, write
@@ -44,10 +44,10 @@ def version_1(digest):
 
 def test_learnt_pictures_are_known_under_other_names_and_at_other_sizes(tmp_path):
     data = datasets.with_validation(datasets.load(old_folder(tmp_path / "pets")))
-    Learnt.of(data).save(tmp_path)
+    Fingerprints.of(data).save(tmp_path)
     renamed = write(tmp_path / "renamed", pets(range(12), "{label}/new/{n}.png"))
     scored = whole(renamed, (3, 3, 1))
-    memory = learnt.recall(tmp_path, None, scored)
+    memory = fingerprints.recall(tmp_path, None, scored)
     kept, note = memory.unseen(scored.test)
     assert numbers(kept) == numbers(data.test) | {20, 21, 22, 23}
     assert note == f"Left out {20 - len(data.test)} of the 24 pictures: the model learnt from them."
@@ -64,12 +64,14 @@ def saved(path, **arrays):
 def test_near_copies_are_known_without_their_originals(tmp_path):
     frames, labels = bursts(40, 2), np.arange(40) % 2
     old = {"x_train": frames[:60:2], "y_train": labels[:30]}
-    Learnt.of(saved(tmp_path / "old.npz", **old, x_test=frames[-1:], y_test=[1])).save(tmp_path)
+    Fingerprints.of(saved(tmp_path / "old.npz", **old, x_test=frames[-1:], y_test=[1])).save(
+        tmp_path
+    )
     np.savez(tmp_path / "new.npz", x_test=frames[1::2], y_test=labels)
     new = datasets.load_for_scoring(
         tmp_path / "new.npz", Preprocessing.for_shape((64, 64, 3)), ("0", "1")
     )
-    memory = learnt.recall(tmp_path, None, new)
+    memory = fingerprints.recall(tmp_path, None, new)
     kept, note = memory.unseen(new.test)
     np.testing.assert_array_equal(kept.raw, frames[61::2])
     assert note == "Left out 30 of the 40 pictures: they are near-copies of learnt ones."
@@ -94,10 +96,12 @@ def test_a_run_that_split_bursts_keeps_its_split_and_is_not_scored_on_their_fram
     frames, labels = bursts(60, 2)[20:], np.arange(100) // 2 % 2
     data = saved(tmp_path / "bursts.npz", x=frames, y=labels)
     # The last ten shots were held out whole, and ten more by one of their two frames.
-    trained = Learnt.of(replace(data, train=datasets.Split(frames, labels)[np.r_[:60, 60:80:2]]))
+    trained = Fingerprints.of(
+        replace(data, train=datasets.Split(frames, labels)[np.r_[:60, 60:80:2]])
+    )
     fields = {"trained": trained.trained, "validated": trained.validated, "complete": True}
-    np.savez(tmp_path / learnt.FILE, format_version=1, **fields)
-    memory = learnt.recall(tmp_path, None, data)
+    np.savez(tmp_path / fingerprints.FILE, format_version=1, **fields)
+    memory = fingerprints.recall(tmp_path, None, data)
     test = memory.resplit(data).test
     kept, note = memory.unseen(test)
     assert (len(test), len(kept)) == (30, 20) and "near-copies" in note
@@ -105,8 +109,8 @@ def test_a_run_that_split_bursts_keeps_its_split_and_is_not_scored_on_their_fram
 
 
 def test_going_on_from_an_imported_model_leaves_the_rest_unknown(tmp_path, digits):
-    (Learnt.unknown() | Learnt.of(digits)).save(tmp_path)
-    memory = Learnt.load(tmp_path)
+    (Fingerprints.unknown() | Fingerprints.of(digits)).save(tmp_path)
+    memory = Fingerprints.load(tmp_path)
     assert memory.seen(digits.train).all()
     assert "cannot be known" in memory.unseen(digits.test)[1]
 
@@ -121,7 +125,7 @@ def test_a_version_1_split_is_recovered(tmp_path, digest, growth):
         for path in sorted(folder.rglob("*.png"), reverse=True):
             os.utime(path, (0, 0))
     for data in (whole(folder), datasets.load(folder, size=(4, 4))):
-        memory = learnt.recall(tmp_path, version_1(digest), data)
+        memory = fingerprints.recall(tmp_path, version_1(digest), data)
         unseen, _ = memory.unseen(whole(folder).test)
         assert memory.complete and len(unseen) == 4 + len(added)
         assert numbers(unseen) >= RELEASED_TEST
@@ -133,27 +137,31 @@ def test_a_version_1_split_of_tall_pictures_is_recovered(tmp_path):
     data = whole(write(tmp_path, files))
     pixels = pictures.read_all(pictures.find(tmp_path), data.preprocessing, rows_first=False)
     released = legacy.redrawn(data.map(lambda s: replace(s, raw=pixels[: len(s)])))
-    assert learnt.recall(tmp_path, version_1(released.digest), data).seen(data.test).sum() == 16
+    assert (
+        fingerprints.recall(tmp_path, version_1(released.digest), data).seen(data.test).sum() == 16
+    )
 
 
 def test_a_version_1_split_that_cannot_be_recovered_is_called_unknown(tmp_path):
     (old_folder(tmp_path) / "cat/0.png").unlink()
     data = whole(tmp_path)
-    kept, note = learnt.recall(tmp_path, version_1(RELEASED_DIGESTS[0]), data).unseen(data.test)
+    kept, note = fingerprints.recall(tmp_path, version_1(RELEASED_DIGESTS[0]), data).unseen(
+        data.test
+    )
     assert len(kept) == 19 and "cannot be known" in note
 
 
 def test_the_released_bundle_is_known_to_have_learnt_its_training_digits(digits):
     bundle = Bundle.open(Path(__file__).parents[1] / "fixtures/v1/bundle")
-    memory = learnt.recall(bundle.path, bundle.manifest, digits)
+    memory = fingerprints.recall(bundle.path, bundle.manifest, digits)
     assert memory.complete and memory.seen(digits.train).all()
     assert not memory.seen(digits.test).any()
 
 
 def test_files_that_cannot_be_used(tmp_path):
-    np.savez(tmp_path / learnt.FILE, format_version=3)
+    np.savez(tmp_path / fingerprints.FILE, format_version=3)
     with pytest.raises(InputError, match="format version 3"):
-        Learnt.load(tmp_path)
-    (tmp_path / learnt.FILE).write_text("damaged")
+        Fingerprints.load(tmp_path)
+    (tmp_path / fingerprints.FILE).write_text("damaged")
     with pytest.raises(InputError, match="cannot be read"):
-        Learnt.load(tmp_path)
+        Fingerprints.load(tmp_path)

@@ -15,7 +15,7 @@ _RIGHT_ANSWERS_LOST = 0.1
 _HIGHEST_THRESHOLD = 0.9
 
 
-class Doubt(Record):
+class ScoreCalibration(Record):
     """How to read a model's probabilities. The defaults stand for an uncalibrated model."""
 
     threshold: float = Field(default=0.8, ge=0, le=1)
@@ -36,7 +36,7 @@ class Doubt(Record):
         )
 
 
-def calibrate(logits: NDArray[np.floating], labels: NDArray[np.integer]) -> Doubt:
+def calibrate(logits: NDArray[np.floating], labels: NDArray[np.integer]) -> ScoreCalibration:
     """From images that the model has not learnt. The caller folds the temperature into it."""
     count, classes = logits.shape
     shifted = (logits - logits.max(1, keepdims=True)).astype(np.float64)
@@ -54,7 +54,7 @@ def calibrate(logits: NDArray[np.floating], labels: NDArray[np.integer]) -> Doub
 
     temperature = float(min(_TEMPERATURES, key=loss))
     right = 1 / totals(temperature)[logits.argmax(1) == labels]
-    return Doubt(
+    return ScoreCalibration(
         threshold=_threshold(right, classes), temperature=temperature, validation_images=count
     )
 
