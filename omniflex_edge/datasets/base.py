@@ -197,6 +197,11 @@ class Dataset:
             self, train=change(self.train), test=change(self.test), validation=validation
         )
 
+    @property
+    def cache_key(self) -> str:
+        """By which a worker process knows that it holds this dataset already."""
+        return f"{self.kind} {self.name} {self.digest}"
+
     @cached_property
     def digest(self) -> str:
         """Changes when any image, label or class name does."""

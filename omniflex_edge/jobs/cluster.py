@@ -38,8 +38,6 @@ class _Place(NamedTuple):
 
 
 class Cluster:
-    pause = 0.1
-
     def __init__(self, address: str, threads: int | None) -> None:
         self.address, self.threads = address, threads
         if not address.strip():

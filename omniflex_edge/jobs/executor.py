@@ -10,21 +10,20 @@ must use no path of the caller's: a cluster need not share a file system. It sho
 TensorFlow inside its body, so that the caller is spared the import.
 """
 
-import dataclasses
-import io
 import pickle
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
-from omniflex_edge.datasets import Dataset
 from omniflex_edge.jobs.process import Process, limits
 from omniflex_edge.jobs.worker import Call, Message
-from omniflex_edge.store.checkpoints import Checkpoint
 from omniflex_edge.support.errors import InputError, one_line
 from omniflex_edge.support.progress import log
+
+if TYPE_CHECKING:
+    from omniflex_edge.jobs.cluster import Cluster
 
 MAX_WORKERS = 256
 _ATTEMPTS = 3
@@ -37,17 +36,18 @@ class Job(Generic[_T]):
     """The call `function(*arguments)`.
 
     With `on_epoch` it is `function(*arguments, resume=..., on_epoch=...)`, the signature of
-    `training.loop.train`. Each checkpoint that the function reports is then handed to `on_epoch`
+    `training.loop.train`. Each checkpoint that the function reports then goes to `on_epoch`
     in the caller's thread, and a job that loses its process goes on from the last of them.
 
-    A `Dataset` among the arguments is sent to a worker once for as long as its jobs keep using it.
+    An argument with a `cache_key`, such as a dataset, is sent to a worker once for as long as its
+    jobs keep using it.
     """
 
     name: str
     function: Callable[..., _T]
     arguments: tuple[object, ...] = ()
-    resume: Checkpoint | None = None
-    on_epoch: Callable[[Checkpoint], None] | None = None
+    resume: object = None
+    on_epoch: Callable[[Any], None] | None = None
     tag: Any = None
     """Anything by which the caller knows the job. It is not sent."""
 
@@ -66,8 +66,7 @@ class Outcome(Generic[_T]):
 class Slot(Protocol):
     """A place that runs one call at a time."""
 
-    @property
-    def host(self) -> str: ...
+    host: str
 
     def start(self, call: Call) -> None: ...
 
@@ -78,33 +77,10 @@ class Slot(Protocol):
         """Abandon the call. The slot can take another."""
 
 
-class Pool(Protocol):
-    pause: float
-    """Seconds between two looks for news."""
-
-    def slots(self) -> Sequence[Slot]: ...
-
-    def close(self) -> None: ...
-
-
-class _LocalPool:
-    pause = 0.02
-
-    def __init__(self, workers: int, threads: int | None) -> None:
-        self._processes = [Process(limits(threads)) for _ in range(workers)]
-
-    def slots(self) -> list[Process]:
-        return self._processes
-
-    def close(self) -> None:
-        for process in self._processes:
-            process.stop()
-
-
 @dataclass
 class _Attempt:
     job: Job[Any]
-    resume: Checkpoint | None
+    resume: object
     losses: int = 0
     """Processes lost since the last checkpoint."""
     alone: bool = True
@@ -126,13 +102,13 @@ class Executor:
     ) -> None:
         if not 1 <= workers <= MAX_WORKERS:
             raise InputError(f"the number of jobs must be 1 to {MAX_WORKERS}, but is {workers}")
-        self._pool: Pool
-        if scheduler is None:
-            self._pool = _LocalPool(workers, threads or (1 if workers > 1 else None))
-        else:
-            from omniflex_edge.jobs.cluster import Cluster
+        environment = limits(threads or (1 if workers > 1 else None))
+        self._processes = [Process(environment) for _ in range(workers)]
+        self._cluster: Cluster | None = None
+        if scheduler is not None:
+            from omniflex_edge.jobs import cluster
 
-            self._pool = Cluster(scheduler, threads)
+            self._cluster = cluster.Cluster(scheduler, threads)
 
     def __enter__(self) -> Self:
         return self
@@ -142,12 +118,18 @@ class Executor:
 
     def close(self) -> None:
         """Stop the workers, and whatever they are running."""
-        self._pool.close()
+        for process in self._processes:
+            process.stop()
+        if self._cluster:
+            self._cluster.close()
+
+    def _slots(self) -> Sequence[Slot]:
+        return self._cluster.slots() if self._cluster else self._processes
 
     @property
     def capacity(self) -> int:
         """How many jobs can run at once, now."""
-        return len(self._pool.slots())
+        return len(self._slots())
 
     def run(self, jobs: Iterable[Job[_T]], alone: bool = False) -> Iterator[Outcome[_T]]:
         """Yield one outcome for each job, in the order in which they end.
@@ -165,7 +147,7 @@ class Executor:
         running: dict[Slot, _Attempt] = {}
         try:
             while source or again or running:
-                for slot in self._pool.slots():
+                for slot in self._slots():
                     if slot in running or (alone and any(s.host == slot.host for s in running)):
                         continue
                     if not again and source and (job := next(source, None)):
@@ -179,7 +161,7 @@ class Executor:
                     if outcome := _handle(slot, message, running, again):
                         yield outcome
                 if not news and (source or again or running):
-                    time.sleep(self._pool.pause)
+                    time.sleep(0.1 if self._cluster else 0.02)
         finally:
             for slot in running:
                 slot.stop()
@@ -190,7 +172,8 @@ def _start(slot: Slot, attempt: _Attempt, running: dict[Slot, _Attempt]) -> None
         if other.host == slot.host:
             neighbour.alone = attempt.alone = False
     running[slot] = attempt
-    slot.start(_pack(dataclasses.replace(attempt.job, resume=attempt.resume)))
+    job = attempt.job
+    slot.start(Call.of(job.function, job.arguments, job.on_epoch is not None, attempt.resume))
 
 
 def _handle(
@@ -222,19 +205,3 @@ def _handle(
         again.append(attempt)
         return None
     return Outcome(job, None, cause, attempt.alone)
-
-
-def _pack(job: Job[Any]) -> Call:
-    datasets: dict[str, Dataset] = {}
-
-    class Pickler(pickle.Pickler):
-        def persistent_id(self, value: object) -> str | None:
-            if not isinstance(value, Dataset):
-                return None
-            key = f"{value.kind} {value.name} {value.digest}"
-            datasets[key] = value
-            return key
-
-    body = io.BytesIO()
-    Pickler(body).dump((job.function, job.arguments, job.on_epoch is not None, job.resume))
-    return Call(body.getvalue(), datasets)

@@ -27,7 +27,7 @@ def call(what: str, function: Callable[..., _T], *arguments: object) -> _T:
     bars = screen is not None and screen.isatty()
     process = Process(environment, progress.log.getEffectiveLevel(), bars)
     try:
-        process.start(Call(pickle.dumps((function, arguments, False, None)), {}))
+        process.start(Call.of(function, arguments))
         while True:
             # Windows delivers Ctrl-C only between waits.
             for message in process.receive(seconds=0.5):

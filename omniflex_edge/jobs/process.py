@@ -2,6 +2,9 @@
 
 It is a fresh interpreter that never imports the caller's `__main__`, so it can be started from a
 script without a guard, a notebook, or a daemonic process such as a Dask worker.
+
+loky does not serve here. It refuses daemonic callers, its trackers import modules from the working
+folder, and its workers share the caller's streams and outlive it. tests/jobs has each case.
 """
 
 import contextlib

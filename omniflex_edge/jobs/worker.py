@@ -32,6 +32,19 @@ class Call(NamedTuple):
     datasets: dict[str, Any]
     """What the pickle's persistent ids stand for."""
 
+    @classmethod
+    def of(
+        cls, function: object, arguments: tuple, resumable: bool = False, resume: object = None
+    ) -> "Call":
+        keys = {id(each): each.cache_key for each in arguments if hasattr(each, "cache_key")}
+
+        class Pickler(pickle.Pickler):
+            def persistent_id(self, value: object) -> str | None:
+                return keys.get(id(value))
+
+        Pickler(body := io.BytesIO()).dump((function, arguments, resumable, resume))
+        return cls(body.getvalue(), {keys[id(a)]: a for a in arguments if id(a) in keys})
+
 
 class Message(NamedTuple):
     kind: Kind

@@ -16,9 +16,9 @@ from omniflex_edge.support.errors import InputError
 ROUNDS = int(os.environ.get("OMNIFLEX_EDGE_FUZZ", "40"))
 
 
-def mutations(content, seed):
+def mutations(content, seed, rounds):
     chance = random.Random(seed)
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         damaged = bytearray(content)
         for _ in range(chance.randint(1, 4)):
             # Headers hold most of the structure.
@@ -27,12 +27,12 @@ def mutations(content, seed):
         yield bytes(damaged)
 
 
-def fuzz(path, content, load):
+def fuzz(path, content, load, rounds=ROUNDS):
     for hopeless in (b"", content[: len(content) // 3 + 1], b"<html>Not found</html>\n"):
         path.write_bytes(hopeless)
         with pytest.raises(InputError, match=path.name):
             load()
-    for damaged in mutations(content, path.name):
+    for damaged in mutations(content, path.name, rounds):
         path.write_bytes(damaged)
         try:
             pixels = load()
@@ -48,8 +48,10 @@ def test_published_files(published, tmp_path):
     name, content = next(iter(published.files.items()))
     path = tmp_path / published.name / name
     unpack = {".gz": gzip.decompress, ".bz2": bz2.decompress}.get(path.suffix, bytes)
+    # Each round on SVHN starts a process.
+    rounds = ROUNDS // 10 if published.name == "svhn" else ROUNDS
     for form in {content, unpack(content)}:
-        fuzz(path, form, lambda: datasets.load(published.name, tmp_path).train.raw)
+        fuzz(path, form, lambda: datasets.load(published.name, tmp_path).train.raw, rounds)
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
