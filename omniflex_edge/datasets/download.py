@@ -1,16 +1,16 @@
 """Fetching a dataset's files from their publishers, or from `OMNIFLEX_EDGE_MIRROR`."""
 
-import logging
-import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from omniflex_edge.support.errors import UnavailableError
-from omniflex_edge.support.progress import bar, log
+from filelock import FileLock
 
-TIMEOUT_SECONDS = 30
+from omniflex_edge.support.download import fetch, mirrored
+from omniflex_edge.support.errors import UnavailableError
+from omniflex_edge.support.progress import log
+
 PAUSE_SECONDS = 1.0
 
 
@@ -26,14 +26,12 @@ class Remote(NamedTuple):
     """With `size`, of the unpacked bytes, so that a copy is known however it was compressed."""
 
     def addresses(self, dataset: str) -> list[str]:
-        mirror = os.environ.get("OMNIFLEX_EDGE_MIRROR")
-        sites = [f"{mirror.rstrip('/')}/{dataset}"] if mirror else self.sites
-        return [f"{site}/{self.name}" for site in sites]
+        mirror = mirrored(dataset, self.name)
+        return [mirror] if mirror else [f"{site}/{self.name}" for site in self.sites]
 
 
 def download(wanted: Sequence[Sequence[Remote]], folder: Path) -> None:
     """Put one form of each wanted file in `folder`. A file appears only whole and verified."""
-    from filelock import FileLock
 
     def failure(reason: str, left: Sequence[Sequence[Remote]]) -> UnavailableError:
         listing = "".join(f"\n  {forms[0].addresses(folder.name)[0]}" for forms in left)
@@ -50,7 +48,7 @@ def download(wanted: Sequence[Sequence[Remote]], folder: Path) -> None:
                 if reason := _fetch_any(forms, folder):
                     raise failure(reason, wanted[index:])
     except OSError as error:
-        raise failure(f"the folder cannot be written ({error.strerror})", wanted) from None
+        raise failure(f"the folder cannot be written ({error.strerror or error})", wanted) from None
 
 
 def _fetch_any(forms: Sequence[Remote], folder: Path) -> str | None:
@@ -63,29 +61,7 @@ def _fetch_any(forms: Sequence[Remote], folder: Path) -> str | None:
         for remote in forms:
             for address in remote.addresses(folder.name):
                 log.info(f"Downloading {address}" + " again" * bool(pause))
-                if (reason := _fetch(address, remote, folder)) is None:
+                if (reason := fetch(address, folder / remote.name, remote.checksum)) is None:
                     return None
                 reasons.append(reason)
     return reasons[0]
-
-
-def _fetch(address: str, remote: Remote, folder: Path) -> str | None:
-    import pooch
-    import requests
-
-    pooch.get_logger().setLevel(logging.WARNING)
-    try:
-        # pooch tests the bar's truth, which tqdm takes from its total.
-        with bar(remote.name, 1, "B") as progress:
-            progress.unit_scale = True
-            get = pooch.HTTPDownloader(
-                progressbar=progress, chunk_size=2**16, timeout=TIMEOUT_SECONDS
-            )
-            pooch.retrieve(address, remote.checksum, remote.name, folder, downloader=get)
-    except requests.HTTPError as error:
-        return str(error).partition(" for url")[0]
-    except requests.RequestException as error:
-        return f"the connection failed ({type(error).__name__})"
-    except ValueError:
-        return f"what arrived does not match the checksum {remote.checksum}"
-    return None

@@ -17,7 +17,7 @@ from omniflex_edge.importers.keras.layers import KerasModel, parse
 from omniflex_edge.models.features import Features
 from omniflex_edge.models.mobilenets import MobileNet
 from omniflex_edge.models.spec import Backbone
-from omniflex_edge.support import files
+from omniflex_edge.support import download, files
 from omniflex_edge.support.errors import InputError, UnavailableError
 from omniflex_edge.support.progress import log
 
@@ -28,7 +28,6 @@ _MOBILENETS = {
 }
 NAMES = tuple(_MOBILENETS)
 
-_CONNECT_SECONDS, _READ_SECONDS = 5, 30
 _DEFAULT_TOKENS = 16
 
 
@@ -119,27 +118,21 @@ class _StoredMobileNet(Pretrained):
 class _PublishedMobileNet(_StoredMobileNet):
     def fetch(self) -> None:
         """Keras's own download has no time limit, and leaves half a file if it is killed."""
-        import pooch
-        import requests
-
         if self.path.is_file():
             return
-        mirror = os.environ.get("OMNIFLEX_EDGE_MIRROR")
-        url = f"{mirror.rstrip('/')}/backbones/{self.path.name}" if mirror else self.network.url
+        url = download.mirrored("backbones", self.path.name) or self.network.url
         log.info(f"Downloading the weights of {self.name} ({self.licence}) from {url}")
         try:
             with files.replacing(self.path) as temporary:
-                get = pooch.HTTPDownloader(timeout=(_CONNECT_SECONDS, _READ_SECONDS))
-                get(url, str(temporary), None)
+                if reason := download.fetch(url, temporary):
+                    raise UnavailableError(reason)
                 if not self.network.suits(keras_file.read(temporary)):
-                    raise InputError
+                    raise InputError("another network")
             return
-        except requests.HTTPError as error:
-            reason = str(error).partition(" for url")[0]
-        except requests.RequestException as error:
-            reason = f"the connection failed ({type(error).__name__})"
+        except UnavailableError as error:
+            reason = str(error)
         except OSError as error:
-            reason = f"the folder cannot be written ({error.strerror})"
+            reason = f"the folder cannot be written ({error.strerror or error})"
         except InputError:
             reason = "what arrived is not that file"
         raise UnavailableError(
