@@ -9,6 +9,7 @@ from omniflex_edge.api.options import PathLike, check_choice, several
 from omniflex_edge.api.writing import write_budget
 from omniflex_edge.cortexm import gates
 from omniflex_edge.cortexm import targets as parts
+from omniflex_edge.cortexm.baseline import Baseline
 from omniflex_edge.cortexm.budget import (
     BudgetOptions,
     BudgetReport,
@@ -67,7 +68,7 @@ def budget(
     """
     if engine is not None:
         check_choice("engine", engine, get_args(Engine))
-    old = None if baseline is None else BudgetReport.load(Path(baseline))
+    old = None if baseline is None else Baseline.load(Path(baseline))
     chosen = _targets(several(target)) or _all_parts(old)
     options = BudgetOptions(parse_size(reserve_ram), parse_size(reserve_flash), clock)
     limits = gates.Gates(

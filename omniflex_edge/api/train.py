@@ -17,11 +17,11 @@ from omniflex_edge.api.options import (
 )
 from omniflex_edge.api.reading import check_backbone
 from omniflex_edge.api.sources import ModelSource
-from omniflex_edge.datasets import Dataset, Split, copies, legacy, scoring, with_validation
+from omniflex_edge.datasets import Dataset, Split, copies, scoring, with_validation
 from omniflex_edge.models import backbones
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import MODELS, ModelSpec
-from omniflex_edge.store import fingerprints
+from omniflex_edge.store import fingerprints, migrations
 from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.checkpoints import Checkpoint
 from omniflex_edge.store.fingerprints import Fingerprints
@@ -97,7 +97,7 @@ def ensure_run(model: str, dataset: Dataset, options: RunOptions, force: bool = 
     if chosen.backbone is None:
         order = _Order(choose_spec(model, dataset, chosen), recipe, dataset)
         return _ensure(
-            _with_fresh_test(order) if force else _as_begun(order, options), options, force
+            _with_fresh_test(order) if force else _as_stored(order, options), options, force
         )
     check_backbone(chosen.backbone)
     source = backbones.find(chosen.backbone)
@@ -126,13 +126,11 @@ def _with_fresh_test(order: _Order) -> _Order:
     return dataclasses.replace(order, dataset=data, notes=(note,) if note else ())
 
 
-def _as_begun(order: _Order, options: RunOptions) -> _Order:
-    """A run of the paper's recipe still counts if it split a folder as the first release did."""
-    new = _with_fresh_test(order)
-    if order.recipe.name != "paper" or order.dataset.kind != "folder":
-        return new
-    old = dataclasses.replace(order, dataset=legacy.redrawn(order.dataset))
-    return old if old.path(options).exists() and not new.path(options).exists() else new
+def _as_stored(order: _Order, options: RunOptions) -> _Order:
+    """Today's form of the order, unless only an earlier one has been begun."""
+    new, splits = _with_fresh_test(order), migrations.earlier_splits(order.dataset, order.recipe)
+    forms = (new, *(dataclasses.replace(order, dataset=each) for each in splits))
+    return next((form for form in forms if form.path(options).exists()), new)
 
 
 def _going_on(

@@ -6,8 +6,11 @@ from itertools import takewhile
 from pathlib import PureWindowsPath
 from typing import Any, Literal
 
-from omniflex_edge.cortexm.budget import BudgetRow
+from pydantic import model_validator
+
+from omniflex_edge.cortexm.budget import BudgetReport, BudgetRow
 from omniflex_edge.cortexm.cores import Engine
+from omniflex_edge.store import migrations
 from omniflex_edge.support.documents import Record
 from omniflex_edge.support.units import format_count, format_size, format_time
 
@@ -20,14 +23,23 @@ SHOW: dict[Figure, Callable[[Any], str]] = {
     "clock": "{:g} MHz".format,
     "latency": format_time,
 }
-_FORMER_DEFAULTS = {
-    ("apollo510", 250): 96,
-    ("nrf5340", 128): 64,
-    ("rp2040", 133): 125,
-    ("stm32h743", 480): 400,
-    ("stm32n657", 800): 600,
-}
-"""The clocks that reports without `max_mhz` took by default, and what each part starts at."""
+
+
+class BaselineRow(BudgetRow):
+    corrected_mhz: float | None = None
+    """What the part starts at, if `mhz` was a default that has since been found too hopeful."""
+    same_latency_model: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, fields: Any) -> Any:
+        return migrations.baseline_row(fields) if isinstance(fields, dict) else fields
+
+
+class Baseline(BudgetReport):
+    """An earlier budget report, from any release."""
+
+    rows: tuple[BaselineRow, ...]
 
 
 class Change(Record):
@@ -43,7 +55,7 @@ class Change(Record):
     """Why it fails the gate, if it does."""
 
 
-def changes(row: BudgetRow, old: BudgetRow, tolerance: float) -> list[Change]:
+def changes(row: BudgetRow, old: BaselineRow, tolerance: float) -> list[Change]:
     """`tolerance` is in per cent."""
     figures: dict[Figure, tuple[float | None, float | None]] = {
         "RAM": (old.ram_bytes, row.ram_bytes),
@@ -55,9 +67,10 @@ def changes(row: BudgetRow, old: BudgetRow, tolerance: float) -> list[Change]:
     reasons = {figure: _growth(figure, *pair, tolerance) for figure, pair in figures.items()}
     figures["clock"] = (old.mhz, row.mhz)
     if row.latency_ms and old.latency_ms and row.instructions and old.instructions:
-        mhz = _true_clock(old, row)
+        # A corrected default is no fault of the model's.
+        mhz = old.corrected_mhz if old.corrected_mhz and row.mhz < old.mhz else old.mhz
         before, now = old.latency_ms[1] * (old.mhz / mhz), row.latency_ms[1]
-        if _predates_cycles(old):  # its latency was worked out in another way
+        if not old.same_latency_model:
             before = now * (old.instructions * row.mhz / (row.instructions * mhz))
         figures["latency"] = (before, now)
         slower = _growth("latency", before, now, tolerance)
@@ -70,17 +83,6 @@ def changes(row: BudgetRow, old: BudgetRow, tolerance: float) -> list[Change]:
         Change(**place, figure=figure, before=before, now=now, reason=reasons.get(figure))
         for figure, (before, now) in figures.items()
     ]
-
-
-def _true_clock(old: BudgetRow, row: BudgetRow) -> float:
-    """A default that was too hopeful has been corrected, which is no fault of the model's."""
-    if old.max_mhz is None and row.mhz < old.mhz:
-        return _FORMER_DEFAULTS.get((old.target, round(old.mhz)), old.mhz)
-    return old.mhz
-
-
-def _predates_cycles(row: BudgetRow) -> bool:
-    return "cycles" not in row.model_fields_set
 
 
 def _growth(
@@ -98,18 +100,16 @@ def _growth(
 
 
 def counterpart(
-    row: BudgetRow, rows: Sequence[BudgetRow], baseline: Sequence[BudgetRow]
-) -> BudgetRow | None:
+    row: BudgetRow, rows: Sequence[BudgetRow], baseline: Sequence[BaselineRow]
+) -> BaselineRow | None:
     """The baseline row for the same engine and target whose path ends most like this one's."""
-
-    def peers(among: Sequence[BudgetRow]) -> dict[str, BudgetRow]:
-        return {r.artifact: r for r in among if (r.engine, r.target) == (row.engine, row.target)}
-
-    old, new = peers(baseline), peers(rows)
+    place = row.engine, row.target
+    old = {each.artifact: each for each in baseline if (each.engine, each.target) == place}
+    new = {each.artifact for each in rows if (each.engine, each.target) == place}
     if row.artifact in old:
         return old[row.artifact]
     # Paths that are in both reports are spoken for.
-    left, rivals = old.keys() - new.keys(), new.keys() - old.keys()
+    left, rivals = old.keys() - new, new - old.keys()
     if len(left) == len(rivals) == 1:
         return old[left.pop()]
     # So is one that ends more like another of the new paths.

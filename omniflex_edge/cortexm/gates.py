@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from omniflex_edge.cortexm.baseline import Change, changes, counterpart
+from omniflex_edge.cortexm.baseline import Baseline, Change, changes, counterpart
 from omniflex_edge.cortexm.budget import BudgetReport, BudgetRow
 from omniflex_edge.cortexm.cores import Engine
 from omniflex_edge.support.documents import Record
@@ -23,7 +23,7 @@ class Gates:
     max_latency_ms: float | None = None
     must_fit: bool = False
     """Also fail a row that does not fit its target."""
-    baseline: BudgetReport | None = None
+    baseline: Baseline | None = None
     tolerance_percent: float = 2.0
     """How far a figure may grow past the baseline."""
 

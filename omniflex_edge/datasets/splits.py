@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from omniflex_edge.datasets import copies, fingerprints, legacy
+from omniflex_edge.datasets import copies, fingerprints
 from omniflex_edge.datasets.base import Dataset, ImageIds, Labels, Split
 from omniflex_edge.datasets.parts import Part
 from omniflex_edge.support.errors import InputError
@@ -18,6 +18,7 @@ from omniflex_edge.support.progress import log
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.08
+_PAPER_VALIDATION_SHARE = 0.1
 
 
 def with_validation(dataset: Dataset) -> Dataset:
@@ -25,7 +26,7 @@ def with_validation(dataset: Dataset) -> Dataset:
     if dataset.validation is not None:
         return dataset
     if dataset.kind == "paper":
-        train, validation = legacy.hold_out(dataset.train, legacy.VALIDATION_SHARE)
+        train, validation = hold_out(dataset.train, _PAPER_VALIDATION_SHARE)
     else:
         # Training cannot choose well for a class that validation lacks.
         labels = dataset.train.labels
@@ -42,6 +43,27 @@ def with_validation(dataset: Dataset) -> Dataset:
             "no class has two different training images"
         )
     return dataclasses.replace(dataset, train=train, validation=validation)
+
+
+def hold_out(split: Split, share: float) -> tuple[Split, Split]:
+    """Set aside `share` of each class's different images: at least one, and never the last.
+
+    This suits data that never grows. Returns what is kept and what is held out.
+    Copies follow the first of their kind, even when they are labelled differently.
+    """
+    _, originals, kinds = np.unique(
+        fingerprints.prepared(split), return_index=True, return_inverse=True
+    )
+    first, originals = originals[kinds], np.sort(originals)
+    labels = split.labels[originals]
+    chosen = np.zeros(len(split), bool)
+    for label in np.unique(labels):
+        members = originals[labels == label]
+        count = min(max(1, round(share * len(members))), len(members) - 1)
+        # NumPy promises that RandomState, unlike Generator, gives the same order in every release.
+        chosen[np.random.RandomState(label).permutation(members)[:count]] = True
+    held = chosen[first]
+    return split[np.flatnonzero(~held)], split[np.flatnonzero(held)]
 
 
 def separated(given: dict[Part, Split], class_names: Sequence[str]) -> dict[Part, Split]:

@@ -1,15 +1,14 @@
 """A training's state after an epoch, kept until its run is finished."""
 
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 from pydantic import TypeAdapter
 
 from omniflex_edge.models.weights import Floats
 from omniflex_edge.store.runs import Epoch
-from omniflex_edge.support.files import replacing
+from omniflex_edge.support.arrays import reading_arrays, save_arrays
+from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
 
 _VERSION = 1
@@ -28,8 +27,7 @@ class Checkpoint:
         arrays = {f"state/{index}": array for index, array in enumerate(self.state)}
         arrays |= {f"kept/{name}": array for name, array in self.kept.items()}
         history = _HISTORY.dump_json(self.history).decode()
-        with replacing(path) as temporary:
-            np.savez(temporary, format_version=_VERSION, history=history, **arrays)  # type: ignore[arg-type]
+        save_arrays(path, {"format_version": _VERSION, "history": history, **arrays})
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint | None":
@@ -37,14 +35,14 @@ class Checkpoint:
         if not path.exists():
             return None
         try:
-            with np.load(path, allow_pickle=False) as stored:
+            with reading_arrays(path, "a checkpoint") as stored:
                 if stored["format_version"] != _VERSION:
                     raise ValueError(f"it has format version {stored['format_version']}")
                 return cls(
                     _HISTORY.validate_json(str(stored["history"])),
-                    [stored[name] for name in stored.files if name.startswith("state/")],
-                    {name[5:]: stored[name] for name in stored.files if name.startswith("kept/")},
+                    [stored[name] for name in stored if name.startswith("state/")],
+                    {name[5:]: stored[name] for name in stored if name.startswith("kept/")},
                 )
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            log.warning(f"{path} cannot be used ({error}); training starts again.")
+        except InputError as error:
+            log.warning(f"{error}; training starts again.")
             return None

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from omniflex_edge.datasets import Dataset, Split, fingerprints, hashes, legacy
+from omniflex_edge.datasets import Dataset, Split, fingerprints, hashes
 from omniflex_edge.datasets.base import ImageIds
-from omniflex_edge.datasets.checks import parsing
-from omniflex_edge.support.errors import InputError
-from omniflex_edge.support.files import replacing
+from omniflex_edge.store import migrations
+from omniflex_edge.support.arrays import reading_arrays, save_arrays
+from omniflex_edge.support.documents import check_version
 
 if TYPE_CHECKING:
     from omniflex_edge.store.manifest import Manifest
@@ -38,7 +38,7 @@ class Fingerprints:
     complete: bool = True
     """False if the model may have learnt from other pictures too."""
     hashed: NDArray[np.void] = field(default_factory=lambda: np.empty(0, _HASHED))
-    """Finds the near-copies of pictures that are not at hand. Version 1 has none."""
+    """Finds the near-copies of pictures that are not at hand."""
     groups: ImageIds = field(default_factory=lambda: _both(None))
     """The `Split.groups` that hold a learnt picture, in the dataset at hand. Not stored."""
     at_hand: bool = False
@@ -143,47 +143,29 @@ class Fingerprints:
         return replace(dataset, train=pool[seen], test=pool[~seen], validation=None)
 
     def save(self, folder: Path) -> None:
-        with replacing(folder / FILE) as temporary:
-            np.savez(
-                temporary,
-                format_version=_VERSION,
-                trained=self.trained,
-                validated=self.validated,
-                complete=self.complete,
-                hashed=self.hashed,
-            )
+        arrays = {key: getattr(self, key) for key in ("trained", "validated", "complete", "hashed")}
+        save_arrays(folder / FILE, {"format_version": _VERSION, **arrays})
 
     @classmethod
     def load(cls, folder: Path) -> "Fingerprints":
-        path = folder / FILE
-        with parsing(path, "a list of pictures"), np.load(path, allow_pickle=False) as stored:
-            if (version := int(stored["format_version"])) > _VERSION:
-                raise InputError(
-                    f"{path} has format version {version}, and this release reads up to "
-                    f"{_VERSION}: upgrade omniflex-edge"
-                )
+        with reading_arrays(folder / FILE, "a list of pictures") as stored:
+            check_version(folder / FILE, version := int(stored["format_version"]), _VERSION)
+            stored = migrations.fingerprints(stored, version, _HASHED)
             trained, validated = (
                 stored[key].astype(np.uint64, casting="equiv") for key in ("trained", "validated")
             )
-            hashed = stored["hashed"] if version > 1 else np.empty(0, _HASHED)
-            return cls(
-                trained,
-                validated,
-                bool(stored["complete"]),
-                hashed.astype(_HASHED, casting="equiv"),
-            )
+            hashed = stored["hashed"].astype(_HASHED, casting="equiv")
+            return cls(trained, validated, bool(stored["complete"]), hashed)
 
 
 def recall(folder: Path, stored: "RunRecord | Manifest", dataset: Dataset) -> Fingerprints:
-    """What the run or bundle in `folder` learnt from.
-
-    Version 1 kept only a digest of its data. Its split is drawn again from `dataset`, and is
-    believed only if it has that digest.
-    """
+    """What the run or bundle in `folder` learnt from, as far as that can be known."""
     if (folder / FILE).exists():
         return Fingerprints.load(folder).beside(dataset)
     info = stored.dataset
-    found = info and legacy.recovered(dataset, info.digest, info.train_images + info.test_images)
+    found = info and migrations.recovered(
+        dataset, info.digest, info.train_images + info.test_images
+    )
     return Fingerprints.of(found).beside(dataset) if found else Fingerprints.unknown()
 
 

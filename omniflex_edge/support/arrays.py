@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.errors import InputError, NewerFormatError
 from omniflex_edge.support.files import check_file, replacing
 
 _MAX_BYTES = 2**30
@@ -30,6 +30,8 @@ def reading_arrays(path: Path, what: str) -> Iterator[dict[str, np.ndarray]]:
                 raise ValueError("it unpacks to more than any model needs")
         with np.load(path, allow_pickle=False) as stored:
             yield {name: np.asarray(stored[name]) for name in stored.files}
+    except NewerFormatError:
+        raise
     except KeyError as error:
         raise InputError(f"{path} does not hold {what}: it lacks {error}") from None
     except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:

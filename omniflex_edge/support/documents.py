@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.errors import InputError, NewerFormatError
 from omniflex_edge.support.files import read_bytes, write_text
 
 Source = Literal["measured", "emulated", "estimated", "published", "unknown"]
@@ -68,7 +68,7 @@ class Document(Record):
 
 def check_version(path: Path, version: int, newest: int) -> None:
     if version > newest:
-        raise InputError(
+        raise NewerFormatError(
             f"{path} has format version {version}, and this release reads up to {newest}: "
             "upgrade omniflex-edge"
         )

@@ -13,6 +13,10 @@ class InputError(OmniflexError, ValueError):
     """A file, option or value cannot be used."""
 
 
+class NewerFormatError(InputError):
+    """A later release wrote the file."""
+
+
 class UnavailableError(OmniflexError):
     """A device, runtime or tool is missing, or would not run."""
 

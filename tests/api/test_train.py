@@ -11,9 +11,11 @@ import omniflex_edge
 from omniflex_edge import datasets
 from omniflex_edge.api.train import ensure_run
 from omniflex_edge.backends.tensorflow.framework import keras
-from omniflex_edge.datasets import Split, legacy
+from omniflex_edge.datasets import Split
+from omniflex_edge.store import migrations
 from omniflex_edge.store.fingerprints import Fingerprints
 from omniflex_edge.tasks.classify import empty
+from omniflex_edge.training.options import TrainOptions, choose_recipe
 from tests.datasets.folders import bursts
 
 
@@ -154,7 +156,11 @@ def test_a_run_on_a_folder_as_the_first_release_split_it_is_still_found(digits, 
         (tmp_path / f"photos/{label}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(image[..., 0]).save(tmp_path / f"photos/{label}/{index}.png")
     options = {"recipe": "paper", "epochs": 1, "width": 4, "runs_dir": tmp_path}
-    old = ensure_run("omnivig", legacy.redrawn(datasets.load(tmp_path / "photos")), options)
+    photos = datasets.load(tmp_path / "photos")
+    (split,) = migrations.earlier_splits(
+        photos, choose_recipe(photos, TrainOptions(recipe="paper"))
+    )
+    old = ensure_run("omnivig", split, options)
     assert (
         omniflex_edge.train("omnivig", tmp_path / "photos", allow_poor=True, **options).path
         == old.path

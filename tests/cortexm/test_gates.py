@@ -3,6 +3,7 @@ import json
 import pytest
 
 from omniflex_edge.cortexm import targets
+from omniflex_edge.cortexm.baseline import Baseline
 from omniflex_edge.cortexm.budget import BudgetOptions, BudgetReport, Cost, make_row
 from omniflex_edge.cortexm.gates import Gates, apply
 from omniflex_edge.support.errors import InputError
@@ -16,7 +17,9 @@ def row(artifact="a/model.tflite", target="nrf52840", options=None, **changes):
 
 
 def reasons(rows, old=None, **limits):
-    gates = Gates(baseline=old and BudgetReport(rows=old), **limits)
+    gates = Gates(
+        baseline=old and Baseline(rows=[r.model_dump(exclude_unset=True) for r in old]), **limits
+    )
     return [failure.reason for failure in apply(BudgetReport(rows=rows), gates).failures]
 
 
@@ -71,7 +74,7 @@ def test_a_baseline_from_before_cycles_were_counted_still_serves(tmp_path):
         each.model_dump(exclude={"cycles", "max_mhz"}) | {"latency_ms": (1, 2)} for each in rows
     ]
     (tmp_path / "old.json").write_text(json.dumps({"format_version": 1, "rows": stored}))
-    old = BudgetReport.load(tmp_path / "old.json").rows
+    old = Baseline.load(tmp_path / "old.json").rows
     assert not reasons([row(), row(target="nrf5340")], old, tolerance_percent=0)
     assert "clock fell" in reasons([row(options=BudgetOptions(mhz=32))], old)[0]
     assert "instructions grew" in reasons([row(instructions=6_000_000)], old)[0]

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from omniflex_edge import Bundle, datasets
-from omniflex_edge.datasets import Preprocessing, hashes, legacy, pictures
-from omniflex_edge.store import fingerprints
+from omniflex_edge.datasets import Preprocessing, hashes, pictures
+from omniflex_edge.store import fingerprints, migrations
 from omniflex_edge.store.fingerprints import Fingerprints
 from omniflex_edge.store.runs import DatasetInfo
 from omniflex_edge.support.errors import InputError
@@ -136,7 +136,8 @@ def test_a_version_1_split_of_tall_pictures_is_recovered(tmp_path):
     files = {name: picture(seed, shape=(40, 7, 3)) for name, seed in pets(range(10)).items()}
     data = whole(write(tmp_path, files))
     pixels = pictures.read_all(pictures.find(tmp_path), data.preprocessing, rows_first=False)
-    released = legacy.redrawn(data.map(lambda s: replace(s, raw=pixels[: len(s)])))
+    reread = data.map(lambda s: replace(s, raw=pixels[: len(s)]))
+    (released,) = migrations.earlier_splits(reread, SimpleNamespace(name="paper"))
     assert (
         fingerprints.recall(tmp_path, version_1(released.digest), data).seen(data.test).sum() == 16
     )
@@ -163,5 +164,5 @@ def test_files_that_cannot_be_used(tmp_path):
     with pytest.raises(InputError, match="format version 3"):
         Fingerprints.load(tmp_path)
     (tmp_path / fingerprints.FILE).write_text("damaged")
-    with pytest.raises(InputError, match="cannot be read"):
+    with pytest.raises(InputError, match="does not hold a list of pictures"):
         Fingerprints.load(tmp_path)

@@ -1,7 +1,6 @@
-"""The first release's split: a seeded shuffle of each class, drawn anew when the class changes.
+"""Which pictures a run or bundle of version 1 learnt from. It kept only a digest of its data.
 
-The paper's datasets never change, and keep it for validation. For a user's data it shows which
-pictures a version 1 run or bundle learnt from.
+That release split each class by a seeded shuffle, which is drawn again here.
 """
 
 import dataclasses
@@ -13,45 +12,26 @@ from pathlib import Path, PurePath
 import numpy as np
 from numpy.typing import NDArray
 
-from omniflex_edge.datasets import fingerprints, pictures, tree
+from omniflex_edge.datasets import pictures, tree
 from omniflex_edge.datasets.base import Dataset, Split
+from omniflex_edge.datasets.splits import hold_out
+from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.support.errors import InputError
 
-TEST_SHARE = 0.2
-VALIDATION_SHARE = 0.1
+_TEST_SHARE, _VALIDATION_SHARE = 0.2, 0.1
 
 
-def hold_out(split: Split, share: float) -> tuple[Split, Split]:
-    """Set aside `share` of each class's different images: at least one, and never the last.
-
-    Returns what is kept and what is held out. Copies follow the first of their kind, even
-    when they are labelled differently.
-    """
-    _, originals, kinds = np.unique(
-        fingerprints.prepared(split), return_index=True, return_inverse=True
-    )
-    first, originals = originals[kinds], np.sort(originals)
-    labels = split.labels[originals]
-    chosen = np.zeros(len(split), bool)
-    for label in np.unique(labels):
-        members = originals[labels == label]
-        count = min(max(1, round(share * len(members))), len(members) - 1)
-        # NumPy promises that RandomState, unlike Generator, gives the same order in every release.
-        chosen[np.random.RandomState(label).permutation(members)[:count]] = True
-    held = chosen[first]
-    return split[np.flatnonzero(~held)], split[np.flatnonzero(held)]
-
-
-def with_validation(dataset: Dataset) -> Dataset:
+def _with_validation(dataset: Dataset) -> Dataset:
     if dataset.validation is not None:
         return dataset
-    train, validation = hold_out(dataset.train, VALIDATION_SHARE)
+    train, validation = hold_out(dataset.train, _VALIDATION_SHARE)
     return dataclasses.replace(dataset, train=train, validation=validation)
 
 
-def redrawn(dataset: Dataset) -> Dataset:
-    """A folder that has no test part of its own, as the first release split it."""
-    return _drawn(dataset, _pool(dataset))
+def earlier_splits(dataset: Dataset, recipe: Recipe) -> Iterator[Dataset]:
+    """The other forms of `dataset` on which a stored run of this recipe still counts."""
+    if recipe.name == "paper" and dataset.kind == "folder":
+        yield _drawn(dataset, _pool(dataset))
 
 
 def recovered(dataset: Dataset, digest: str, images: int) -> Dataset | None:
@@ -61,7 +41,7 @@ def recovered(dataset: Dataset, digest: str, images: int) -> Dataset | None:
     """
     for reading in _readings(dataset):
         for guess in _guesses(reading, images):
-            for form in (guess, with_validation(guess)):
+            for form in (guess, _with_validation(guess)):
                 if form.digest == digest:
                     return form
     return None
@@ -119,7 +99,7 @@ def _earlier(pool: Split, images: int) -> Iterator[NDArray[np.intp]]:
 
 
 def _drawn(dataset: Dataset, pool: Split) -> Dataset:
-    train, test = hold_out(pool, TEST_SHARE)
+    train, test = hold_out(pool, _TEST_SHARE)
     return dataclasses.replace(dataset, train=train, test=test)
 
 
