@@ -21,7 +21,7 @@ from omniflex_edge.cortexm.cores import Engine
 from omniflex_edge.cortexm.gates import GatedReport
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.datasets.base import Preprocessing
-from omniflex_edge.models.spec import MAX_SIDE
+from omniflex_edge.models.limits import MAX_SIDE
 from omniflex_edge.store.bundle import MANIFEST_FILE, WEIGHTS_FILE, Bundle
 from omniflex_edge.support.errors import CheckFailedError, InputError
 from omniflex_edge.support.progress import log

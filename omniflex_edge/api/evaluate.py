@@ -12,8 +12,7 @@ from omniflex_edge.reports.evaluation import page
 from omniflex_edge.store.bundle import MANIFEST_FILE, Bundle
 from omniflex_edge.store.formats import Format
 from omniflex_edge.support.errors import CheckFailedError, InputError
-from omniflex_edge.support.files import write_text
-from omniflex_edge.support.progress import log
+from omniflex_edge.support.files import write_report
 from omniflex_edge.tasks.classify import conventions
 
 
@@ -68,7 +67,8 @@ def evaluate(
         }
     )
     if out is not None:
-        _write(page.files(report, data.test.pixels(), others.pixels), Path(out), baseline)
+        kept = None if baseline is None or isinstance(baseline, Bundle) else Path(baseline)
+        write_report(Path(out), page.files(report, data.test.pixels(), others.pixels), kept)
     if report.failures:
         raise EvaluationFailedError(report)
     return report
@@ -101,12 +101,3 @@ def _unknown(bundle: Bundle, path: PathLike | None) -> scoring.UnknownPictures:
         return scoring.NO_UNKNOWN
     files, pixels = inputs.read([Path(path)], bundle.manifest.preprocessing)
     return scoring.UnknownPictures(inputs.shown(files, [Path(path)]), pixels)
-
-
-def _write(files: dict[str, str], out: Path, baseline: PathLike | Bundle | None) -> None:
-    kept = None if baseline is None or isinstance(baseline, Bundle) else Path(baseline).resolve()
-    # A baseline that followed each run would hide a slow decline.
-    names = [name for name in files if (out / name).resolve() != kept]
-    for name in names:
-        write_text(out / name, files[name])
-    log.info(f"Wrote {', '.join(names)} in {out}.")

@@ -29,16 +29,16 @@ from omniflex_edge.reports.fit.tables import shortfall
 from omniflex_edge.search import pretrained, ranking, rounds, space, spending
 from omniflex_edge.search.board import Board, footprint
 from omniflex_edge.search.clock import Clock
-from omniflex_edge.search.folds import pool
 from omniflex_edge.search.halving import Search, Settings
 from omniflex_edge.search.journal import Journal
 from omniflex_edge.search.results import FitReport, Trial, Winner
+from omniflex_edge.search.rounds import pool
 from omniflex_edge.store.bundle import MANIFEST_FILE, Bundle, previous_manifest, staging
 from omniflex_edge.store.fingerprints import Fingerprints
 from omniflex_edge.store.formats import FORMATS, PACKAGES, Format, Package
 from omniflex_edge.store.runs import DatasetInfo, versions
 from omniflex_edge.support.errors import CheckFailedError, InputError, PoorModelError
-from omniflex_edge.support.files import locked, write_bytes
+from omniflex_edge.support.files import locked, write_report
 from omniflex_edge.support.progress import log
 from omniflex_edge.support.sharing import without_paths
 from omniflex_edge.support.units import parse_size, parse_time_ms
@@ -55,9 +55,7 @@ _DEFAULT_WORKERS = 4  # each holds TensorFlow and a copy of the data
 class NothingFitsError(CheckFailedError):
     """No model is within the limits. `report.closest` is the one that comes nearest."""
 
-    def __init__(self, report: FitReport) -> None:
-        super().__init__(shortfall(report))
-        self.report = report
+    report: FitReport
 
 
 def fit(
@@ -89,10 +87,9 @@ def fit(
     """Search for the most accurate model whose C export fits `target` and the limits.
 
     Leaves its bundle in `out/best`, and the reports in `out`. `effort` scales the training, and
-    `time` cuts it short if need be. An interrupted search goes on where it stopped. Raises
-    `NothingFitsError` if no model is within the limits, and `PoorModelError` as `export` does.
-    With `frame`, such as "320x240:rgb565-le",
-    the limits hold from the camera's frame to the answer.
+    `time` cuts it short if need be. An interrupted search goes on where it stopped. With `frame`,
+    such as "320x240:rgb565-le", the limits hold from the camera's frame to the answer. Raises
+    `NothingFitsError` if no model is within them, and `PoorModelError` as `export` does.
     """
     started, seconds = monotonic(), parse_time_ms(str(time)) / 1000
     _check(seconds, effort, candidates, options)
@@ -169,7 +166,8 @@ def fit(
                         bundle, poor = error.report, str(error)
                     report, view = _with_winner(report, best, bundle, search, str(dataset))
             report = report.model_copy(update={"seconds": monotonic() - started})
-            _write(report, view, folder)
+            shown = without_paths(report, [folder / "best-poor", folder / "best"])
+            write_report(folder, report_files(shown, view))
             if report.winner and formats and not poor:
                 try:
                     _export(report.winner.trial, search, formats, exporting, folder)
@@ -180,7 +178,7 @@ def fit(
     if report.winner is None:
         if (folder / "best" / MANIFEST_FILE).exists():
             log.warning(f"Warning: {folder / 'best'} is from an earlier search, with other limits.")
-        raise NothingFitsError(report)
+        raise NothingFitsError(shortfall(report), report)
     return report
 
 
@@ -258,10 +256,8 @@ def _export(
     used = data
     if rounds.cross_validates(data):
         used = dataclasses.replace(data, train=pool(data), validation=None)
-    model, provenance = (
-        Model.trained(weights, Classify.of(data, trial.doubt)),
-        Provenance(Fingerprints.of(used)),
-    )
+    model = Model.trained(weights, Classify.of(data, trial.doubt))
+    provenance = Provenance(Fingerprints.of(used))
     return export_bundle(model, data, formats, options, folder / "best", provenance)
 
 
@@ -285,10 +281,3 @@ def _with_winner(
     notes = (*report.notes, *unspent, *(() if scored.unseen else bundle.manifest.notes))
     report = report.model_copy(update={"winner": winner, "notes": notes})
     return report, EvaluationView.of(scored, data.test.pixels())
-
-
-def _write(report: FitReport, view: EvaluationView | None, folder: Path) -> None:
-    files = report_files(without_paths(report, [folder / "best-poor", folder / "best"]), view)
-    for name, content in files.items():
-        write_bytes(folder / name, content)
-    log.info(f"Wrote {', '.join(files)} in {folder}.")

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -32,7 +32,7 @@ from omniflex_edge.studies.findings import (
 from omniflex_edge.studies.ledger import Ledger
 from omniflex_edge.studies.runner import Choices, Runner
 from omniflex_edge.support.errors import CheckFailedError, InputError, OmniflexError
-from omniflex_edge.support.files import locked, write_bytes
+from omniflex_edge.support.files import locked, write_bytes, write_report
 from omniflex_edge.support.progress import log
 from omniflex_edge.support.sharing import without_paths
 from omniflex_edge.support.units import format_time
@@ -47,8 +47,7 @@ class StudyFailedError(CheckFailedError):
 
     def __init__(self, report: StudyReport, failures: Sequence[JobFailure]) -> None:
         heading = "the study is written, but for these, which the next call tries again:"
-        super().__init__("\n".join([heading, *map(str, failures)]))
-        self.report = report
+        super().__init__("\n".join([heading, *map(str, failures)]), report)
         if any(failure.phase == "data" for failure in failures):
             self.exit_status = InputError.exit_status
 
@@ -92,13 +91,8 @@ def study(
     if unknown := sorted(options.keys() - DataOptions.__optional_keys__):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
     trunks = [None if name == "none" else str(name) for name in several(backbone)]
-    values: dict[str, object] = {
-        "fusion": fusion,
-        "window": window,
-        "depth": depth,
-        "matched": matched or None,
-    }
-    values |= {"stem": stem, "width": width, "backbone": trunks}
+    values: dict[str, Any] = {"fusion": fusion, "window": window, "depth": depth}
+    values |= {"matched": matched or None, "stem": stem, "width": width, "backbone": trunks}
     varied = variants.combinations({name: several(value) for name, value in values.items()})
     usual = (["flexivit"] if matched else ["hybrid"]) if varied else list(MODELS)
     models, numbers, folder = several(model) or usual, _seeds(seeds), Path(out)
@@ -111,12 +105,12 @@ def study(
     notes = [text for text in several(note) if text.strip()] if several(note) else None
     with Executor(scheduler, jobs, threads or None) as executor:
         sources = _sources(dataset)
+        if not varied:
+            _announce(_named(sources), models, len(numbers))
+        loaded, missing = _load(sources, options)
         if varied:
-            loaded, missing = _load(sources, options)
             trainings = variants.plan(loaded, models, varied, numbers, epochs)
         else:
-            _announce(_named(sources), models, len(numbers))
-            loaded, missing = _load(sources, options)
             trainings = grid.plan(loaded, models, numbers, epochs)
         with locked(folder):
             path, writer = folder / files.STATE_FILE, _Writer(folder)
@@ -154,10 +148,7 @@ def saliency(
     report = SaliencyReport(rows=isolation.call("TensorFlow", maps.maps, subjects))
     report = without_paths(report, {name for each in subjects for name in (each.run, each.name)})
     if out is not None:
-        written = files.saliency(report)
-        for name, content in written.items():
-            write_bytes(Path(out) / name, content)
-        log.info(f"Wrote {', '.join(written)} in {out}.")
+        write_report(Path(out), files.saliency(report))
     return report
 
 

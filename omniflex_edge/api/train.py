@@ -1,8 +1,8 @@
 """`train`."""
 
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -19,7 +19,6 @@ from omniflex_edge.api.reading import check_backbone
 from omniflex_edge.api.sources import ModelSource
 from omniflex_edge.datasets import Dataset, Split, copies, scoring, with_validation
 from omniflex_edge.models import backbones
-from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import MODELS, ModelSpec
 from omniflex_edge.store import fingerprints, migrations
 from omniflex_edge.store.bundle import Bundle
@@ -34,32 +33,21 @@ from omniflex_edge.training import store
 from omniflex_edge.training.options import (
     TrainOptions,
     choose_recipe,
-    choose_spec,
     fine_tuning,
-    run_key,
 )
+from omniflex_edge.training.plan import Plan
 from omniflex_edge.training.start import Start
 
 
-@dataclass(frozen=True)
-class _Order:
+@dataclass(frozen=True, eq=False)
+class _Order(Plan):
     """A training to do, unless it is stored already."""
 
-    spec: ModelSpec
-    recipe: Recipe
-    dataset: Dataset
-    start: Callable[[], Start] | None = None
-    """Called only if there is something to train, since it may load TensorFlow."""
     inherited: Fingerprints | None = None
     notes: tuple[str, ...] = ()
 
-    @property
-    def key(self) -> str:
-        return run_key(self.spec, self.recipe, self.dataset)
-
     def path(self, options: RunOptions) -> Path:
-        name = store.folder_name(self.spec.model, self.dataset, self.key)
-        return Path(options.get("runs_dir") or "runs") / name
+        return Path(options.get("runs_dir") or "runs") / self.folder
 
 
 def train(
@@ -93,25 +81,11 @@ def train(
 
 def ensure_run(model: str, dataset: Dataset, options: RunOptions, force: bool = False) -> Run:
     chosen = train_options(options)
-    recipe = choose_recipe(dataset, chosen)
-    if chosen.backbone is None:
-        order = _Order(choose_spec(model, dataset, chosen), recipe, dataset)
-        return _ensure(
-            _with_fresh_test(order) if force else _as_stored(order, options), options, force
-        )
     check_backbone(chosen.backbone)
-    source = backbones.find(chosen.backbone)
-    backbone = source.cut(dataset.input_shape)
-    spec = choose_spec(model, dataset, chosen, backbone)
-    source.fetch()
-    recipe = fine_tuning(recipe, spec, source.digest(), chosen.epochs)
-    order = _Order(
-        spec,
-        recipe,
-        dataset,
-        lambda: Start.from_backbone(spec, source.arrays(backbone, spec.input_shape)),
-    )
-    return _ensure(_with_fresh_test(order), options, force)
+    source = None if chosen.backbone is None else backbones.find(chosen.backbone)
+    order = _Order.of(model, dataset, chosen, source)
+    order = _with_fresh_test(order) if force or source else _as_stored(order, options)
+    return _ensure(order, options, force)
 
 
 def _with_fresh_test(order: _Order) -> _Order:
@@ -159,14 +133,10 @@ def _going_on(
     spec = ModelSpec.create(**dict(spec.model_copy(update={"classes": len(data.class_names)})))
     recipe = fine_tuning(choose_recipe(data, chosen), spec, weights.digest, chosen.epochs)
     inherited = fingerprints.recall(path, stored, data)
-    order = _Order(
-        spec,
-        recipe,
-        _with_fresh_validation(data, inherited) if recipe.name == "tuned" else data,
-        lambda: Start.from_model(weights, spec.classes),
-        inherited,
-    )
-    return _with_fresh_test(order)
+    if recipe.name == "tuned":
+        data = _with_fresh_validation(data, inherited)
+    start = partial(Start.from_model, weights, spec.classes)
+    return _with_fresh_test(_Order(data, spec, recipe, start, inherited))
 
 
 def _load_for(stored: RunRecord | Manifest, source: PathLike, options: RunOptions) -> Dataset:
@@ -243,12 +213,9 @@ def _train(order: _Order, path: Path, force: bool) -> Run:
         order.start() if order.start else None,
     )
     pictures = Fingerprints.of(loop.as_trained(order.dataset, order.recipe))
-    run = store.save(
-        path,
-        record.model_copy(update={"notes": order.notes}),
-        weights,
-        store.keras_file(weights),
-        pictures | order.inherited if order.inherited else pictures,
-    )
+    if order.inherited:
+        pictures |= order.inherited
+    record = record.model_copy(update={"notes": order.notes})
+    run = store.save(path, record, weights, store.keras_file(weights), pictures)
     log.info(f"Stored the run in {path}: test accuracy {record.test.accuracy_text}.")
     return run

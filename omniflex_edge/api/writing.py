@@ -10,8 +10,7 @@ from omniflex_edge.reports.html import budget as budget_html
 from omniflex_edge.reports.html import profile as profile_html
 from omniflex_edge.reports.html.page import render
 from omniflex_edge.reports.tables import to_csv, to_markdown
-from omniflex_edge.support.files import write_text
-from omniflex_edge.support.progress import log
+from omniflex_edge.support.files import write_report
 
 
 def write_profile(report: ProfileReport, out: Path) -> None:
@@ -23,7 +22,7 @@ def write_profile(report: ProfileReport, out: Path) -> None:
         "profile.csv": to_csv(profile.csv_rows(report)),
         "profile-budget.csv": to_csv(budget.csv_rows(report.budget)),
     }
-    _write(files, out)
+    write_report(out, files)
 
 
 def write_budget(report: GatedReport, out: Path, baseline: Path | None) -> None:
@@ -36,10 +35,7 @@ def write_budget(report: GatedReport, out: Path, baseline: Path | None) -> None:
         ),
         "budget.csv": to_csv(budget.csv_rows(report)),
     }
-    # A baseline that followed each run would let a model grow without limit.
-    if baseline and baseline.resolve() == (out / "budget.json").resolve():
-        del files["budget.json"]
-    _write(files, out)
+    write_report(out, files, keep=baseline)
 
 
 def write_board(report: ProfileReport, run: BoardRun, out: Path) -> None:
@@ -49,10 +45,4 @@ def write_board(report: ProfileReport, run: BoardRun, out: Path) -> None:
         "board.json": report.to_json(),
         "board.md": to_markdown("On the board", tables),
     }
-    _write(files, out)
-
-
-def _write(files: dict[str, str], out: Path) -> None:
-    for name, text in files.items():
-        write_text(out / name, text)
-    log.info(f"Wrote {', '.join(files)} in {out}.")
+    write_report(out, files)

@@ -31,6 +31,6 @@ def doctor(as_json: bool) -> None:
 def schema(name: str) -> None:
     """Print the JSON Schema of a document.
 
-    NAME is manifest, run, profile, budget, predict, fit, study, saliency or doctor.
+    NAME is manifest, run, profile, budget, predict, evaluate, fit, study, saliency or doctor.
     """
     click.echo(json.dumps(omniflex_edge.schema(name), indent=2))

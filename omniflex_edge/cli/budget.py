@@ -5,24 +5,13 @@ from typing import Any
 import click
 
 import omniflex_edge
-from omniflex_edge.cli.common import (
-    cc_option,
-    command,
-    out_option,
-    show,
-    target_option,
-)
-
-frame_option = click.option(
-    "--frame",
-    metavar="WxH:FORMAT",
-    help="Include the conversion of a camera's frame, such as 320x240:rgb565-le.",
-)
+from omniflex_edge.cli import common
+from omniflex_edge.cli.common import command, show, shown_anyway
 
 
 @command
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-@target_option
+@common.target_option
 @click.option("--engine", type=click.Choice(["tflm", "c"]), help="Only this engine of a bundle.")
 @click.option("--max-ram", metavar="SIZE", help="Fail above this RAM, such as 96KiB.")
 @click.option("--max-flash", metavar="SIZE", help="Fail above this flash.")
@@ -43,11 +32,10 @@ frame_option = click.option(
     help="RAM that the application keeps, such as 48KiB.",
 )
 @click.option("--reserve-flash", metavar="SIZE", default="0", help="Flash that it keeps.")
-@click.option("--clock", metavar="MHZ", type=float, help="The clock.  [default: what its SDK sets]")
-@frame_option
-@cc_option
+@common.timing_options
+@common.cc_option
 @click.option("--operators", is_flag=True, help="Also print each operator's or stage's cost.")
-@out_option
+@common.out_option
 def budget(as_json: bool, operators: bool, **arguments: Any) -> None:
     """RAM, flash and latency on Cortex-M parts, for bundles and any int8 .tflite.
 
@@ -55,9 +43,5 @@ def budget(as_json: bool, operators: bool, **arguments: Any) -> None:
     """
     from omniflex_edge.reports.budget import tables
 
-    try:
-        report = omniflex_edge.budget(**arguments)
-    except omniflex_edge.BudgetExceededError as error:
-        show(as_json, error.report, tables(error.report, operators))
-        raise
-    show(as_json, report, tables(report, operators))
+    with shown_anyway(omniflex_edge.budget, arguments, omniflex_edge.BudgetExceededError) as report:
+        show(as_json, report, tables(report, operators))

@@ -1,6 +1,7 @@
 """Options and output that the commands share. Nothing heavy is imported here."""
 
 import functools
+import json
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from omniflex_edge.support.errors import PoorModelError
+from omniflex_edge.support.errors import OmniflexError, PoorModelError
 
 if TYPE_CHECKING:
     from omniflex_edge.reports.tables import Table
@@ -92,6 +93,16 @@ sample_pictures_option = click.option(
 cc_option = click.option(
     "--cc", metavar="COMPILER", help="Cross-compile the C with this arm-none-eabi-gcc or clang."
 )
+timing_options = _together(
+    click.option(
+        "--clock", metavar="MHZ", type=float, help="The clock.  [default: what its SDK sets]"
+    ),
+    click.option(
+        "--frame",
+        metavar="WxH:FORMAT",
+        help="Include the conversion of a camera's frame, such as 320x240:rgb565-le.",
+    ),
+)
 
 
 def command(function: Command) -> click.Command:
@@ -115,11 +126,14 @@ def command(function: Command) -> click.Command:
 
 
 @contextmanager
-def shown_anyway(function: Command, arguments: dict[str, Any]) -> Iterator[Any]:
-    """Yield a call's result. If that is a poor model, yield it all the same, and then fail."""
+def shown_anyway(
+    function: Command, arguments: dict[str, Any], *errors: type[OmniflexError]
+) -> Iterator[Any]:
+    """Yield a call's result. On one of `errors`, or else a poor model, yield that and then fail."""
+    caught = errors or (PoorModelError,)
     try:
         result = function(**arguments)
-    except PoorModelError as error:
+    except caught as error:
         yield error.report
         raise
     yield result
@@ -127,8 +141,6 @@ def shown_anyway(function: Command, arguments: dict[str, Any]) -> Iterator[Any]:
 
 def show(as_json: bool, document: Any, tables: Iterable["Table"], **extra: object) -> None:
     """Print a record as JSON, with `extra` fields first, or else its tables."""
-    import json
-
     from omniflex_edge.reports.tables import to_terminal
 
     if as_json:

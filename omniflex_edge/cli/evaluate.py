@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 import omniflex_edge
-from omniflex_edge.cli.common import command, data_dir_option, out_option, show
+from omniflex_edge.cli import common
+from omniflex_edge.cli.common import command, show, shown_anyway
 from omniflex_edge.store.formats import FORMATS
 
 format_option = click.option(
@@ -31,8 +32,8 @@ threshold_option = click.option(
 @click.option(
     "--baseline", metavar="BUNDLE|OLD.json", help="Compare with another model, image by image."
 )
-@data_dir_option
-@out_option
+@common.data_dir_option
+@common.out_option
 def evaluate(as_json: bool, **arguments: Any) -> None:
     """Score a bundle on labelled pictures, and show where it is wrong.
 
@@ -40,9 +41,7 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
     """
     from omniflex_edge.reports.evaluation.tables import tables
 
-    try:
-        report = omniflex_edge.evaluate(**arguments)
-    except omniflex_edge.EvaluationFailedError as error:
-        show(as_json, error.report, tables(error.report))
-        raise
-    show(as_json, report, tables(report))
+    with shown_anyway(
+        omniflex_edge.evaluate, arguments, omniflex_edge.EvaluationFailedError
+    ) as report:
+        show(as_json, report, tables(report))

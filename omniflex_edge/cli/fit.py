@@ -5,16 +5,8 @@ from typing import Any
 import click
 
 import omniflex_edge
-from omniflex_edge.cli.budget import frame_option
-from omniflex_edge.cli.common import (
-    DATASET_HELP,
-    allow_poor_option,
-    cc_option,
-    command,
-    data_options,
-    sample_pictures_option,
-    show,
-)
+from omniflex_edge.cli import common
+from omniflex_edge.cli.common import DATASET_HELP, command, show, shown_anyway
 from omniflex_edge.store.formats import FORMATS, PACKAGES
 
 
@@ -26,8 +18,7 @@ from omniflex_edge.store.formats import FORMATS, PACKAGES
 @click.option("--max-latency", metavar="TIME", help="For the slow end of the range, such as 100ms.")
 @click.option("--max-ram", metavar="SIZE", help="Such as 96KiB.  [default: 75% of the part's]")
 @click.option("--max-flash", metavar="SIZE", help="[default: 75% of the part's]")
-@click.option("--clock", metavar="MHZ", type=float, help="The clock.  [default: what its SDK sets]")
-@frame_option
+@common.timing_options
 @click.option("--out", metavar="DIR", help="[default: export/fit-<dataset>-<target>]")
 @click.option(
     "--time",
@@ -69,17 +60,14 @@ from omniflex_edge.store.formats import FORMATS, PACKAGES
     help="Also wrap the C library for this ecosystem; repeatable.",
 )
 @click.option("--name", help="The prefix of generated C names.  [default: the bundle's, or model]")
-@cc_option
-@data_options
-@sample_pictures_option
-@allow_poor_option
+@common.cc_option
+@common.data_options
+@common.sample_pictures_option
+@common.allow_poor_option
 def fit(as_json: bool, **arguments: Any) -> None:
     """Find the most accurate model that fits a part, and export it to OUT/best."""
     from omniflex_edge.reports.fit.tables import tables
 
-    try:
-        report = omniflex_edge.fit(**arguments)
-    except (omniflex_edge.NothingFitsError, omniflex_edge.PoorModelError) as error:
-        show(as_json, error.report, tables(error.report))
-        raise
-    show(as_json, report, tables(report))
+    failures = omniflex_edge.NothingFitsError, omniflex_edge.PoorModelError
+    with shown_anyway(omniflex_edge.fit, arguments, *failures) as report:
+        show(as_json, report, tables(report))

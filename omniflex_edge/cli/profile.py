@@ -5,16 +5,8 @@ from typing import Any
 import click
 
 import omniflex_edge
-from omniflex_edge.cli.common import (
-    DATASET_HELP,
-    MODEL,
-    cc_option,
-    command,
-    out_option,
-    run_options,
-    show,
-    target_option,
-)
+from omniflex_edge.cli import common
+from omniflex_edge.cli.common import DATASET_HELP, MODEL, command, show, shown_anyway
 
 
 @command
@@ -39,10 +31,10 @@ from omniflex_edge.cli.common import (
 @click.option("--port", metavar="DEVICE", help="Time a bundle's C on the board at this port.")
 @click.option("--baud", type=int, default=115200, show_default=True, help="The port's speed.")
 @click.option("--save-target", metavar="FILE.toml", help="Keep the board's speed in a target file.")
-@target_option
-@cc_option
-@out_option
-@run_options
+@common.target_option
+@common.cc_option
+@common.out_option
+@common.run_options
 def profile(as_json: bool, **arguments: Any) -> None:
     """Set parameters and MACs against measured latency, with Cortex-M budgets.
 
@@ -50,13 +42,8 @@ def profile(as_json: bool, **arguments: Any) -> None:
     exported as needed. A file that fails is named, the others are still reported, and the exit
     status is 2.
     """
-    from omniflex_edge.api.profile import ProfileFailedError
     from omniflex_edge.reports.profile import tables
 
-    try:
-        report = omniflex_edge.profile(**arguments)
-    except ProfileFailedError as error:
-        if as_json or not error.report.empty:
-            show(as_json, error.report, tables(error.report))
-        raise
-    show(as_json, report, tables(report))
+    with shown_anyway(omniflex_edge.profile, arguments, omniflex_edge.ProfileFailedError) as report:
+        if as_json or not report.empty:
+            show(as_json, report, tables(report))

@@ -5,14 +5,15 @@ from typing import Any
 import click
 
 import omniflex_edge
+from omniflex_edge.cli import common
 from omniflex_edge.cli.common import (
     DATASET_HELP,
     FUSION,
     MATCHED_HELP,
     MODEL,
     command,
-    data_options,
     show,
+    shown_anyway,
 )
 
 _PHASE = click.Choice(["latency", "int8", "saliency", "noise"])
@@ -61,7 +62,7 @@ _PHASE = click.Choice(["latency", "int8", "saliency", "noise"])
 @click.option("--stem", metavar="LAYER,...", multiple=True, help="Variant: another stem.")
 @click.option("--width", type=int, multiple=True, help="Variant: another width.")
 @click.option("--backbone", metavar="NAME|FILE", multiple=True, help="Variant: a pretrained stem.")
-@data_options
+@common.data_options
 def study(as_json: bool, **arguments: Any) -> None:
     """Repeat the paper's study, and measure the deployed models too.
 
@@ -73,12 +74,8 @@ def study(as_json: bool, **arguments: Any) -> None:
     """
     from omniflex_edge.reports.study.tables import tables
 
-    try:
-        report = omniflex_edge.study(**arguments)
-    except omniflex_edge.StudyFailedError as error:
-        show(as_json, error.report, tables(error.report))
-        raise
-    show(as_json, report, tables(report))
+    with shown_anyway(omniflex_edge.study, arguments, omniflex_edge.StudyFailedError) as report:
+        show(as_json, report, tables(report))
 
 
 @command

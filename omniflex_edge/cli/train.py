@@ -5,15 +5,8 @@ from typing import Any
 import click
 
 import omniflex_edge
-from omniflex_edge.cli.common import (
-    DATASET_HELP,
-    MODEL,
-    allow_poor_option,
-    command,
-    run_options,
-    show,
-    shown_anyway,
-)
+from omniflex_edge.cli import common
+from omniflex_edge.cli.common import DATASET_HELP, MODEL, command, show, shown_anyway
 
 
 @command
@@ -22,9 +15,9 @@ from omniflex_edge.cli.common import (
 @click.option(
     "--weights", metavar="PATH", help="Go on from this run or bundle, with new pictures or classes."
 )
-@run_options
+@common.run_options
 @click.option("--force", is_flag=True, help="Train again although a matching run is stored.")
-@allow_poor_option
+@common.allow_poor_option
 def train(as_json: bool, **arguments: Any) -> None:
     """Train a model and store the run."""
     from omniflex_edge.reports.models import run_table

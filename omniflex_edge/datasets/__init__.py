@@ -22,7 +22,7 @@ from omniflex_edge.datasets import (
 )
 from omniflex_edge.datasets.base import Dataset, Preprocessing, Split
 from omniflex_edge.datasets.checks import check_shape, default_size, parse_size
-from omniflex_edge.datasets.review import review
+from omniflex_edge.datasets.review import reviewed
 from omniflex_edge.datasets.splits import with_validation
 from omniflex_edge.datasets.store import Store
 from omniflex_edge.models.spec import Shape
@@ -71,13 +71,13 @@ def load(
         check_shape("the size", (*size, 1))
     with _reading(source):
         if path := _pictures_at(source):
-            return _reviewed(folder.load(path, size, gray, crop))
+            return reviewed(folder.load(path, size, gray, crop))
         dataset = _arrays(source, data_dir)
         height, width, channels = dataset.input_shape
         if size is None and dataset.kind == "npz" and channels in (1, 3):
             size = default_size(iter([(height, width)]))
         shape = (*(size or (height, width)), 1 if gray else channels)
-        return _reviewed(_prepared(dataset, Preprocessing.for_shape(shape, crop), shape))
+        return reviewed(_prepared(dataset, Preprocessing.for_shape(shape, crop), shape))
 
 
 def load_for_scoring(
@@ -93,7 +93,7 @@ def load_for_scoring(
     """
     with _reading(source):
         if path := _pictures_at(source):
-            return _reviewed(scoring.load_folder(path, preprocessing, tuple(class_names)))
+            return reviewed(scoring.load_folder(path, preprocessing, tuple(class_names)))
         names = tuple(class_names)
         dataset = scoring.relabelled(_arrays(source, data_dir, names), names)
         shape = preprocessing.shape
@@ -101,7 +101,7 @@ def load_for_scoring(
             shape = (*shape[:2], dataset.input_shape[2])
             if shape[2] in (1, 3):
                 raise InputError(f"{source} has gray or RGB images, and the model takes neither")
-        return _reviewed(_prepared(dataset, preprocessing, shape))
+        return reviewed(_prepared(dataset, preprocessing, shape))
 
 
 @contextmanager
@@ -133,12 +133,6 @@ def _arrays(source: str | Path, data_dir: Path | None, known: tuple[str, ...] = 
     if isinstance(source, str) and source in _LOADERS:
         return _named(source, data_dir)
     return npz.load(Path(source).expanduser(), known)
-
-
-def _reviewed(dataset: Dataset) -> Dataset:
-    if dataset.kind != "paper":
-        review(dataset)
-    return dataset
 
 
 def _named(name: str, data_dir: Path | None) -> Dataset:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -163,7 +163,7 @@ class Dataset:
     class_names: tuple[str, ...]
     preprocessing: Preprocessing
     kind: Literal["paper", "npz", "folder"] = "paper"
-    validation: Split | None = field(default=None)
+    validation: Split | None = None
     mirror_safe: bool = False
     """Whether a picture flipped left to right is known to keep its class."""
 

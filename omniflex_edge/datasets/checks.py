@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from omniflex_edge.models.spec import MAX_CLASSES, MAX_SIDE, Shape
+from omniflex_edge.models.limits import MAX_CLASSES, MAX_SIDE
+from omniflex_edge.models.spec import Shape
 from omniflex_edge.support.errors import InputError, OmniflexError
 from omniflex_edge.support.progress import log
 from omniflex_edge.support.units import format_size

@@ -34,15 +34,8 @@ def load(path: Path, size: tuple[int, int] | None, gray: bool, crop: bool) -> Da
     parts = splits.separated(copies.grouped(parts, names), names)
     if (absent := np.setdiff1d(range(len(names)), parts["train"].labels)).size:
         raise splits.too_few(names[absent[0]])
-    return Dataset(
-        root.name,
-        parts["train"],
-        parts["test"],
-        names,
-        Preprocessing.for_shape(shape, crop),
-        kind="folder",
-        validation=parts.get("val"),
-    )
+    train, test, preprocessing = parts["train"], parts["test"], Preprocessing.for_shape(shape, crop)
+    return Dataset(root.name, train, test, names, preprocessing, "folder", parts.get("val"))
 
 
 def read(

@@ -68,24 +68,22 @@ class _Layout:
 
     def _is_no_class(self, name: str) -> bool:
         """Unless a trained model has such a class."""
-        return labels.means_unlabelled(name) and name.casefold() not in map(
-            str.casefold, self._known
-        )
+        return labels.means_unlabelled(name) and not self._is_known(name)
 
-    def _is_known(self, folder: Folder) -> bool:
-        return folder.name.casefold() in map(str.casefold, self._known)
+    def _is_known(self, name: str) -> bool:
+        return name.casefold() in map(str.casefold, self._known)
 
     def _is_known_class(self, folder: Folder) -> bool:
         """Not so a `cat` that holds `cat` and `dog`, or `train` and `test`."""
         inner = folder.with_pictures
-        holds_classes = any(self._is_known(each) or parts.named(each.name) for each in inner)
-        return self._is_known(folder) and not holds_classes
+        holds_classes = any(self._is_known(each.name) or parts.named(each.name) for each in inner)
+        return self._is_known(folder.name) and not holds_classes
 
     def _add(self, part: Part, chain: list[Folder]) -> bool:
         """List the pictures of the chain's last folder, unless nothing gives their labels."""
         folder = chain[-1]
         inner = [] if self._is_known_class(folder) else folder.with_pictures
-        by_folder = len(inner) > 1 or any(map(self._is_known, inner))
+        by_folder = len(inner) > 1 or any(self._is_known(each.name) for each in inner)
         if not by_folder or all(_BATCH_FOLDER.fullmatch(each.name) for each in inner):
             files = list(filter(tree.is_picture, folder.walk()))
             if found := self._from_tables(chain, files):
@@ -114,7 +112,7 @@ class _Layout:
         """Whether a folder that holds only pictures is named after their class."""
         name = chain[-1].name
         wrapped = len(chain) > 1 and not parts.named(name) and not _BATCH_FOLDER.fullmatch(name)
-        return self._is_known(chain[-1]) or (wrapped and name != chain[-2].name)
+        return self._is_known(name) or (wrapped and name != chain[-2].name)
 
     def _add_class_folders(self, part: Part, folder: Folder) -> None:
         skipped = list(folder.files)

@@ -14,7 +14,7 @@ from omniflex_edge.datasets.checks import MAX_DATASET_BYTES, check_classes, pars
 from omniflex_edge.datasets.parts import PARTS, Part
 from omniflex_edge.datasets.review import warn_of_two_labels
 from omniflex_edge.datasets.splits import separated
-from omniflex_edge.models.spec import MAX_INPUT_CHANNELS
+from omniflex_edge.models.limits import MAX_INPUT_CHANNELS
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.files import check_file
 from omniflex_edge.support.progress import log
@@ -104,15 +104,8 @@ def _dataset(name: str, arrays: dict[str, Array], known: tuple[str, ...]) -> Dat
         splits = {"train": splits[parts[-1]][:0], "test": splits[parts[-1]]}
     elif "test" not in splits:
         splits = separated(splits, class_names)
-    return Dataset(
-        name,
-        splits["train"],
-        splits["test"],
-        class_names,
-        Preprocessing.for_shape(shape),
-        kind="npz",
-        validation=splits.get("val"),
-    )
+    train, test, preprocessing = splits["train"], splits["test"], Preprocessing.for_shape(shape)
+    return Dataset(name, train, test, class_names, preprocessing, "npz", splits.get("val"))
 
 
 def _are_indices(labels: Array, known: tuple[str, ...]) -> bool:

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from omniflex_edge.datasets import fingerprints, tree
 from omniflex_edge.datasets.base import ImageIds, Pixels, Preprocessing
@@ -18,17 +19,11 @@ from omniflex_edge.datasets.tree import File, Zipped
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import bar, log
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
 MAX_PICTURE_BYTES = 512 * 2**20
 MAX_PICTURE_PIXELS = 128_000_000
 # Naming the decoders keeps out those that run other programs, such as EPS.
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "AVIF")
-_CONVERSIONS = {
-    "HEIC": "`heif-convert` or `magick mogrify -format jpg *.heic`, or on a Mac with `sips`",
-    "JPEG XL": "`djxl` or `magick mogrify -format jpg *.jxl`",
-}
+_FROM_HEIC = "`heif-convert` or `magick mogrify -format jpg *.heic`, or on a Mac with `sips`"
 _ORIENTATION = 0x0112
 _TURNS = {
     2: "FLIP_LEFT_RIGHT",
@@ -64,11 +59,6 @@ def find(path: Path | str) -> list[File]:
     return files
 
 
-def name(file: File) -> str:
-    """The file's path, as text that can be printed."""
-    return tree.text(file)
-
-
 def read(path: File | str, preprocessing: Preprocessing) -> Pixels:
     """One picture as uint8 HWC, prepared as `preprocessing.description` says."""
     with _quietly():
@@ -80,7 +70,7 @@ def read_all(
 ) -> Pixels:
     """Many pictures as NHWC, with one at full size per thread. Broken ones are named together.
 
-    Without `rows_first`, Pillow chooses which way to scale first, as it did in the first release.
+    Without `rows_first`, Pillow chooses which way to scale first.
     """
     return _read_many(paths, preprocessing, rows_first)[0]
 
@@ -150,8 +140,6 @@ def _read_many(
 
 def convert_all(images: Pixels, preprocessing: Preprocessing, rows_first: bool = True) -> Pixels:
     """Gray or RGB arrays, prepared as if each had been read from a file."""
-    from PIL import Image
-
     pixels = np.empty((len(images), *preprocessing.shape), np.uint8)
     for index, image in enumerate(images[..., 0] if images.shape[3] == 1 else images):
         pixels[index] = _scaled(Image.fromarray(image), preprocessing, rows_first)
@@ -175,9 +163,7 @@ def _quietly() -> Iterator[None]:
 
 
 @contextmanager
-def _opened(path: File) -> Iterator[tuple["Image", IO[bytes]]]:
-    from PIL import Image
-
+def _opened(path: File) -> Iterator[tuple[Image.Image, IO[bytes]]]:
     # Given a name rather than a stream, Pillow maps a gray TIFF and scrambles it if it is rotated.
     with parsing(path, "a picture"), tree.opened(path, MAX_PICTURE_BYTES) as stream:
         too_large = f"it has over {MAX_PICTURE_PIXELS:,} pixels. Save it smaller"
@@ -197,9 +183,11 @@ def _unidentified(stream: IO[bytes]) -> str:
     stream.seek(0)
     start = stream.read(12)
     if start[4:].startswith((b"ftyphe", b"ftypmif1", b"ftypmsf1")):
-        return f"it is HEIC. Convert it to JPEG, with {_CONVERSIONS['HEIC']}"
+        return f"it is HEIC. Convert it to JPEG, with {_FROM_HEIC}"
     if start.startswith(b"\xff\x0a") or start[4:8] == b"JXL ":
-        return f"it is JPEG XL. Convert it to JPEG, with {_CONVERSIONS['JPEG XL']}"
+        return (
+            "it is JPEG XL. Convert it to JPEG, with `djxl` or `magick mogrify -format jpg *.jxl`"
+        )
     return f"it is damaged, or is none of {', '.join(_FORMATS)}"
 
 
@@ -227,7 +215,7 @@ def _read(path: File, preprocessing: Preprocessing, rows_first: bool = True) -> 
         )
 
 
-def _range(image: "Image") -> tuple[int, int, int]:
+def _range(image: Image.Image) -> tuple[int, int, int]:
     values = np.asarray(image)
     if values.dtype == np.uint8:
         # Of 16-bit colour, Pillow keeps only the high bytes.
@@ -236,20 +224,16 @@ def _range(image: "Image") -> tuple[int, int, int]:
     return low, high, inner_high - inner_low
 
 
-def _upright(image: "Image") -> "Image":
+def _upright(image: Image.Image) -> Image.Image:
     """`ImageOps.exif_transpose` also rewrites the metadata, and fails on one mistyped tag."""
-    from PIL.Image import Transpose
-
     # Loading turns a TIFF and clears its tag, so it comes first.
     image.load()
     turn = _TURNS.get(image.getexif().get(_ORIENTATION, 1))
-    return image.transpose(Transpose[turn]) if turn else image
+    return image.transpose(Image.Transpose[turn]) if turn else image
 
 
-def _eight_bit(image: "Image") -> "Image":
+def _eight_bit(image: Image.Image) -> Image.Image:
     """Pillow's own conversion clips deep gray pictures at 255 instead of scaling them."""
-    from PIL import Image
-
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
         levels = np.round(np.arange(2**16) / 257).astype(np.uint8)
         deep = np.asarray(image)
@@ -262,10 +246,8 @@ def _eight_bit(image: "Image") -> "Image":
     return image
 
 
-def _opaque(image: "Image") -> "Image":
+def _opaque(image: Image.Image) -> Image.Image:
     """Lay a transparent picture on white, as viewers show it."""
-    from PIL import Image
-
     if not image.has_transparency_data:
         return image
     layer = image.convert("RGBA")
@@ -274,9 +256,7 @@ def _opaque(image: "Image") -> "Image":
     return white
 
 
-def _scaled(image: "Image", preprocessing: Preprocessing, rows_first: bool) -> Pixels:
-    from PIL import Image
-
+def _scaled(image: Image.Image, preprocessing: Preprocessing, rows_first: bool) -> Pixels:
     height, width = preprocessing.height, preprocessing.width
     mode = "L" if preprocessing.colour == "gray" else "RGB"
     if image.mode != mode:

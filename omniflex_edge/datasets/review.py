@@ -10,19 +10,21 @@ from omniflex_edge.support.progress import log
 _MOST_LISTED = 20
 
 
-def review(dataset: Dataset) -> None:
+def reviewed(dataset: Dataset) -> Dataset:
     """Print the classes and their counts, and warn of what would make a score mislead."""
+    if dataset.kind == "paper":
+        return dataset
     parts = {"train": dataset.train, "validation": dataset.validation, "test": dataset.test}
     present = {part: split for part, split in parts.items() if split}
     log.info(_counts(dataset, present))
     if (lacking := np.setdiff1d(range(len(dataset.class_names)), dataset.test.labels)).size:
         names = ", ".join(repr(dataset.class_names[label]) for label in lacking[:_MOST_LISTED])
+        names += ", ..." * (len(lacking) > _MOST_LISTED)
         log.warning(
             f"Warning: the test set lacks {len(lacking):,} of the {len(dataset.class_names):,} "
             f"classes, so its accuracy says nothing of {names}"
-            + ", ..."
-            * (len(lacking) > _MOST_LISTED)
         )
+    return dataset
 
 
 def _counts(dataset: Dataset, parts: dict[str, Split]) -> str:

@@ -26,15 +26,8 @@ def load_folder(path: Path, preprocessing: Preprocessing, class_names: tuple[str
     else:
         scored = parts.get("test") or next(iter(parts.values()))
         parts = {"train": scored[:0], "test": scored}
-    return Dataset(
-        root.name,
-        parts["train"],
-        parts["test"],
-        class_names,
-        preprocessing,
-        kind="folder",
-        validation=parts.get("val"),
-    )
+    train, test = parts["train"], parts["test"]
+    return Dataset(root.name, train, test, class_names, preprocessing, "folder", parts.get("val"))
 
 
 def relabelled(dataset: Dataset, class_names: tuple[str, ...]) -> Dataset:

@@ -93,7 +93,7 @@ def _unwarmed(subject: Subject) -> _Trial:
     images, first_ms, total_ms = 0, 0.0, 0.0
     for call, count in _batches(session, subject, subject.images):
         try:
-            total_ms += _milliseconds(call)
+            total_ms += time_ms(call)
         except Exception as error:  # Each runtime has its own kinds.
             hint = "" if session.fixed_batch else " (--shape sets another size)"
             raise InputError(f"a batch of {count}{hint} does not run: {one_line(error)}") from None
@@ -123,16 +123,16 @@ class _Bench:
         self.single, self.calls = None, 0
         if session.fixed_batch in (None, 1):
             self.single = session.prepare(_images(session, subject, 1))
-            fastest = min(_milliseconds(self.single) for _ in range(3))
+            fastest = min(time_ms(self.single) for _ in range(3))
             self.calls = int(np.clip(_ROUND_SECONDS * 1000 / fastest, *_ROUND_CALLS))
         self.passes: list[float] = []
         self.rounds: list[list[float]] = []
 
     def take_turn(self) -> None:
-        self.passes.append(_milliseconds(lambda: _run(self.batches)) / self.trial.images)
+        self.passes.append(time_ms(lambda: _run(self.batches)) / self.trial.images)
         if self.single:
             self.single()
-            self.rounds.append([_milliseconds(self.single) for _ in range(self.calls)])
+            self.rounds.append([time_ms(self.single) for _ in range(self.calls)])
 
     def timing(self) -> Timing:
         batch_size = self.session.fixed_batch or BATCH_SIZE
@@ -190,7 +190,7 @@ def _images(session: Session, subject: Subject, count: int) -> Floats:
     return np.random.default_rng(0).random(shape, np.float32)
 
 
-def _milliseconds(call: Call) -> float:
+def time_ms(call: Call) -> float:
     started = time.perf_counter()
     call()
     return (time.perf_counter() - started) * 1000

@@ -14,7 +14,7 @@ from omniflex_edge.jobs.executor import Executor, Job
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.quantize.pictures import exercising
-from omniflex_edge.search import folds, ranking, rounds, trial
+from omniflex_edge.search import ranking, rounds, trial
 from omniflex_edge.search.board import Board, footprint
 from omniflex_edge.search.clock import Clock
 from omniflex_edge.search.journal import Journal
@@ -130,7 +130,7 @@ class Search:
         executor: Executor,
     ) -> None:
         """`entrants` has each model's last trial."""
-        journal, parts = self.journal, folds.folds_for(self.data, round)
+        journal, parts = self.journal, rounds.folds_for(self.data, round)
         log.info(f"Round {round.number} of 3: {_describe(len(entrants), parts, mirror)}.")
         done = {t.spec for t in journal.progress.trials if t.round == round.number}
         waiting = []
@@ -157,7 +157,7 @@ class Search:
                 self._record(round, outcome.job.tag, len(parts), outcome.value)
 
     def _jobs(
-        self, round: Round, waiting: list[_Entry], parts: list[folds.Fold], executor: Executor
+        self, round: Round, waiting: list[_Entry], parts: list[rounds.Fold], executor: Executor
     ) -> Iterator[Job[trial.Result]]:
         """Each job gets its share of the time that is left when a worker is free for it."""
         deadline = self.clock.deadline(round.time_share)
@@ -215,7 +215,7 @@ class Search:
         log.info(f"  {score}  {label(entry.spec)}, {found.steps:,} steps{short}")
 
 
-def _describe(models: int, parts: list[folds.Fold], mirror: bool) -> str:
+def _describe(models: int, parts: list[rounds.Fold], mirror: bool) -> str:
     scored = sum(len(fold.scored) for fold in parts)
     if not scored:
         text = f"the winner learns from all {len(parts[0].train):,} images"

@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
-from omniflex_edge.models.spec import MAX_WIDTH, ModelName, ModelSpec, Shape
+from omniflex_edge.models.limits import MAX_WIDTH
+from omniflex_edge.models.spec import ModelName, ModelSpec, Shape
 from omniflex_edge.models.stem import StemLayer
 from omniflex_edge.search.board import SLACK, Board
 from omniflex_edge.search.results import Footprint, Miss

@@ -17,9 +17,9 @@ from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.quantize.calibration import calibrate_on_pictures
-from omniflex_edge.search.folds import Fold, pool
 from omniflex_edge.search.mirroring import survives_mirroring
 from omniflex_edge.search.results import Validation
+from omniflex_edge.search.rounds import Fold, pool
 from omniflex_edge.store.checkpoints import Checkpoint
 from omniflex_edge.tasks.classify.calibration import calibrate
 from omniflex_edge.tasks.classify.scores import standard_error

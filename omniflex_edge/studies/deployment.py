@@ -61,12 +61,6 @@ def exported(
     # A poor agreement is a result to report, where `export` would refuse it.
     options = ExportOptions(min_agreement=0, warn_agreement=0, verify_images=images)
     with tempfile.TemporaryDirectory(prefix="omniflex-edge-") as name:
-        yield (
-            Path(name),
-            produce(
-                ExportJob.create(
-                    Model.trained(weights, Classify.of(dataset)), dataset, options, Path(name)
-                ),
-                INTEGER_FORMATS,
-            ),
-        )
+        model = Model.trained(weights, Classify.of(dataset))
+        job = ExportJob.create(model, dataset, options, Path(name))
+        yield job.folder, produce(job, INTEGER_FORMATS)

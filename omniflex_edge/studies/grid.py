@@ -1,41 +1,25 @@
 """The trainings that a study asks for, and how long they will take."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.models import paper
-from omniflex_edge.models.recipes import Recipe
-from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.studies import noise
 from omniflex_edge.studies.findings import Variant
-from omniflex_edge.training import store
-from omniflex_edge.training.options import TrainOptions, choose_recipe, choose_spec, run_key
-from omniflex_edge.training.start import Start
+from omniflex_edge.training.options import TrainOptions
+from omniflex_edge.training.plan import Plan
 
 # What training on one image costs one core of a server CPU, roughly.
 _SECONDS_PER_MAC, _SECONDS_PER_FEATURE, _SECONDS_PER_IMAGE = 1.1e-10, 1.5e-8, 3e-5
 
 
 @dataclass(frozen=True, eq=False)
-class Training:
-    dataset: Dataset
-    spec: ModelSpec
-    recipe: Recipe
+class Training(Plan):
     note: str = ""
     variant: Variant | None = None
-    start: Callable[[], Start] | None = None
-    """Gives a backbone's weights. It is called only if there is something to train."""
-
-    @cached_property
-    def key(self) -> str:
-        return run_key(self.spec, self.recipe, self.dataset)
-
-    @property
-    def folder(self) -> str:
-        return store.folder_name(self.spec.model, self.dataset, self.key)
 
     @property
     def model_name(self) -> str:
@@ -74,9 +58,9 @@ def plan(
 ) -> list[Training]:
     """Dataset by dataset, and within one a whole seed at a time, so that pairs come early."""
     return [
-        Training(dataset, choose_spec(model, dataset, options), choose_recipe(dataset, options))
+        Training.of(model, dataset, TrainOptions(seed=seed, epochs=epochs))
         for dataset in datasets
-        for options in (TrainOptions(seed=seed, epochs=epochs) for seed in seeds)
+        for seed in seeds
         for model in models
     ]
 

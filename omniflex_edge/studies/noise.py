@@ -39,13 +39,9 @@ def measure(weights: Weights, dataset: Dataset, seed: int, epochs: int) -> Noise
         for format in INTEGER_FORMATS:
             artifact = artifacts[format]
             session = Loadable(RUNTIME_OF[format], folder / artifact.path).open()
+            accuracy, kind = accuracies(session.predict, part, seed), artifact.precision
             curves.append(
-                Curve(
-                    format=format,
-                    activations=artifact.precision,
-                    images=len(part),
-                    accuracy=accuracies(session.predict, part, seed),
-                )
+                Curve(format=format, activations=kind, images=len(part), accuracy=accuracy)
             )
     return Noise(epochs=epochs, sigmas=SIGMAS, draws=DRAWS, curves=tuple(curves))
 

@@ -12,7 +12,7 @@ from omniflex_edge.jobs.executor import Executor, Job
 from omniflex_edge.store.checkpoints import Checkpoint
 from omniflex_edge.store.fingerprints import Fingerprints
 from omniflex_edge.store.runs import Run
-from omniflex_edge.studies import deployment, latency, noise, saliency, training
+from omniflex_edge.studies import deployment, noise, saliency, timing
 from omniflex_edge.studies.findings import PHASES, Conditions, JobFailure, Latency, Phase, Step
 from omniflex_edge.studies.grid import Training
 from omniflex_edge.studies.ledger import Ledger
@@ -65,7 +65,7 @@ class Runner:
             return
         locks: dict[Training, ExitStack] = {}
 
-        def jobs() -> Iterator[Job[training.TrainedRun]]:
+        def jobs() -> Iterator[Job[timing.TrainedRun]]:
             for cell in waiting:
                 path, lock = self._folder / cell.folder, stack.enter_context(ExitStack())
                 lock.enter_context(locked(path))
@@ -92,7 +92,7 @@ class Runner:
                     progress.end(cell, f"accuracy {done.record.test.accuracy:.2f}%")
                 locks.pop(cell).close()
 
-    def _training_job(self, cell: Training, progress: TrainingProgress) -> Job[training.TrainedRun]:
+    def _training_job(self, cell: Training, progress: TrainingProgress) -> Job[timing.TrainedRun]:
         path = self._folder / cell.folder / store.CHECKPOINT_FILE
         resume = Checkpoint.load(path)
         progress.start(cell, len(resume.history) if resume else 0)
@@ -102,7 +102,7 @@ class Runner:
             progress.epoch(cell, len(checkpoint.history))
 
         arguments = cell.spec, cell.recipe, cell.dataset, cell.start() if cell.start else None
-        return Job(cell.name, training.train, arguments, resume, on_epoch, tag=cell)
+        return Job(cell.name, timing.train, arguments, resume, on_epoch, tag=cell)
 
     def _lacks(self, cell: Training, phase: Phase, cells: Sequence[Training]) -> bool:
         choices, entry = self._choices, self._ledger.entry(cell)
@@ -143,7 +143,7 @@ class Runner:
         weights, dataset = self._runs[cell].weights, cell.dataset
         match phase:
             case "latency":
-                return latency.measure, (weights, dataset)
+                return timing.latency, (weights, dataset)
             case "int8":
                 return deployment.measure, (weights, dataset, self._choices.target)
             case "saliency":

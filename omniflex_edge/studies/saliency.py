@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from omniflex_edge.graph import Floats, softmax
 from omniflex_edge.graph.quantization import real
@@ -55,8 +56,6 @@ def measure(subject: SaliencySubject) -> SaliencyMap:
 
 
 def _png(image: Floats) -> str:
-    from PIL import Image
-
     shown = image if image.shape[2] == 3 else image.mean(2)
     stream = io.BytesIO()
     Image.fromarray(np.round(shown * 255).astype(np.uint8)).save(stream, "PNG")

@@ -1,14 +1,14 @@
 """From a study's runs to its means, tests and gaps."""
 
 import statistics
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TypeVar, get_args
 
 import numpy as np
 
 from omniflex_edge.models import paper
 from omniflex_edge.models.spec import MODELS
-from omniflex_edge.studies import noise, paired, wilcoxon
+from omniflex_edge.studies import noise, significance
 from omniflex_edge.studies.findings import (
     PAPER_SEEDS,
     Cell,
@@ -23,7 +23,6 @@ from omniflex_edge.studies.findings import (
 )
 
 _T = TypeVar("_T")
-_METRICS: tuple[wilcoxon.Metric, ...] = ("f1", "accuracy")
 
 
 def completed(state: StudyReport) -> StudyReport:
@@ -38,7 +37,7 @@ def completed(state: StudyReport) -> StudyReport:
         failures=state.failures,
         notes=state.notes,
         summaries=tuple(map(_summary, rows)),
-        comparisons=_comparisons(runs),
+        comparisons=_comparisons({(r.dataset.name, r.model, r.seed): r for r in runs}, runs=True),
         published_comparisons=published_comparisons(),
         noise=tuple(summary for row in rows for summary in _noise(row)),
         variants=tuple(_variants(state)),
@@ -54,15 +53,10 @@ def completed(state: StudyReport) -> StudyReport:
 
 def published_comparisons() -> tuple[Comparison, ...]:
     """The tests on the paper's own means. It does not publish its single runs."""
-    found: list[Comparison] = []
-    for metric in _METRICS:
-        scores = {(*key, 0): getattr(row, metric) for key, row in paper.results().items()}
-        found += wilcoxon.compare(scores, metric, runs=False)
-    return tuple(found)
+    return _comparisons({(*key, 0): row for key, row in paper.results().items()}, runs=False)
 
 
 def groups(items: Iterable[_T], key: Callable[[_T], Hashable]) -> list[list[_T]]:
-    """In order of first appearance."""
     found: dict[Hashable, list[_T]] = {}
     for item in items:
         found.setdefault(key(item), []).append(item)
@@ -76,13 +70,8 @@ def stat(values: Sequence[float]) -> Stat:
 
 def _order(run: Entry) -> tuple[int, str, int, str, int]:
     names, name = list(paper.SETUPS), run.dataset.name
-    return (
-        (names.index(name) if name in names else len(names)),
-        name,
-        MODELS.index(run.model),
-        run.name,
-        run.seed,
-    )
+    place = names.index(name) if name in names else len(names)
+    return place, name, MODELS.index(run.model), run.name, run.seed
 
 
 def _summary(runs: list[Entry]) -> Summary:
@@ -113,7 +102,7 @@ def _variants(state: StudyReport) -> Iterable[VariantSummary]:
     runs.sort(key=lambda run: (_order(run)[:2], run.model != "hybrid", run.name, run.seed))
     for dataset in groups(runs, lambda run: run.dataset.name):
         rows = groups(dataset, lambda run: run.name)
-        differences = paired.differences(rows)
+        differences = significance.differences(rows)
         for row in rows:
             first = row[0]
             yield VariantSummary(
@@ -148,11 +137,12 @@ def _pools(runs: list[Entry]) -> tuple[Pooled, ...]:
     )
 
 
-def _comparisons(runs: Sequence[Entry]) -> tuple[Comparison, ...]:
+def _comparisons(rows: Mapping[tuple[str, str, int], object], runs: bool) -> tuple[Comparison, ...]:
+    """`rows` has the scores of each dataset, model and seed."""
     found: list[Comparison] = []
-    for metric in _METRICS:
-        scores = {(run.dataset.name, run.model, run.seed): getattr(run, metric) for run in runs}
-        found += wilcoxon.compare(scores, metric)  # type: ignore[arg-type]
+    for metric in get_args(significance.Metric):
+        scores = {key: getattr(row, metric) for key, row in rows.items()}
+        found += significance.compare(scores, metric, runs)
     return tuple(found)
 
 

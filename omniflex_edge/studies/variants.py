@@ -1,19 +1,20 @@
 """The trainings of a study of variants: every combination of its options, and their baselines."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from omniflex_edge.datasets import Dataset
+from omniflex_edge.graph import Floats
 from omniflex_edge.jobs import isolation
 from omniflex_edge.models import backbones
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.studies.findings import Variant
 from omniflex_edge.studies.grid import Training
 from omniflex_edge.support.errors import InputError
-from omniflex_edge.training.options import TrainOptions, choose_recipe, choose_spec, fine_tuning
+from omniflex_edge.training.options import TrainOptions
 from omniflex_edge.training.start import Start
 
 MAX_VARIANTS = 64
@@ -49,7 +50,7 @@ class _Planner:
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
         self._source = cache(backbones.find)
-        self._start = cache(self._load_start)
+        self._arrays = cache(self._read)
 
     def pair(self, model: str, options: TrainOptions) -> Iterator[Training]:
         """A variant, after the hybrid that it is compared with.
@@ -77,18 +78,14 @@ class _Planner:
             yield named(own, name, f"hybrid{flags}")
 
     def _training(self, model: str, options: TrainOptions) -> Training:
-        dataset, recipe = self._dataset, choose_recipe(self._dataset, options)
         if (name := options.backbone) is None:
-            return Training(dataset, choose_spec(model, dataset, options), recipe)
-        source = self._source(name)
-        spec = choose_spec(model, dataset, options, source.cut(dataset.input_shape))
-        recipe = fine_tuning(recipe, spec, source.digest(), options.epochs)
-        return Training(dataset, spec, recipe, start=lambda: self._start(name)(spec))
+            return Training.of(model, self._dataset, options)
+        found = Training.of(model, self._dataset, options, self._source(name))
+        return replace(found, start=lambda: Start.from_backbone(found.spec, self._arrays(name)))
 
-    def _load_start(self, name: str) -> Callable[[ModelSpec], Start]:
+    def _read(self, name: str) -> dict[str, Floats]:
         source, shape = self._source(name), self._dataset.input_shape
-        arrays = isolation.call("TensorFlow", source.arrays, source.cut(shape), shape)
-        return lambda spec: Start.from_backbone(spec, arrays)
+        return isolation.call("TensorFlow", source.arrays, source.cut(shape), shape)
 
 
 def _trunk_flags(spec: ModelSpec, paper: ModelSpec) -> str:

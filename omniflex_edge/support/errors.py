@@ -8,6 +8,10 @@ class OmniflexError(Exception):
 
     exit_status = 2
 
+    def __init__(self, message: str, report: Any = None) -> None:
+        super().__init__(message)
+        self.report = report
+
 
 class InputError(OmniflexError, ValueError):
     """A file, option or value cannot be used."""
@@ -33,10 +37,6 @@ class CheckFailedError(OmniflexError):
 
 class PoorModelError(CheckFailedError):
     """The model is no better than guessing, or clearly worse in integers. `report` was written."""
-
-    def __init__(self, message: str, report: Any = None) -> None:
-        super().__init__(message)
-        self.report = report
 
 
 def one_line(error: BaseException, limit: int = 500) -> str:

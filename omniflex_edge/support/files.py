@@ -3,7 +3,7 @@
 import hashlib
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -56,6 +56,17 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def write_text(path: Path, text: str) -> None:
     write_bytes(path, escaped(text).encode())
+
+
+def write_report(folder: Path, files: Mapping[str, str | bytes], keep: Path | None = None) -> None:
+    """Write a report's files by name, and say so. `keep` is a baseline, which must not follow."""
+    names = [name for name in files if keep is None or (folder / name).resolve() != keep.resolve()]
+    for name in names:
+        content = files[name]
+        write_bytes(
+            folder / name, escaped(content).encode() if isinstance(content, str) else content
+        )
+    log.info(f"Wrote {', '.join(names)} in {folder}.")
 
 
 def escaped(text: str) -> str:

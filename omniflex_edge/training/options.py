@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.models import paper
+from omniflex_edge.models.limits import MAX_WIDTH
 from omniflex_edge.models.recipes import Recipe, RecipeName
-from omniflex_edge.models.spec import MAX_WIDTH, MODELS, Backbone, Fusion, ModelSpec
+from omniflex_edge.models.spec import MODELS, Backbone, Fusion, ModelSpec
 from omniflex_edge.models.stem import StemLayer, parse_stem
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.training import classes, traits

@@ -3,7 +3,6 @@
 import tempfile
 from pathlib import Path
 
-from omniflex_edge.datasets import Dataset
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.store import runs
 from omniflex_edge.store.fingerprints import Fingerprints
@@ -14,10 +13,6 @@ from omniflex_edge.support.progress import log
 from omniflex_edge.tasks.classify.task import with_softmax
 
 CHECKPOINT_FILE = "checkpoint.npz"
-
-
-def folder_name(model: str, dataset: Dataset, key: str) -> str:
-    return f"{model}-{dataset.name}-{key[:10]}"
 
 
 def finished(path: Path, key: str, warn: bool = False) -> Run | None:
@@ -44,17 +39,12 @@ def keras_file(weights: Weights) -> bytes:
 
 
 def save(
-    path: Path,
-    record: RunRecord,
-    weights: Weights,
-    keras: bytes,
-    fingerprints: Fingerprints | None = None,
+    path: Path, record: RunRecord, weights: Weights, keras: bytes, fingerprints: Fingerprints
 ) -> Run:
     """The record goes last, as it marks the run as finished."""
     write_bytes(path / runs.KERAS_FILE, keras)
     weights.save(path / runs.WEIGHTS_FILE)
-    if fingerprints:
-        fingerprints.save(path)
+    fingerprints.save(path)
     record.save(path / runs.RECORD_FILE)
     (path / CHECKPOINT_FILE).unlink(missing_ok=True)
     return Run(path, record, weights)

@@ -146,7 +146,7 @@ def test_a_finished_study_does_nothing_again_unless_asked(story, tmp_path, monke
     out = shutil.copytree(story.out, tmp_path / "copy")
     options = {"model": "omnivig", "seeds": 0, "epochs": EPOCHS, "noise": True, "out": out}
     assert study(story.data, **options) == story.error.report
-    with pytest.raises(StartedError, match=r"studies\.latency"):
+    with pytest.raises(StartedError, match=r"studies\.timing.*latency"):
         study(story.data, redo="latency", **options)
     with pytest.raises(StartedError, match=r"studies\.deployment"):
         study(story.data, target="rp2040", **options)

@@ -3,7 +3,7 @@ import pytest
 
 from omniflex_edge import datasets
 from omniflex_edge.datasets import Split, copies, hashes
-from omniflex_edge.search import folds
+from omniflex_edge.search import rounds
 from tests.datasets.folders import bursts, jpeg, write
 
 
@@ -35,8 +35,8 @@ def test_a_burst_stays_on_one_side_of_every_split(tmp_path, name):
     data = datasets.with_validation(datasets.load(saved(tmp_path / name, images)))
     sides = [set(shots(split, images)) for split in (data.train, data.validation, data.test)]
     assert sum(map(len, sides)) == 40 and 4 <= len(sides[2]) <= 14
-    pool = folds.pool(data)
-    numbers = folds.fold_numbers(pool)
+    pool = rounds.pool(data)
+    numbers = rounds.fold_numbers(pool)
     assert len(set(zip(shots(pool, images), numbers, strict=True))) == 40 - len(sides[2])
     assert all(np.ptp(np.bincount(numbers[pool.labels == label])) <= 5 for label in (0, 1))
 
@@ -51,7 +51,7 @@ def test_two_bursts_of_each_class_can_be_trained_and_tested(tmp_path):
     images = bursts(4, 5)
     data = datasets.with_validation(datasets.load(saved(tmp_path / "few.npz", images)))
     assert set(data.train.labels) == {0, 1}
-    assert not set(shots(data.test, images)) & set(shots(folds.pool(data), images))
+    assert not set(shots(data.test, images)) & set(shots(rounds.pool(data), images))
 
 
 def test_long_bursts_are_whole():

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from omniflex_edge import datasets
-from omniflex_edge.datasets import Preprocessing, pictures
+from omniflex_edge.datasets import Preprocessing, pictures, tree
 from omniflex_edge.support.errors import InputError
 from tests.datasets.folders import pets, picture, write
 
@@ -174,7 +174,7 @@ def test_a_zip_file_is_read_in_place_within_the_limits(tmp_path, monkeypatch):
     assert (dataset.name, len(dataset.train) + len(dataset.test)) == ("pets", 9)
     assert list(tmp_path.iterdir()) == [source]
     found = pictures.find(source)
-    assert pictures.name(found[0]) == f"{source}/cat/0.png"
+    assert tree.text(found[0]) == f"{source}/cat/0.png"
     assert len(pictures.read_all(found, INPUT)) == 9
     monkeypatch.setattr(pictures, "MAX_PICTURE_BYTES", 100)
     with pytest.raises(InputError, match=r"pets\.zip/cat/0\.png is .* the limit is"):

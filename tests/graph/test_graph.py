@@ -4,7 +4,7 @@ import pytest
 from omniflex_edge.graph import IMAGE, Graph, Network, Node, Window, ops, passes
 from omniflex_edge.graph.builder import Builder
 from omniflex_edge.models import paper
-from omniflex_edge.models.spec import CENTRING
+from omniflex_edge.models.layers import CENTRING
 
 
 def node(name, op, *inputs):

@@ -5,7 +5,7 @@ import pytest
 
 from omniflex_edge import datasets
 from omniflex_edge.datasets import Split
-from omniflex_edge.search import folds, rounds
+from omniflex_edge.search import rounds
 from omniflex_edge.search.mirroring import survives_mirroring
 from omniflex_edge.search.trial import judge
 
@@ -42,10 +42,10 @@ def test_uneven_classes_are_judged_by_balanced_accuracy():
 def test_small_data_is_scored_once_on_every_image_and_never_on_a_learnt_one(digits):
     data = datasets.with_validation(dataclasses.replace(digits, train=digits.train[:500]))
     first, _, final = rounds.rounds_for(data)
-    parts = folds.folds_for(data, first)
+    parts = rounds.folds_for(data, first)
     assert sorted(np.concatenate([fold.scored for fold in parts])) == list(range(500))
     assert all(len({*fold.train, *fold.scored}) == 500 == sum(map(len, fold)) for fold in parts)
-    (whole,) = folds.folds_for(data, final)
+    (whole,) = rounds.folds_for(data, final)
     assert (len(whole.train), len(whole.scored)) == (500, 0)
 
 
@@ -54,5 +54,5 @@ def test_neighbouring_files_and_copies_share_a_fold():
     raw[17] = raw[0]
     order = np.random.default_rng(0).permutation(17).tolist()
     split = Split(raw, np.zeros(18, int), files=tuple(f"{n:02}.jpg" for n in range(18)))
-    numbers = folds.fold_numbers(split[np.array([*order, 17])])
+    numbers = rounds.fold_numbers(split[np.array([*order, 17])])
     assert numbers.tolist() == [n // 6 for n in order] + [0]

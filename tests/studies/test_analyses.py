@@ -9,7 +9,7 @@ from omniflex_edge.datasets import Split
 from omniflex_edge.models.spec import MODELS, ModelSpec
 from omniflex_edge.models.stem import parse_stem
 from omniflex_edge.models.weights import Weights
-from omniflex_edge.studies import conditions, noise, saliency
+from omniflex_edge.studies import noise, saliency, timing
 from omniflex_edge.tasks.model import Model
 from tests.helpers import classifying
 from tests.jobs.support import python
@@ -85,21 +85,21 @@ def test_saliency_survives_a_probability_that_rounds_to_one():
 
 
 def test_the_watch_notices_another_process(monkeypatch):
-    monkeypatch.setattr(conditions, "_cpu", lambda: "a CPU")
-    monkeypatch.setattr(conditions, "_SPARE_SHARE", 0)
+    monkeypatch.setattr(timing, "_cpu", lambda: "a CPU")
+    monkeypatch.setattr(timing, "_SPARE_SHARE", 0)
     with python("-S", "-c", "while True: pass"):
-        watch = conditions.Watch("gpu (NVIDIA T4)")
+        watch = timing.Watch("gpu (NVIDIA T4)")
         time.sleep(0.5)
         found = watch.conditions()
     assert (found.alone, found.hardware) == (False, "NVIDIA T4 with a CPU")
 
 
 def test_the_watch_does_not_count_its_own_process(monkeypatch):
-    monkeypatch.setattr(conditions, "_cpu", lambda: "a CPU")
-    monkeypatch.setattr(conditions.psutil, "cpu_count", lambda: 2)
-    monkeypatch.setattr(conditions.psutil, "cpu_percent", lambda: 100)
+    monkeypatch.setattr(timing, "_cpu", lambda: "a CPU")
+    monkeypatch.setattr(timing.psutil, "cpu_count", lambda: 2)
+    monkeypatch.setattr(timing.psutil, "cpu_percent", lambda: 100)
     clocks = iter([0, 0, 19, 10])  # wall and own at the start, then own and wall
     watch_time = type("time", (), dict.fromkeys(("perf_counter", "process_time"), clocks.__next__))
-    monkeypatch.setattr(conditions, "time", watch_time)
-    found = conditions.Watch("cpu").conditions()
+    monkeypatch.setattr(timing, "time", watch_time)
+    found = timing.Watch("cpu").conditions()
     assert (found.alone, found.other_load) == (True, 0.1)

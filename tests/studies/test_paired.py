@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 from scipy import stats
 
-from omniflex_edge.studies.paired import differences, holm
+from omniflex_edge.studies.significance import differences, holm
 
 BASE = [90.0, 92.5, 88.0, 91.0, 93.0, 89.5]
 

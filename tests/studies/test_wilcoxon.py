@@ -2,7 +2,7 @@ import csv
 
 import pytest
 
-from omniflex_edge.studies import summary, wilcoxon
+from omniflex_edge.studies import significance, summary
 
 
 def figures(comparisons):
@@ -26,11 +26,11 @@ def test_the_reference_table_gives_the_same(shared, metric):
     with (shared / "paper/results.csv").open() as stream:
         scores = {(r["dataset"], r["model"], 0): float(r[metric]) for r in csv.DictReader(stream)}
     ours = [c for c in summary.published_comparisons() if c.metric == metric]
-    assert wilcoxon.compare(scores, metric, runs=False) == ours
+    assert significance.compare(scores, metric, runs=False) == ours
 
 
 def test_zeros_are_dropped_and_ties_share_ranks_despite_rounding():
-    assert wilcoxon.signed_ranks([0.3 - 0.1, 0.0, 0.2 - 0.4, 1.0])[:3] == (3, 4.5, 1.5)
+    assert significance.signed_ranks([0.3 - 0.1, 0.0, 0.2 - 0.4, 1.0])[:3] == (3, 4.5, 1.5)
 
 
 def sweep(datasets, seeds, gain=1.0):
@@ -43,14 +43,14 @@ def sweep(datasets, seeds, gain=1.0):
 
 
 def test_too_few_datasets_get_a_statement_and_no_p_value():
-    across_datasets, across_runs = wilcoxon.compare(sweep(5, 3), "f1")
+    across_datasets, across_runs = significance.compare(sweep(5, 3), "f1")
     assert across_datasets.p is None
     assert across_datasets.statement == "too few datasets to test: 5, and it takes 6"
     assert (across_runs.ahead, across_runs.p) == (15, 2 / 2**15)
-    assert wilcoxon.compare(sweep(6, 1, -1), "f1")[0].statement == "significant: omnivig ahead"
-    assert "with a difference" in wilcoxon.compare(sweep(8, 1, 0), "f1")[0].statement
+    assert significance.compare(sweep(6, 1, -1), "f1")[0].statement == "significant: omnivig ahead"
+    assert "with a difference" in significance.compare(sweep(8, 1, 0), "f1")[0].statement
 
 
 def test_a_seed_without_its_pair_is_left_out():
     lopsided = sweep(6, 1) | {("set0", "hybrid", 7): 0.0, ("other", "omnivig", 0): 99.0}
-    assert wilcoxon.compare(lopsided, "f1") == wilcoxon.compare(sweep(6, 1), "f1")
+    assert significance.compare(lopsided, "f1") == significance.compare(sweep(6, 1), "f1")

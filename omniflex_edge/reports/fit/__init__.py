@@ -9,7 +9,7 @@ from omniflex_edge.reports.tables import to_csv, to_markdown
 from omniflex_edge.search.results import FitReport
 
 
-def files(report: FitReport, view: EvaluationView | None = None) -> dict[str, bytes]:
+def files(report: FitReport, view: EvaluationView | None = None) -> dict[str, str | bytes]:
     """Every form of the report, by file name. `view` is of the winner on the test images."""
     from omniflex_edge.reports.fit.plot import accuracy_against_latency
 
@@ -28,9 +28,9 @@ def files(report: FitReport, view: EvaluationView | None = None) -> dict[str, by
     details += [view.thresholds, view.empty_frames] if view else []
     markdown = to_markdown(f"Fit: {tables.subject(report)}", [summary, *details])
     return {
-        "fit.json": report.to_json().encode(),
-        "fit.md": f"{markdown}\n![Validation accuracy against latency](fit.png)\n".encode(),
-        "fit.csv": to_csv(tables.csv_rows(report)).encode(),
-        "fit.html": page.encode(),
+        "fit.json": report.to_json(),
+        "fit.md": f"{markdown}\n![Validation accuracy against latency](fit.png)\n",
+        "fit.csv": to_csv(tables.csv_rows(report)),
+        "fit.html": page,
         "fit.png": plot,
     }

@@ -2,7 +2,7 @@
 
 from omniflex_edge.reports.tables import Table
 from omniflex_edge.studies.findings import StudyReport, VariantSummary
-from omniflex_edge.studies.paired import FEWEST_SEEDS
+from omniflex_edge.studies.significance import FEWEST_SEEDS
 from omniflex_edge.studies.summary import groups
 from omniflex_edge.support.units import format_count, format_size
 

@@ -7,7 +7,7 @@ import numpy as np
 from omniflex_edge.graph import Network, Quantized, ops
 from omniflex_edge.graph.draft import Draft
 from omniflex_edge.importers.source import Source
-from omniflex_edge.models.spec import MAX_CLASSES, MAX_INPUT_CHANNELS, MAX_SIDE
+from omniflex_edge.models.limits import MAX_CLASSES, MAX_INPUT_CHANNELS, MAX_SIDE
 from omniflex_edge.support.errors import InputError
 
 

@@ -1,0 +1,58 @@
+"""The layers of a spec as they are trained: sections 3 and 4 of the paper."""
+
+from typing import TYPE_CHECKING
+
+from omniflex_edge.graph import Graph, Node, ops
+from omniflex_edge.graph.builder import Builder
+from omniflex_edge.models.stem import add_stem
+
+if TYPE_CHECKING:
+    from omniflex_edge.models.spec import ModelSpec
+
+# From -1 to 1, with zero on a whole byte, so that integer formats pad with exactly that.
+CENTRING = ops.Scale(gain=(255 / 128,), offset=(-1.0,))
+
+
+def trunk(spec: "ModelSpec") -> Graph:
+    builder = Builder(spec.input_shape, spec.backbone.nodes if spec.backbone else ())
+    if spec.normalized and not spec.backbone:
+        builder.add("centred", CENTRING)
+    add_stem(builder, spec.stem, spec.normalized)
+    if spec.position:
+        builder.add("position", ops.PositionBias(activation=builder.take_activation()))
+    return builder.graph()
+
+
+def whole(spec: "ModelSpec") -> Graph:
+    builder = Builder(spec.input_shape, spec.trunk.nodes)
+    for layer in range(1, spec.depth + 1):
+        _add_layer(spec, builder, "" if layer == 1 else str(layer))
+    builder.add("mean", ops.Mean())
+    if spec.dropout:
+        builder.add("dropout", ops.Dropout(rate=spec.dropout))
+    builder.add("head", ops.Dense(channels=spec.classes))
+    return builder.graph()
+
+
+def _add_layer(spec: "ModelSpec", builder: Builder, number: str) -> None:
+    features, branches, gate = builder.last, {}, []
+    if spec.has_graph:
+        contrast = builder.add(f"contrast{number}", ops.Contrast(size=spec.window))
+        update = builder.add(f"graph{number}", ops.Conv(channels=spec.width))
+        branches["graph"] = builder.add(f"updated{number}", ops.Add(), features, update)
+        if spec.fusion == "gated":
+            biases = ops.Conv(channels=spec.heads, bias=False)
+            gate = [builder.add(f"graph{number}_gate", biases, contrast)]
+    if spec.has_attention:
+        node = Node(
+            name=f"attention{number}",
+            op=ops.SelfAttention(heads=spec.heads),
+            inputs=(features, *gate),
+            prefix=None if number else "",
+        )
+        branches["attention"] = builder.append(node)
+    if spec.fusion == "weighted":
+        for name, branch in branches.items():
+            branches[name] = builder.add(f"{name}{number}_share", ops.Gain(), branch)
+    if len(branches) > 1:
+        builder.add(f"fused{number}", ops.Add(), *branches.values())
