@@ -8,13 +8,7 @@ from typing import Unpack
 
 import numpy as np
 
-from omniflex_edge.api.options import (
-    DataOptions,
-    PathLike,
-    RunOptions,
-    load_dataset,
-    train_options,
-)
+from omniflex_edge.api.options import DataOptions, PathLike, RunOptions, load_dataset, train_options
 from omniflex_edge.api.reading import check_backbone
 from omniflex_edge.api.sources import ModelSource
 from omniflex_edge.datasets import Dataset, Split, copies, scoring, with_validation
@@ -30,11 +24,7 @@ from omniflex_edge.support.errors import InputError, PoorModelError
 from omniflex_edge.support.files import locked
 from omniflex_edge.support.progress import log
 from omniflex_edge.training import store
-from omniflex_edge.training.options import (
-    TrainOptions,
-    choose_recipe,
-    fine_tuning,
-)
+from omniflex_edge.training.options import TrainOptions, choose_recipe, fine_tuning
 from omniflex_edge.training.plan import Plan
 from omniflex_edge.training.start import Start
 

@@ -103,7 +103,5 @@ def _misses(row: BudgetRow, limits: Gates) -> Iterator[tuple[Gate, str]]:
             yield gate, f"{name} is unknown, so it cannot be shown to be within {show(limit)}"
         elif value > limit:
             amount = f"up to {show(value)}" if gate == "max-latency" else show(value)
-            yield (
-                gate,
-                f"{name} is {amount}, over the limit of {show(limit)} by {show(value - limit)}",
-            )
+            excess = show(value - limit)
+            yield gate, f"{name} is {amount}, over the limit of {show(limit)} by {excess}"

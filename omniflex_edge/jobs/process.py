@@ -47,10 +47,7 @@ class Process:
     host = "localhost"
 
     def __init__(
-        self,
-        environment: Mapping[str, str],
-        level: int = logging.WARNING,
-        bars: bool = False,
+        self, environment: Mapping[str, str], level: int = logging.WARNING, bars: bool = False
     ) -> None:
         self.environment, self._level, self._bars = environment, level, bars
         self._child: subprocess.Popen[bytes] | None = None

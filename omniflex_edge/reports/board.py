@@ -17,60 +17,37 @@ def _unit(run: BoardRun) -> str:
 
 def _summary(run: BoardRun) -> Table:
     clock = f" at {run.mhz:.4g} MHz" if run.mhz else ""
-    count = len(run.samples_ms)
+    count, slowest = len(run.samples_ms), max(run.samples_ms)
     notes = [f"The weights are {run.weights_id}. All {count} image(s) gave the exact logits."]
     if run.factor:
         per = "counted cycle" if run.core in CYCLE_CORES else "instruction"
         notes.append(f"The factor is {run.factor:.3g} cycles per {per}.")
     if run.estimated_ms and run.source == "measured":
         low, high = run.estimated_ms
-        slowest = max(run.samples_ms)
         place = "below" if slowest < low else "above" if slowest > high else "within"
         notes.append(f"The slowest time is {place} the estimate.")
+    counted = known(run.counted, format_count)
+    counted += f" {_unit(run)} counted" * (run.counted is not None)
+    stacks = (known(size, format_size) for size in (run.stack_bytes, run.emulated_stack_bytes))
+    rows = [
+        ("latency, median", format_time(run.latency_ms), ""),
+        ("latency, slowest", format_time(slowest), known(run.estimated_ms, latency_range)),
+        ("cycles", known(run.cycles, format_count), counted),
+        ("stack", *stacks),
+        ("workspace", format_size(run.workspace_bytes), ""),
+    ]
     part = run.target or run.core or "a board"
-    return Table(
-        f"{run.artifact}, {run.source} on {run.port}: {part}{clock}, {run.kernels} kernels",
-        ("figure", f">{run.source}", ">budget"),
-        [
-            ("latency, median", format_time(run.latency_ms), ""),
-            (
-                "latency, slowest",
-                format_time(max(run.samples_ms)),
-                known(run.estimated_ms, latency_range),
-            ),
-            (
-                "cycles",
-                known(run.cycles, format_count),
-                known(run.counted, lambda n: f"{format_count(n)} {_unit(run)} counted"),
-            ),
-            (
-                "stack",
-                known(run.stack_bytes, format_size),
-                known(run.emulated_stack_bytes, format_size),
-            ),
-            ("workspace", format_size(run.workspace_bytes), ""),
-        ],
-        [*notes, *run.notes],
-    )
+    title = f"{run.artifact}, {run.source} on {run.port}: {part}{clock}, {run.kernels} kernels"
+    return Table(title, ("figure", f">{run.source}", ">budget"), rows, [*notes, *run.notes])
 
 
 def _stages(run: BoardRun) -> Table:
-    total = max(run.samples_ms)
-    return Table(
-        "Time by stage",
-        ("stage", f">{run.source}", ">share", f">share of the counted {_unit(run)}"),
-        [
-            (
-                stage.name,
-                format_time(stage.ms),
-                f"{stage.ms / total:.1%}",
-                f"{stage.counted / run.counted:.1%}"
-                if stage.counted and run.counted
-                else "unknown",
-            )
-            for stage in run.stages
-        ],
-    )
+    total, rows = max(run.samples_ms), []
+    for stage in run.stages:
+        share = f"{stage.counted / run.counted:.1%}" if stage.counted and run.counted else "unknown"
+        rows.append((stage.name, format_time(stage.ms), f"{stage.ms / total:.1%}", share))
+    columns = ("stage", f">{run.source}", ">share", f">share of the counted {_unit(run)}")
+    return Table("Time by stage", columns, rows)
 
 
 def _published(run: BoardRun) -> list[Table]:

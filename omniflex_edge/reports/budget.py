@@ -5,7 +5,7 @@ from pathlib import PurePath
 from typing import TypeVar
 
 from omniflex_edge.cortexm.baseline import SHOW, Change
-from omniflex_edge.cortexm.budget import BudgetReport, BudgetRow, ModelDetail
+from omniflex_edge.cortexm.budget import BudgetReport, BudgetRow, ModelDetail, OperatorDetail
 from omniflex_edge.cortexm.cores import COUNTED_CORES
 from omniflex_edge.cortexm.gates import GatedReport
 from omniflex_edge.cortexm.targets import Target
@@ -71,30 +71,22 @@ def tables(report: BudgetReport, operators: bool = False) -> list[Table]:
 
 def artifact_table(rows: Sequence[BudgetRow]) -> Table:
     """One artifact on each target. Latency is always an estimate; `source` is of the others."""
-    return Table(
-        f"{rows[0].artifact} ({rows[0].engine}){from_frame(rows[0])}",
-        ("target", ">MHz (fastest)", *_FIGURES, "source", ">est. latency", "verdict"),
-        [
-            (
-                row.target,
-                clocks(row.mhz, row.max_mhz),
-                *_figures(row),
-                row.sources.flash,
-                known(row.latency_ms, latency_range),
-                row.verdict,
-            )
-            for row in rows
-        ],
-    )
+
+    def line(row: BudgetRow) -> tuple[str, ...]:
+        *figures, latency = _figures(row)
+        clock = clocks(row.mhz, row.max_mhz)
+        return row.target, clock, *figures, row.sources.flash, latency, row.verdict
+
+    title = f"{rows[0].artifact} ({rows[0].engine}){from_frame(rows[0])}"
+    columns = ("target", ">MHz (fastest)", *_FIGURES, "source", ">est. latency", "verdict")
+    return Table(title, columns, list(map(line, rows)))
 
 
 def _figures(row: BudgetRow) -> tuple[str, ...]:
-    return (
-        known(row.ram_bytes, format_size),
-        known(row.flash_bytes, format_size),
-        known(row.instructions, format_count),
-        known(row.cycles, format_count),
-    )
+    """Those that `_FIGURES` heads, and the latency."""
+    sizes = (known(size, format_size) for size in (row.ram_bytes, row.flash_bytes))
+    counts = (known(count, format_count) for count in (row.instructions, row.cycles))
+    return *sizes, *counts, known(row.latency_ms, latency_range)
 
 
 def further_tables(report: GatedReport) -> list[Table]:
@@ -107,7 +99,7 @@ def camera_table(rows: Sequence[BudgetRow], included: bool) -> Table:
     return Table(
         f"{rows[0].artifact}: converting one {rows[0].frame} frame, emulated",
         ("target", *_FIGURES, ">est. latency"),
-        [(row.target, *_figures(row), known(row.latency_ms, latency_range)) for row in rows],
+        [(row.target, *_figures(row)) for row in rows],
         ["The model's figures and the gates include these."]
         if included
         else ["--frame adds these to the model's figures and the gates.", *rows[0].notes],
@@ -165,17 +157,8 @@ def overview(report: BudgetReport) -> Table:
             word, few = ("not", missed) if len(missed) <= len(fitting) else ("only", fitting)
             verdict += f" ({word} {', '.join(few)})"
         shown = typical(rows)
-        lines.append(
-            (
-                artifact,
-                engine,
-                known(shown.ram_bytes, format_size),
-                known(shown.flash_bytes, format_size),
-                shown.sources.flash,
-                known(shown.latency_ms, latency_range),
-                verdict,
-            )
-        )
+        ram, flash, *_, latency = _figures(shown)
+        lines.append((artifact, engine, ram, flash, shown.sources.flash, latency, verdict))
     return Table(
         f"Cortex-M budgets on {shown.target} at {shown.mhz:g} MHz, and the parts that each fits",
         ("artifact", "engine", ">RAM", ">flash", "source", ">est. latency", "fits"),
@@ -197,75 +180,42 @@ def csv_rows(report: BudgetReport) -> list[dict[str, object]]:
 
 
 def targets_table(targets: Sequence[Target]) -> Table:
-    return Table(
-        "Targets",
-        ("name", "part", "core", ">MHz", ">fastest", ">contiguous RAM", ">flash", "boards"),
-        [
-            (
-                target.name,
-                target.part,
-                target.core,
-                f"{target.mhz:g}",
-                f"{target.fastest_mhz:g}",
-                format_size(target.ram_bytes),
-                format_size(target.flash_bytes),
-                ", ".join(target.boards),
-            )
-            for target in targets
-        ],
-        [
-            "MHz is the clock that the vendor's SDK starts with. --clock gives another.",
-            "--json adds each part's sources. --target also takes a board, or your own TOML file.",
-        ],
-    )
+    def line(part: Target) -> tuple[str, ...]:
+        mhz = f"{part.mhz:g}", f"{part.fastest_mhz:g}"
+        sizes = format_size(part.ram_bytes), format_size(part.flash_bytes)
+        return part.name, part.part, part.core, *mhz, *sizes, ", ".join(part.boards)
+
+    columns = ("name", "part", "core", ">MHz", ">fastest", ">contiguous RAM", ">flash", "boards")
+    notes = [
+        "MHz is the clock that the vendor's SDK starts with. --clock gives another.",
+        "--json adds each part's sources. --target also takes a board, or your own TOML file.",
+    ]
+    return Table("Targets", columns, list(map(line, targets)), notes)
 
 
 def operators_table(model: ModelDetail) -> Table:
+    def figures(part: OperatorDetail | ModelDetail, live: int) -> tuple[str, ...]:
+        counts = (known(part.instructions[core], format_count) for core in COUNTED_CORES)
+        return known(part.macs, format_count), f"{part.parameters:,}", format_size(live), *counts
+
     lines = [
-        (str(index), op.name, op.dtype, op.macs, op.parameters, op.live_bytes, op.instructions)
+        (str(index), op.name, op.dtype, *figures(op, op.live_bytes))
         for index, op in enumerate(model.operators)
     ]
-    lines.append(
-        ("", "total", "", model.macs, model.parameters, model.peak_live_bytes, model.instructions)
-    )
-    return Table(
-        f"{model.artifact}: operators, with estimated instructions",
-        (
-            ">#",
-            "operator",
-            "type",
-            ">MACs",
-            ">parameters",
-            ">live",
-            *(f">{c}" for c in COUNTED_CORES),
-        ),
-        [
-            (
-                *names,
-                known(macs, format_count),
-                f"{parameters:,}",
-                format_size(live),
-                *(known(counts[core], format_count) for core in COUNTED_CORES),
-            )
-            for *names, macs, parameters, live, counts in lines
-        ],
-    )
+    lines.append(("", "total", "", *figures(model, model.peak_live_bytes)))
+    cores = (f">{core}" for core in COUNTED_CORES)
+    columns = (">#", "operator", "type", ">MACs", ">parameters", ">live", *cores)
+    return Table(f"{model.artifact}: operators, with estimated instructions", columns, lines)
 
 
 def stages_table(rows: Sequence[BudgetRow]) -> Table:
-    cores = {
-        f"{row.core} {'cycles' if row.stage_cycles else 'instructions'}": row.stage_cycles
-        or row.stages
-        for row in rows
-        if row.stages
-    }
+    cores = {}
+    for row in filter(lambda row: row.stages, rows):
+        unit = "cycles" if row.stage_cycles else "instructions"
+        cores[f">{row.core} {unit}"] = row.stage_cycles or row.stages
     names = dict.fromkeys(name for stages in cores.values() for name in stages if stages[name])
-    return Table(
-        f"{rows[0].artifact}: each stage under emulation",
-        ("stage", *(f">{core}" for core in cores)),
-        [
-            (name, *(format_count(stages.get(name, 0)) for stages in cores.values()))
-            for name in names
-        ]
-        + [("total", *(format_count(sum(stages.values())) for stages in cores.values()))],
-    )
+    lines = [
+        (name, *(format_count(each.get(name, 0)) for each in cores.values())) for name in names
+    ]
+    lines.append(("total", *(format_count(sum(each.values())) for each in cores.values())))
+    return Table(f"{rows[0].artifact}: each stage under emulation", ("stage", *cores), lines)

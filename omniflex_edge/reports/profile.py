@@ -96,18 +96,14 @@ def latency_table(report: ProfileReport) -> Table:
     for name, row in zip(labels(report), report.rows, strict=True):
         timing, single = row.timing, row.timing.batch1
         percentiles = (single.p50_ms, single.p90_ms, single.p99_ms) if single else (None,) * 3
-        lines.append(
-            (
-                name,
-                runtime_label(row),
-                known(row.parameters, "{:,}".format),
-                known(row.paper_macs, format_count),
-                known(row.executed_macs, format_count),
-                milliseconds(timing.warm.mean_ms) + ("*" if timing.noisy else " "),
-                *(known(value, milliseconds) for value in (timing.unwarmed_ms, *percentiles)),
-                known(row.gmacs_per_second, "{:.3g}".format),
-            )
+        macs = (known(count, format_count) for count in (row.paper_macs, row.executed_macs))
+        warm = milliseconds(timing.warm.mean_ms) + ("*" if timing.noisy else " ")
+        others = (known(value, milliseconds) for value in (timing.unwarmed_ms, *percentiles))
+        size, rate = (
+            known(row.parameters, "{:,}".format),
+            known(row.gmacs_per_second, "{:.3g}".format),
         )
+        lines.append((name, runtime_label(row), size, *macs, warm, *others, rate))
     hardware = ", ".join(filter(None, (machine.cpu, machine.gpu)))
     times = (">warm ", ">unwarmed", ">p50", ">p90", ">p99")
     return Table(
@@ -142,35 +138,18 @@ def published_tables(report: ProfileReport) -> list[Table]:
 
 
 def formats_table(report: ProfileReport) -> Table:
+    def line(row: ProfileRow) -> tuple[str, ...]:
+        runtime, warm = row.timing.runtime, row.timing.warm
+        counts = map(str, (runtime.threads or "default", warm.images, warm.batch_size))
+        scores = (known(score, "{:.1f}%".format) for score in (row.accuracy, row.agreement))
+        return row.artifact, f"{runtime.name} {runtime.version}", runtime.provider, *counts, *scores
+
     machine = report.machine
-    return Table(
-        "What ran",
-        (
-            "artifact",
-            "runtime",
-            "provider",
-            ">threads",
-            ">images",
-            ">batch",
-            ">accuracy",
-            ">agreement",
-        ),
-        [
-            (
-                row.artifact,
-                f"{row.timing.runtime.name} {row.timing.runtime.version}",
-                row.timing.runtime.provider,
-                str(row.timing.runtime.threads or "default"),
-                str(row.timing.warm.images),
-                str(row.timing.warm.batch_size),
-                known(row.accuracy, "{:.1f}%".format),
-                known(row.agreement, "{:.1f}%".format),
-            )
-            for row in report.rows
-        ],
-        [
-            "Accuracy, and agreement with the float model, are from the export's verification.",
-            f"{machine.system}, {machine.cores} cores, "
-            + ", ".join(f"{name} {version}" for name, version in machine.versions.items()),
-        ],
-    )
+    versions = ", ".join(f"{name} {version}" for name, version in machine.versions.items())
+    notes = [
+        "Accuracy, and agreement with the float model, are from the export's verification.",
+        f"{machine.system}, {machine.cores} cores, {versions}",
+    ]
+    figures = (">threads", ">images", ">batch", ">accuracy", ">agreement")
+    columns = ("artifact", "runtime", "provider", *figures)
+    return Table("What ran", columns, list(map(line, report.rows)), notes)

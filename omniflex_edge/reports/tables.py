@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -31,15 +31,13 @@ def to_terminal(tables: Iterable[Table]) -> str:
             box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
         )
         for column in table.columns:
-            grid.add_column(
-                Text(column.lstrip(">")), justify="right" if column[:1] == ">" else "left"
-            )
+            side: JustifyMethod = "right" if column[:1] == ">" else "left"
+            grid.add_column(Text(column.lstrip(">")), justify=side)
         for row in table.rows:
             grid.add_row(*(Text(_printable(cell)) for cell in row))
         stream = io.StringIO()
-        Console(file=stream, width=1000, color_system=None).print(
-            grid if table.rows else "", end=""
-        )
+        if table.rows:
+            Console(file=stream, width=1000, color_system=None).print(grid, end="")
         lines = [line.rstrip().replace("─", "-") for line in stream.getvalue().splitlines()]
         blocks.append("\n".join([_printable(table.title), *lines, *map(_printable, table.notes)]))
     return "\n\n".join(blocks)
@@ -61,21 +59,15 @@ def to_markdown(title: str, tables: Iterable[Table]) -> str:
 
 def to_csv(rows: Sequence[Mapping[str, object]]) -> str:
     """None is an empty cell. Text that a spreadsheet would run as a formula gets a leading `'`."""
-    stream = io.StringIO()
-    writer = csv.DictWriter(
-        stream, list({key: None for row in rows for key in row}), lineterminator="\n"
-    )
+    stream, columns = io.StringIO(), list({key: None for row in rows for key in row})
+    writer = csv.DictWriter(stream, columns, lineterminator="\n")
     writer.writeheader()
-    for row in rows:
-        writer.writerow(
-            {
-                key: f"'{value}"
-                if isinstance(value, str) and re.match(r"\s*[-+=@]", value)
-                else value
-                for key, value in row.items()
-            }
-        )
+    writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
     return stream.getvalue()
+
+
+def _inert(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[-+=@]", cell) else cell
 
 
 def _printable(text: str) -> str:

@@ -1,11 +1,11 @@
 """What works on this machine, found by trying it, and the command that mends the rest."""
 
 import importlib.metadata
-import importlib.util
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 from omniflex_edge.jobs import isolation
@@ -36,19 +36,15 @@ def diagnose() -> Diagnosis:
     return Diagnosis(rows=(*_in_child(_tensorflow), *_in_child(_runtimes), *_tools()))
 
 
-def _in_child(probes: Callable[[], Iterator[Finding]]) -> list[Finding]:
+def _in_child(probes: Callable[[], list[Finding]]) -> list[Finding]:
     """A library that aborts as it loads must not take the report with it."""
     name = probes.__name__.lstrip("_")
     try:
-        return isolation.call(f"Loading {name}", _collect, probes)
+        return isolation.call(f"Loading {name}", probes)
     except UnavailableError as error:
         remedy = "install omniflex-edge again, in a new virtual environment"
         remedy = _MORE_MEMORY if isinstance(error, OutOfMemoryError) else remedy
         return [Finding(name=name, works=False, detail=str(error), needed_for="", remedy=remedy)]
-
-
-def _collect(probes: Callable[[], Iterator[Finding]]) -> list[Finding]:
-    return list(probes())
 
 
 def _try(name: str, needed_for: str, remedy: str, probe: Callable[[], str]) -> Finding:
@@ -60,7 +56,7 @@ def _try(name: str, needed_for: str, remedy: str, probe: Callable[[], str]) -> F
         return Finding(name=name, works=False, detail=detail, needed_for=needed_for, remedy=remedy)
 
 
-def _tensorflow() -> Iterator[Finding]:
+def _tensorflow() -> list[Finding]:
     def loads() -> str:
         from omniflex_edge.backends.tensorflow.framework import keras, tf
 
@@ -74,16 +70,15 @@ def _tensorflow() -> Iterator[Finding]:
         return device
 
     found = _try("TensorFlow", "train, export", "pip install tensorflow tf2onnx", loads)
-    yield found
-    if found.works:
-        yield _try("GPU for TensorFlow", "faster training", remedies.tensorflow_gpu(), gpu)
+    if not found.works:
+        return [found]
+    return [found, _try("GPU for TensorFlow", "faster training", remedies.tensorflow_gpu(), gpu)]
 
 
-def _runtimes() -> Iterator[Finding]:
-    yield from _onnxruntime()
-    only_old = _installed("tflite_runtime") and not _installed("ai_edge_litert")
+def _runtimes() -> list[Finding]:
+    only_old = find_spec("tflite_runtime") and not find_spec("ai_edge_litert")
     remedy = "pip install 'numpy<2'" if only_old else "pip install ai-edge-litert"
-    yield _try("TFLite", "profile, predict", remedy, _tflite)
+    return [*_onnxruntime(), _try("TFLite", "profile, predict", remedy, _tflite)]
 
 
 def _onnxruntime() -> Iterator[Finding]:
@@ -156,10 +151,6 @@ def _qemu() -> str:
     if "mps3-an547" not in run([path, "-M", "help"], "list its machines"):
         raise UnavailableError(f"{version} has no Cortex-M55 board; version 7 has")
     return version
-
-
-def _installed(module: str) -> bool:
-    return importlib.util.find_spec(module) is not None
 
 
 def _version(package: str) -> str:

@@ -51,11 +51,9 @@ def train(
     validation = data.validation if recipe.name == "tuned" else None
     trainer = make_trainer(spec, recipe, data.train, start)
     trained = run_epochs(trainer, recipe, data.train, validation, resume, on_epoch)
-    doubt = (
-        calibrate(trainer.logits(validation), validation.labels)
-        if validation
-        else ScoreCalibration()
-    )
+    doubt = ScoreCalibration()
+    if validation:
+        doubt = calibrate(trainer.logits(validation), validation.labels)
     weights = cooled(trained.weights, doubt.temperature)
     record = RunRecord(
         key=run_key(spec, recipe, dataset),

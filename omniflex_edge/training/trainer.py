@@ -150,10 +150,9 @@ class Trainer:
             features = forward.trace(graph, frozen, w, {IMAGE: images})[source]
         if trunk:
             with tf.GradientTape() as outer:
-                features = forward.trace(graph, trunk, w, {source: features}, training)[
-                    trunk[-1].name
-                ]
+                traced = forward.trace(graph, trunk, w, {source: features}, training)
             source = trunk[-1].name
+            features = traced[source]
 
         def add_piece(start: tf.Tensor, totals: list, upstream: tf.TensorArray) -> tuple:
             piece = slice(start, start + self._piece)

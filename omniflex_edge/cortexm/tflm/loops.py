@@ -16,6 +16,7 @@ from omniflex_edge.tflite.read import BINARY, LSTM, REDUCTIONS, Operator
 
 Counts = dict[str, int]
 ONCE: Counts = {"": 1}
+_TILE = {"scalar": (2, 2), "dsp": (2, 2), "helium": (4, 1)}
 _VARIABLES = ("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
 
 
@@ -75,6 +76,11 @@ def _product(rows: Counts, columns: Counts, depth: Counts) -> Counts:
     return rows | _nest(rows, columns, ONCE | depth)
 
 
+def _tiled(rows: int, columns: int, depth: Counts, isa: Isa) -> Counts:
+    down, across = _TILE[isa]
+    return _product(_unrolled("row", rows, down), _unrolled("col", columns, across), depth)
+
+
 def _depth16(depth: int, isa: Isa, wide: bool) -> Counts:
     """With a 64-bit accumulator, the int16 kernels leave their fast loop after 512 terms."""
     fast = min(depth, 512) if wide else depth
@@ -83,12 +89,9 @@ def _depth16(depth: int, isa: Isa, wide: bool) -> Counts:
 
 def _matrix_product(rows: int, columns: int, depth: int, isa: Isa, calls: int = 1) -> Counts:
     """arm_nn_mat_mult_nt_t_s8."""
-    steps = _vectors("k", depth, isa, 16, 16, 4)
-    row_step, column_step = (4, 1) if isa == "helium" else (2, 2)
-    column_loop = _unrolled("col", columns, column_step)
-    counts = _product(_unrolled("row", rows, row_step), column_loop, steps)
+    counts = _tiled(rows, columns, _vectors("k", depth, isa, 16, 16, 4), isa)
     # Without Helium, each pair of columns is summed first, to take out the input's zero point.
-    counts |= _nest(column_loop, {"": 1, "sum": depth})
+    counts |= _nest(_unrolled("col", columns, _TILE[isa][1]), {"": 1, "sum": depth})
     return {"product": calls} | {name: calls * times for name, times in counts.items()}
 
 
@@ -115,10 +118,7 @@ def _convolution(op: Operator, isa: Isa) -> tuple[str, Counts]:
         _vectors("k", depth, isa, 16, 4) if op.data.dtype == "int8" else _depth16(depth, isa, wide)
     )
     groups = max(op.data.depth // channels, 1)
-    row_step, column_step = (4, 1) if isa == "helium" else (2, 2)
-    counts = _product(
-        _unrolled("row", pixels, row_step), _unrolled("col", columns // groups, column_step), steps
-    )
+    counts = _tiled(pixels, columns // groups, steps, isa)
     inside = windows.taps_inside(op, 0) * windows.taps_inside(op, 1)
     counts |= _nest(
         {"copy": inside, "fill": pixels * taps - inside},
@@ -141,12 +141,7 @@ def _transposed_convolution(op: Operator, isa: Isa) -> tuple[str, Counts]:
         outputs = _nest({"output": op.output.size // columns}, _vectors("c", columns, isa, 4))
         return "", counts | outputs | {"line": batch * height * columns}
     pixels, depth = math.prod(op.output.shape[1:3]), taps * channels
-    row_step, column_step = (4, 1) if isa == "helium" else (2, 2)
-    counts = _product(
-        _unrolled("row", pixels, row_step),
-        _unrolled("col", columns, column_step),
-        _vectors("k", depth, isa, 16, 4),
-    )
+    counts = _tiled(pixels, columns, _vectors("k", depth, isa, 16, 4), isa)
     moves = {"fill": pixels * taps, "copy": height * width * taps, "reverse": columns * taps}
     counts |= _nest(moves, ONCE | _copy(channels, isa))
     return "reversed", {name: batch * times for name, times in counts.items()}
@@ -212,13 +207,11 @@ def _depthwise(op: Operator, isa: Isa) -> tuple[str, Counts]:
 
 def _pool(op: Operator, isa: Isa) -> tuple[str, Counts]:
     per_vector = 16 * op.data.size // op.data.bytes
+    depth = op.output.depth
     if isa == "helium":
-        return "", _windows(
-            op,
-            _vectors("c", op.output.depth, isa, per_vector)
-            | _vectors("q", op.output.depth, isa, 4),
-        )
-    return "", _windows(op, _unrolled("c", op.output.depth, per_vector // 4))
+        channels = _vectors("c", depth, isa, per_vector) | _vectors("q", depth, isa, 4)
+        return "", _windows(op, channels)
+    return "", _windows(op, _unrolled("c", depth, per_vector // 4))
 
 
 def _vector_products(op: Operator, depth: int, isa: Isa) -> Counts:
@@ -240,11 +233,8 @@ def _fully_connected(op: Operator, isa: Isa) -> tuple[str, Counts]:
     counts = _vector_products(op, weights.depth, isa)
     if isa == "helium" and not weights.constant:
         counts |= _nest({"sum": columns}, ONCE | _vectors("k", weights.depth, isa, 16))
-    variant = (
-        "per_channel" if len(weights.scales) > 1 else "",
-        "offset" if weights.zero_point else "",
-    )
-    return " ".join(filter(None, variant)), counts
+    variant = ["per_channel"] * (len(weights.scales) > 1) + ["offset"] * bool(weights.zero_point)
+    return " ".join(variant), counts
 
 
 def runs_as_convolution(op: Operator) -> bool:

@@ -79,17 +79,11 @@ def _unreadable(tensor: Tensor) -> str | None:
 
 
 def _faults(op: Operator) -> Iterator[tuple[Kind, str]]:
-    name = op.name
+    name, custom = op.name, op.name.removeprefix("CUSTOM:")
     if name.startswith("CUSTOM:Flex"):
-        yield (
-            "unsupported",
-            f"TFLite Micro lacks the TensorFlow operator {name.removeprefix('CUSTOM:')}",
-        )
+        yield "unsupported", f"TFLite Micro lacks the TensorFlow operator {custom}"
     elif name.startswith("CUSTOM:"):
-        yield (
-            "custom",
-            f"{name.removeprefix('CUSTOM:')} is a custom operator and needs its own kernel",
-        )
+        yield "custom", f"{custom} is a custom operator and needs its own kernel"
     elif name not in signatures.SIGNATURES:
         yield "unsupported", f"TFLite Micro lacks the operator {name}"
     elif reason := _type_refusal(op) or _form_refusal(op) or _quantization_refusal(op):

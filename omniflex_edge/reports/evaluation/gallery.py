@@ -36,21 +36,13 @@ def wrong(evaluation: Evaluation, pixels: Pixels) -> Gallery:
     """The mistakes that the model is surest of. `pixels` has an image for each row."""
     found = [(i, row) for i, row in enumerate(evaluation.rows) if row.label != row.predicted]
     found.sort(key=lambda pair: -pair[1].probability)
-    exhibits = [
-        Exhibit(
-            _data_url(pixels[index]),
-            evaluation.short_name(row.file),
-            row.label,
-            row.predicted,
-            row.probability,
-            ", ".join(
-                ["not sure"] * (row.probability < evaluation.threshold)
-                + ["learnt"] * row.learnt
-                + ["near-copy"] * row.near_copy
-            ),
-        )
-        for index, row in found[:MOST_WRONG]
-    ]
+    exhibits = []
+    for index, row in found[:MOST_WRONG]:
+        remarks = ["not sure"] * (row.probability < evaluation.threshold)
+        remarks += ["learnt"] * row.learnt + ["near-copy"] * row.near_copy
+        source, file = _data_url(pixels[index]), evaluation.short_name(row.file)
+        answer = row.predicted, row.probability
+        exhibits.append(Exhibit(source, file, row.label, *answer, ", ".join(remarks)))
     return Gallery(exhibits, len(found))
 
 

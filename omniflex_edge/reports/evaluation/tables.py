@@ -41,22 +41,13 @@ def classes(evaluation: Evaluation) -> Table:
     if absent := [score.label for score in scores.per_class if not score.support]:
         more = f" and {len(absent) - _NAMED_CLASSES:,} more" * (len(absent) > _NAMED_CLASSES)
         notes.append(f"Not tested, for lack of images: {', '.join(absent[:_NAMED_CLASSES])}{more}.")
-    return Table(
-        f"Classes{_without_learnt(evaluation)}",
-        ("class", ">images", ">recall", ">precision", ""),
-        [
-            (
-                score.label,
-                f"{score.support:,}",
-                _percent(score.recall),
-                _percent(score.precision if score.label in given else None),
-                "poor recall" if score.label in poor else "",
-            )
-            for score in scores.per_class
-            if score.support
-        ],
-        notes,
-    )
+    rows = []
+    for score in filter(lambda score: score.support, scores.per_class):
+        precision = _percent(score.precision if score.label in given else None)
+        remark = "poor recall" if score.label in poor else ""
+        rows.append((score.label, f"{score.support:,}", _percent(score.recall), precision, remark))
+    columns = ("class", ">images", ">recall", ">precision", "")
+    return Table(f"Classes{_without_learnt(evaluation)}", columns, rows, notes)
 
 
 def confusion(evaluation: Evaluation) -> Table | None:
@@ -86,71 +77,41 @@ def mistakes(evaluation: Evaluation) -> Table:
 
 def thresholds(evaluation: Evaluation) -> Table:
     marks = {evaluation.threshold: "chosen", evaluation.doubt.threshold: "recommended"}
-    unknown = [">unknown let through"] * bool(evaluation.unknown)
-    return Table(
-        f"Thresholds{_without_learnt(evaluation)}",
-        (
-            ">threshold",
-            ">images kept",
-            ">their accuracy",
-            ">their mean probability",
-            *unknown,
-            "",
-        ),
-        [
-            (
-                f"{row.threshold:g}",
-                _percent(row.kept),
-                _percent(row.accuracy),
-                "" if row.mean_probability is None else f"{row.mean_probability:.3f}",
-                *[_percent(row.strangers_passed)] * len(unknown),
-                marks.get(row.threshold, ""),
-            )
-            for row in evaluation.thresholds
-        ],
-        [
-            evaluation.doubt.origin,
-            "No threshold catches a confident mistake, or an unknown object that resembles a class."
-            + ("" if evaluation.unknown else " Measure the latter with `evaluate --unknown DIR`."),
-        ],
-    )
+    unknown, rows = [">unknown let through"] * bool(evaluation.unknown), []
+    for row in evaluation.thresholds:
+        mean = "" if row.mean_probability is None else f"{row.mean_probability:.3f}"
+        kept = _percent(row.kept), _percent(row.accuracy), mean
+        passed = [_percent(row.strangers_passed)] * len(unknown)
+        rows.append((f"{row.threshold:g}", *kept, *passed, marks.get(row.threshold, "")))
+    notes = [
+        evaluation.doubt.origin,
+        "No threshold catches a confident mistake, or an unknown object that resembles a class."
+        + ("" if evaluation.unknown else " Measure the latter with `evaluate --unknown DIR`."),
+    ]
+    columns = (">threshold", ">images kept", ">their accuracy", ">their mean probability")
+    return Table(f"Thresholds{_without_learnt(evaluation)}", (*columns, *unknown, ""), rows, notes)
 
 
 def empty_frames(evaluation: Evaluation) -> Table:
-    return Table(
-        f"Empty frames, at the threshold of {evaluation.threshold:g}",
-        ("kind", ">frames", '>"don\'t know"', ">highest probability", "for the class"),
-        [
-            (
-                row.kind,
-                str(row.frames),
-                str(row.frames - row.answered),
-                f"{row.highest_probability:.3f}",
-                evaluation.class_names[row.highest_class],
-            )
-            for row in evaluation.empty_frames
-        ],
-    )
+    rows = []
+    for row in evaluation.empty_frames:
+        highest = f"{row.highest_probability:.3f}", evaluation.class_names[row.highest_class]
+        rows.append((row.kind, str(row.frames), str(row.frames - row.answered), *highest))
+    columns = ("kind", ">frames", '>"don\'t know"', ">highest probability", "for the class")
+    return Table(f"Empty frames, at the threshold of {evaluation.threshold:g}", columns, rows)
 
 
 def baseline(comparison: ModelComparison) -> Table:
     pairs = zip(comparison.scores.per_class, comparison.baseline_scores.per_class, strict=True)
-    return Table(
-        f"Against {comparison.bundle} ({comparison.format})",
-        ("class", ">images", ">recall", ">baseline's recall", ">change"),
-        [
-            (
-                ours.label,
-                f"{ours.support:,}",
-                _percent(ours.recall),
-                _percent(theirs.recall),
-                f"{ours.recall - theirs.recall:+.1f}",
-            )
-            for ours, theirs in pairs
-            if ours.support
-        ],
-        ["Images that either model is known to have learnt are left out, as are near-copies."],
-    )
+    rows = []
+    for ours, theirs in pairs:
+        if ours.support:
+            recalls = _percent(ours.recall), _percent(theirs.recall)
+            change = f"{ours.recall - theirs.recall:+.1f}"
+            rows.append((ours.label, f"{ours.support:,}", *recalls, change))
+    columns = ("class", ">images", ">recall", ">baseline's recall", ">change")
+    note = "Images that either model is known to have learnt are left out, as are near-copies."
+    return Table(f"Against {comparison.bundle} ({comparison.format})", columns, rows, [note])
 
 
 def predictions_table(predictions: Predictions) -> Table:

@@ -79,22 +79,19 @@ def _artifact(
         _usage("RAM", typical.ram_bytes, typical.ram_available_bytes),
         _usage("flash", typical.flash_bytes, typical.flash_available_bytes),
     ]
+    memory, unit = [], "Instructions"
     if model is None:
         staged = [row for row in rows if row.stages]
         shown = budget.typical(staged or rows)
         tables += [budget.stages_table(rows)] if staged else []
-        costs = _shares(shown.stage_cycles or shown.stages)
-        unit = "Cycles" if shown.stage_cycles else "Instructions"
-        return BudgetedArtifact(
-            name, typical, cells, tables, usage, None, [], shown.core, costs, unit
-        )
-    core = next(core for core in COUNTED_CORES if ISA[core] == ISA[typical.core])
-    drawn = peaks([op.live_bytes for op in model.operators], _MOST_COLUMNS)
-    memory = [(place, model.operators[place]) for place in drawn]
-    tables.append(budget.operators_table(model))
-    return BudgetedArtifact(
-        name, typical, cells, tables, usage, model, memory, core, _by_kind(model, core)
-    )
+        core, costs = shown.core, _shares(shown.stage_cycles or shown.stages)
+        unit = "Cycles" if shown.stage_cycles else unit
+    else:
+        core = next(core for core in COUNTED_CORES if ISA[core] == ISA[typical.core])
+        drawn = peaks([op.live_bytes for op in model.operators], _MOST_COLUMNS)
+        memory, costs = [(place, model.operators[place]) for place in drawn], _by_kind(model, core)
+        tables.append(budget.operators_table(model))
+    return BudgetedArtifact(name, typical, cells, tables, usage, model, memory, core, costs, unit)
 
 
 def _usage(name: str, need: int | None, room: int) -> Bar:
@@ -104,12 +101,11 @@ def _usage(name: str, need: int | None, room: int) -> Bar:
 
 def _cell(row: BudgetRow, failures: Sequence[Failure]) -> BudgetCell:
     missed = [f for f in failures if (f.artifact, f.target) == (row.artifact, row.target)]
+    if row.fits is None:
+        return BudgetCell(row, "bad" if missed else "warn", "unknown", row.verdict, row.verdict)
     if not row.fits:
-        if row.fits is None:
-            return BudgetCell(row, "bad" if missed else "warn", "unknown", row.verdict, row.verdict)
-        return BudgetCell(
-            row, "bad", "✗ no", re.sub(r"(?<=\d) ", "\u00a0", row.verdict), row.verdict
-        )
+        unbroken = re.sub(r"(?<=\d) ", "\u00a0", row.verdict)
+        return BudgetCell(row, "bad", "✗ no", unbroken, row.verdict)
     if missed:
         gates = ", ".join(dict.fromkeys(failure.gate for failure in missed))
         return BudgetCell(row, "bad", "✗ missed", gates, "; ".join(f.reason for f in missed))

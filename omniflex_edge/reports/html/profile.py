@@ -17,15 +17,13 @@ _SERIES = 6
 def page(report: ProfileReport) -> str:
     runtimes = dict.fromkeys(map(runtime_label, report.rows))
     series = {name: index % _SERIES for index, name in enumerate(runtimes)}
-    points: list[Point] = []
+    points, times = list[Point](), list[float]()
     spans: dict[str, list[Span]] = {}
     accuracies: dict[str, list[Bar]] = {}
     for name, row in zip(profile.labels(report), report.rows, strict=True):
-        runtime, warm, unwarmed = (
-            runtime_label(row),
-            row.timing.warm.mean_ms,
-            row.timing.unwarmed_ms,
-        )
+        runtime = runtime_label(row)
+        warm, unwarmed = row.timing.warm.mean_ms, row.timing.unwarmed_ms
+        times += warm, unwarmed
         if row.executed_macs:
             title = f"{name}, {runtime}: {_figures(row.executed_macs, warm)}, measured"
             points.append(Point(row.executed_macs, warm, Mark(_shape(row), series[runtime]), title))
@@ -52,11 +50,7 @@ def page(report: ProfileReport) -> str:
         macs_axis=LogAxis.around(point.x for point in points),
         latency_axis=LogAxis.around(point.y for point in points),
         spans=spans,
-        spans_axis=LogAxis.around(
-            time
-            for row in report.rows
-            for time in (row.timing.warm.mean_ms, row.timing.unwarmed_ms)
-        ),
+        spans_axis=LogAxis.around(times),
         accuracies=accuracies,
         latency=profile.latency_table(report),
         failed=profile.failure_tables(report),
