@@ -133,4 +133,4 @@ class ProfileReport(Document):
     @property
     def empty(self) -> bool:
         """Whether every file failed without even a budget."""
-        return not (self.rows or self.budget.rows)
+        return not (self.rows or self.budget.rows or self.board)
