@@ -2,6 +2,7 @@
 
 import os
 import platform
+from functools import cache
 
 import cpuinfo
 
@@ -19,6 +20,7 @@ def describe(gpu: str | None = None) -> Machine:
     )
 
 
+@cache  # cpuinfo takes a second
 def _cpu() -> str:
     """With its family and model, since virtual machines give several generations one name."""
     info = cpuinfo.get_cpu_info()

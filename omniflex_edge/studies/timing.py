@@ -34,7 +34,9 @@ class Watch:
     """Create one before the timed work, in the process that does it."""
 
     def __init__(self, device: str) -> None:
-        self._hardware = _cpu() if device == "cpu" else f"{device[5:-1]} with {_cpu()}"
+        found = machine.describe()
+        cpu = f"{found.cpu}, {found.cores} cores"
+        self._hardware = cpu if device == "cpu" else f"{device[5:-1]} with {cpu}"
         psutil.cpu_percent()
         self._started, self._own = time.perf_counter(), time.process_time()
 
@@ -48,12 +50,6 @@ class Watch:
             other_load=round(others, 2),
             alone=others < max(_SPARE_CORES, _SPARE_SHARE * cores),
         )
-
-
-@functools.cache
-def _cpu() -> str:
-    found = machine.describe()
-    return f"{found.cpu}, {found.cores} cores"
 
 
 class TrainedRun(NamedTuple):

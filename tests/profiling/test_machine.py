@@ -13,4 +13,5 @@ from omniflex_edge.profiling import machine
 )
 def test_generations_that_share_a_brand_name_are_told_apart(monkeypatch, reported, name):
     monkeypatch.setattr(machine.cpuinfo, "get_cpu_info", lambda: reported)
+    monkeypatch.setattr(machine, "_cpu", machine._cpu.__wrapped__)  # past its cache
     assert machine.describe().cpu == name
