@@ -1,11 +1,11 @@
 """What works on this machine, found by trying it, and the command that mends the rest."""
 
 import importlib.metadata
+import importlib.util
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
 from omniflex_edge.jobs import isolation
@@ -76,8 +76,8 @@ def _tensorflow() -> list[Finding]:
 
 
 def _runtimes() -> list[Finding]:
-    only_old = find_spec("tflite_runtime") and not find_spec("ai_edge_litert")
-    remedy = "pip install 'numpy<2'" if only_old else "pip install ai-edge-litert"
+    old, new = map(importlib.util.find_spec, ("tflite_runtime", "ai_edge_litert"))
+    remedy = "pip install 'numpy<2'" if old and not new else "pip install ai-edge-litert"
     return [*_onnxruntime(), _try("TFLite", "profile, predict", remedy, _tflite)]
 
 
