@@ -11,17 +11,24 @@ from threadpoolctl import threadpool_limits
 import omniflex_edge
 from omniflex_edge import datasets
 from omniflex_edge.cli import main
-from omniflex_edge.jobs import process
+from omniflex_edge.jobs import isolation, process
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.stem import parse_stem
+from omniflex_edge.support import native
 from omniflex_edge.support.progress import log
+from tests import warm
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # The workers already fill the cores, and a library's threads would spin for each other.
 os.environ.update(process.limits(threads=1))
+native.configure()
 threadpool_limits(1, "blas")
 # With TensorFlow's objects in memory, the default spends a tenth of the time on collections.
 gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What was imported stays, so no collection need look at it again.
 
 
 def _forbid_skip(report):
@@ -60,6 +67,13 @@ def private_cache(common_folder):
         # Our own port, on which nothing listens, so that no test can reach a dataset's publisher.
         unanswered.bind(("127.0.0.1", 0))
         patch.setenv("OMNIFLEX_EDGE_MIRROR", f"http://127.0.0.1:{unanswered.getsockname()[1]}")
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_child():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(isolation, "call", warm.call)
         yield
 
 

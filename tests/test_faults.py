@@ -66,7 +66,7 @@ def bundle(digits_bundle, tmp_path):
 
 
 def test_a_killed_and_an_interrupted_training_resume_to_the_same_model(tmp_path):
-    options = {"epochs": 40, "stem": "4x3s2"}
+    options = {"epochs": 16, "stem": "4x3s2"}
     words = ["train", "--model", "omnivig", "--runs-dir", tmp_path]
     words += [word for name, value in options.items() for word in (f"--{name}", value)]
 

@@ -13,6 +13,7 @@ from omniflex_edge.models import paper
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.studies import variants
 from omniflex_edge.training.options import TrainOptions, choose_recipe, choose_spec, run_key
+from tests import warm
 from tests.jobs.support import save_digits
 
 
@@ -94,6 +95,7 @@ def test_each_variant_is_planned_with_its_baseline(digits, model, values, planne
     assert [(t.model_name, t.variant and t.variant.baseline) for t in found] == planned
 
 
+@warm.worker()
 def test_a_study_keeps_variants_apart_from_the_papers_runs(cli, digits, tmp_path):
     common = ["study", "--dataset", save_digits(digits, tmp_path / "small.npz"), "--epochs", 1]
     common += ["--out", "study", "--skip=latency", "--skip=saliency", "--stem", "8x3s2"]

@@ -11,6 +11,7 @@ from omniflex_edge.api.fit import NothingFitsError, fit
 from omniflex_edge.runtimes.c import ReferenceSession
 from omniflex_edge.search.results import FitReport
 from omniflex_edge.store.fingerprints import Fingerprints
+from tests import warm
 
 LIMITS = {"target": "nrf52840", "max_latency": "5.5ms", "frame": "32x32:gray8"}
 SMALL = LIMITS | {"candidates": 1, "effort": 0.06, "time": "1h"}
@@ -28,7 +29,7 @@ def test_a_killed_search_ends_on_a_cluster_with_a_bundle_that_is_as_reported(dig
     (out / "notes.txt").write_text("mine")
 
     local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "processes": False}
-    with distributed.LocalCluster(n_workers=1, **local) as cluster:
+    with warm.worker("cluster"), distributed.LocalCluster(n_workers=1, **local) as cluster:
         report = fit(
             "digits", out=out, scheduler=cluster.scheduler_address, package="arduino", **SMALL
         )

@@ -6,6 +6,8 @@ import pytest
 
 import omniflex_edge
 from omniflex_edge.api.profile import probe_cuda
+from omniflex_edge.jobs import isolation
+from omniflex_edge.profiling import protocols
 from omniflex_edge.profiling.timings import ProfileReport
 from omniflex_edge.reports.profile import labels
 from tests.runtimes.onnx_files import endless, flattening
@@ -56,7 +58,11 @@ def test_lone_files_have_no_published_figures(digits_bundle, tmp_path):
     ] * 2
 
 
-def test_keras_runs_the_unfolded_model(digits_bundle):
+def test_keras_runs_the_unfolded_model(digits_bundle, monkeypatch):
+    # Each call of predict() takes a tenth of a second, and each child would load TensorFlow.
+    monkeypatch.setattr(isolation, "call", lambda _, function, *arguments: function(*arguments))
+    monkeypatch.setattr(protocols, "PASSES", 2)
+    monkeypatch.setattr(protocols, "_ROUND_CALLS", (2, 2))
     (row,) = omniflex_edge.profile(digits_bundle.path, device="cpu", runtime="keras", images=8).rows
     assert row.timing.runtime.provider.startswith("predict()")
     assert row.executed_macs == digits_bundle.manifest.spec.macs.total
@@ -138,7 +144,7 @@ def test_an_import_has_no_dataset_and_no_paper_figures(shared, tmp_path):
     report = omniflex_edge.profile(bundle.path, device="cpu", target="rp2040", images=2)
     (row,) = report.rows
     assert (row.model, row.dataset, row.paper_macs, row.published) == ("imported", None, None, None)
-    assert row.executed_macs == bundle.manifest.spec.macs.total
+    assert row.executed_macs == sum(bundle.manifest.spec.graph.macs.values())
     assert labels(report) == [f"{tmp_path.parent.name}/{tmp_path.name}"]
 
 

@@ -15,11 +15,11 @@ from PIL import Image
 
 import omniflex_edge
 from omniflex_edge import StudyFailedError, datasets, study
-from omniflex_edge.jobs import isolation
 from omniflex_edge.jobs.process import Process
 from omniflex_edge.store.checkpoints import Checkpoint
 from omniflex_edge.studies.findings import PHASES, StudyReport
 from omniflex_edge.studies.grid import plan
+from tests import warm
 from tests.jobs.support import EPOCHS, has_ended, python, save_digits, wait_for
 
 STORED = Path(__file__).parents[1] / "fixtures/v1/study"
@@ -67,7 +67,7 @@ def story(digits, tmp_path_factory):
         out / f"runs/{doomed.folder}/checkpoint.npz"
     )
     options = {"model": "omnivig", "epochs": EPOCHS, "threads": 0, "out": out}
-    with pytest.raises(StudyFailedError) as failure:
+    with warm.worker(), pytest.raises(StudyFailedError) as failure:
         study(data, seeds="1,0", noise=True, note="A note.", **options)
     return SimpleNamespace(
         data=data, out=out, killed=killed, interrupted=interrupted, error=failure.value
@@ -237,9 +237,7 @@ def test_a_study_that_cannot_be_read_is_left_as_it_is(stored, cli, idle, old, ne
     assert message in result.stderr
 
 
-def test_saliency_takes_any_picture_and_run(cli, story, digits, tmp_path, monkeypatch):
-    # TensorFlow is loaded here already, and a child would load it again.
-    monkeypatch.setattr(isolation, "call", lambda _, function, *arguments: function(*arguments))
+def test_saliency_takes_any_picture_and_run(cli, story, digits, tmp_path):
     (entry,) = story.error.report.runs
     picture = Image.fromarray(digits.test[:1].pixels()[0, :, :, 0])
     picture.resize((32, 32), Image.Resampling.NEAREST).convert("RGB").save(tmp_path / "$six$.png")

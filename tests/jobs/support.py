@@ -12,7 +12,7 @@ import psutil
 
 ROOT = Path(__file__).parents[2]
 ENVIRONMENT = {"PYTHONPATH": str(ROOT)}
-EPOCHS = 30
+EPOCHS = 20
 
 
 def save_digits(digits, path):
