@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from omniflex_edge.datasets import fingerprints, tree
 from omniflex_edge.datasets.base import ImageIds, Pixels, Preprocessing
@@ -18,6 +17,9 @@ from omniflex_edge.datasets.checks import parsing
 from omniflex_edge.datasets.tree import File, Zipped
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import bar, log
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 MAX_PICTURE_BYTES = 512 * 2**20
 MAX_PICTURE_PIXELS = 128_000_000
@@ -140,6 +142,8 @@ def _read_many(
 
 def convert_all(images: Pixels, preprocessing: Preprocessing, rows_first: bool = True) -> Pixels:
     """Gray or RGB arrays, prepared as if each had been read from a file."""
+    from PIL import Image
+
     pixels = np.empty((len(images), *preprocessing.shape), np.uint8)
     for index, image in enumerate(images[..., 0] if images.shape[3] == 1 else images):
         pixels[index] = _scaled(Image.fromarray(image), preprocessing, rows_first)
@@ -163,7 +167,9 @@ def _quietly() -> Iterator[None]:
 
 
 @contextmanager
-def _opened(path: File) -> Iterator[tuple[Image.Image, IO[bytes]]]:
+def _opened(path: File) -> Iterator[tuple["Image", IO[bytes]]]:
+    from PIL import Image
+
     # Given a name rather than a stream, Pillow maps a gray TIFF and scrambles it if it is rotated.
     with parsing(path, "a picture"), tree.opened(path, MAX_PICTURE_BYTES) as stream:
         too_large = f"it has over {MAX_PICTURE_PIXELS:,} pixels. Save it smaller"
@@ -215,7 +221,7 @@ def _read(path: File, preprocessing: Preprocessing, rows_first: bool = True) -> 
         )
 
 
-def _range(image: Image.Image) -> tuple[int, int, int]:
+def _range(image: "Image") -> tuple[int, int, int]:
     values = np.asarray(image)
     if values.dtype == np.uint8:
         # Of 16-bit colour, Pillow keeps only the high bytes.
@@ -224,16 +230,20 @@ def _range(image: Image.Image) -> tuple[int, int, int]:
     return low, high, inner_high - inner_low
 
 
-def _upright(image: Image.Image) -> Image.Image:
+def _upright(image: "Image") -> "Image":
     """`ImageOps.exif_transpose` also rewrites the metadata, and fails on one mistyped tag."""
+    from PIL.Image import Transpose
+
     # Loading turns a TIFF and clears its tag, so it comes first.
     image.load()
     turn = _TURNS.get(image.getexif().get(_ORIENTATION, 1))
-    return image.transpose(Image.Transpose[turn]) if turn else image
+    return image.transpose(Transpose[turn]) if turn else image
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
+def _eight_bit(image: "Image") -> "Image":
     """Pillow's own conversion clips deep gray pictures at 255 instead of scaling them."""
+    from PIL import Image
+
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
         levels = np.round(np.arange(2**16) / 257).astype(np.uint8)
         deep = np.asarray(image)
@@ -246,8 +256,10 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     return image
 
 
-def _opaque(image: Image.Image) -> Image.Image:
+def _opaque(image: "Image") -> "Image":
     """Lay a transparent picture on white, as viewers show it."""
+    from PIL import Image
+
     if not image.has_transparency_data:
         return image
     layer = image.convert("RGBA")
@@ -256,7 +268,9 @@ def _opaque(image: Image.Image) -> Image.Image:
     return white
 
 
-def _scaled(image: Image.Image, preprocessing: Preprocessing, rows_first: bool) -> Pixels:
+def _scaled(image: "Image", preprocessing: Preprocessing, rows_first: bool) -> Pixels:
+    from PIL import Image
+
     height, width = preprocessing.height, preprocessing.width
     mode = "L" if preprocessing.colour == "gray" else "RGB"
     if image.mode != mode:
