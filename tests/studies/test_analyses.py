@@ -85,7 +85,7 @@ def test_saliency_survives_a_probability_that_rounds_to_one():
 
 
 def test_the_watch_notices_another_process(monkeypatch):
-    monkeypatch.setattr(timing, "_cpu", lambda: "a CPU")
+    monkeypatch.setattr(timing.machine, "_cpu", lambda: "a CPU")
     monkeypatch.setattr(timing, "_SPARE_SHARE", 0)
     with python("-S", "-c", "while True: pass"):
         watch = timing.Watch("gpu (NVIDIA T4)")
@@ -95,7 +95,7 @@ def test_the_watch_notices_another_process(monkeypatch):
 
 
 def test_the_watch_does_not_count_its_own_process(monkeypatch):
-    monkeypatch.setattr(timing, "_cpu", lambda: "a CPU")
+    monkeypatch.setattr(timing.machine, "_cpu", lambda: "a CPU")
     monkeypatch.setattr(timing.psutil, "cpu_count", lambda: 2)
     monkeypatch.setattr(timing.psutil, "cpu_percent", lambda: 100)
     clocks = iter([0, 0, 19, 10])  # wall and own at the start, then own and wall
