@@ -91,7 +91,7 @@ def test_the_watch_notices_another_process(monkeypatch):
         watch = timing.Watch("gpu (NVIDIA T4)")
         time.sleep(0.5)
         found = watch.conditions()
-    assert (found.alone, found.hardware) == (False, "NVIDIA T4 with a CPU")
+    assert not found.alone and found.hardware.startswith("NVIDIA T4 with a CPU, ")
 
 
 def test_the_watch_does_not_count_its_own_process(monkeypatch):
