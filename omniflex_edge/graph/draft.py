@@ -108,12 +108,13 @@ class Draft:
         self.nodes.remove(node)
         self.redirect(node.name, node.inputs[0])
 
-    def append_to(self, node: DraftNode, label: str, op: ops.AnyOp, weights: dict) -> None:
+    def append_to(self, node: DraftNode, label: str, op: ops.AnyOp, weights: dict) -> DraftNode:
         """Put an operator that keeps the shape between a node and its readers."""
         added = DraftNode(self.new_name(f"{node.name}_{label}"), op, [node.name], weights)
         self.shapes[added.name] = self.shapes[node.name]
         self.redirect(node.name, added.name)
         self.nodes.insert(self.nodes.index(node) + 1, added)
+        return added
 
     def redirect(self, old: str, new: str) -> None:
         for names in (self.outputs, *(node.inputs for node in self.nodes)):

@@ -34,6 +34,7 @@ def source(
         "INPUT_OFFSET": 128 * (graph.input_type == "uint8"),
         "LONG_MULTIPLIERS": int(graph.long_multipliers),
         "HAS_SHIFTS": int(any(node.shift for node in graph.nodes if isinstance(node, Product))),
+        "HAS_DILATION": int(graph.has_dilation),
         "AFFINE_SHIFT": arithmetic.AFFINE_SHIFT,
         "POSITION_SHIFT": arithmetic.POSITION_SHIFT,
         "RING_SHIFT": RING_SHIFT,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,12 +18,23 @@ from omniflex_edge.support.documents import Record, describe
 from omniflex_edge.support.errors import InputError
 
 MAX_NODES = 4096
-MAX_ROWS, MAX_COLUMNS = 1024, 32000
+MAX_ROWS, MAX_COLUMNS, MAX_CHANNELS = 1024, 32000, 16384
 MAX_WORK = 2**34
 """Of products and outputs in one inference: minutes on any Cortex-M."""
 
 Samples = NDArray[np.uint8]
 """Along the first axis. A sample holds the bytes of all its inputs, end to end."""
+
+InputType = Literal["uint8", "int8"]
+OutputType = Literal["int8", "int16", "int32"]
+
+
+class Interface(NamedTuple):
+    """The types of a library's inputs and outputs."""
+
+    input: InputType = "uint8"
+    output: OutputType | None = "int32"
+    """None for the one that suits the model."""
 
 
 class IntegerGraph(Record):
@@ -34,9 +45,9 @@ class IntegerGraph(Record):
         tuple[Annotated[AnyNode, Field(discriminator="kind")], ...], Field(max_length=MAX_NODES)
     ]
     outputs: Annotated[tuple[str, ...], Field(min_length=1)]
-    input_type: Literal["uint8", "int8"] = "uint8"
+    input_type: InputType = "uint8"
     """A uint8 is the int8 that is 128 lower."""
-    output_type: Literal["int8", "int16", "int32"] = "int32"
+    output_type: OutputType = "int32"
     long_multipliers: bool = False
     """Whether multipliers take all 32 bits, as an imported int8 file's must."""
 
@@ -79,22 +90,24 @@ class IntegerGraph(Record):
             except ValueError as error:
                 raise _unsuited(node, error) from None
             window = getattr(node, "window", Window())
-            rows, columns = np.max(
-                [shapes[name][:2] for name in (node.name, *node.sources)], axis=0
-            )
-            if (
-                max(rows, *window.size, *window.stride, *window.padding) > MAX_ROWS
-                or columns > MAX_COLUMNS
-            ):
+            maps = [shapes[name] for name in (node.name, *node.sources) if name not in self.outputs]
+            rows, columns, channels = np.max(maps, axis=0)
+            rows = max(rows, *window.span, *window.stride, *window.padding)
+            if rows > MAX_ROWS or columns > MAX_COLUMNS or channels > MAX_CHANNELS:
                 raise ValueError(
                     f"the layer {node.name} is too large for the C library, which takes maps of up "
-                    f"to {MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns, and windows of {MAX_ROWS:,}"
+                    f"to {MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns and {MAX_CHANNELS:,} channels, "
+                    f"and windows of {MAX_ROWS:,}"
                 )
         return shapes
 
     @cached_property
     def by_name(self) -> dict[str, IntegerOp]:
         return {node.name: node for node in self.nodes}
+
+    @cached_property
+    def has_dilation(self) -> bool:
+        return any(getattr(node, "window", Window()).dilated for node in self.nodes)
 
     @property
     def work(self) -> int:
@@ -103,6 +116,10 @@ class IntegerGraph(Record):
     @property
     def input_bytes(self) -> int:
         return sum(map(math.prod, self.inputs.values()))
+
+    @property
+    def output_bytes(self) -> int:
+        return sum(self.output_sizes) * np.dtype(self.output_type).itemsize
 
     @property
     def output_sizes(self) -> list[int]:
@@ -120,7 +137,9 @@ class IntegerGraph(Record):
         return self.by_name[name].largest_feature(self) if name in self.by_name else 0
 
     def check_sums_output(self, node: IntegerOp) -> None:
-        if node.name in self.outputs and self.output_type != "int32":
+        if node.name in self.outputs and (
+            self.output_type != "int32" or node.channels > MAX_CHANNELS
+        ):
             raise ValueError
 
 

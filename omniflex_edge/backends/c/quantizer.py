@@ -11,7 +11,7 @@ from omniflex_edge.backends.c.arithmetic import TINY, ZERO, Numbers
 from omniflex_edge.backends.c.lowering import Lowering
 from omniflex_edge.backends.c.ops import IntegerOp, Select
 from omniflex_edge.backends.c.ops.select import selection
-from omniflex_edge.backends.c.program import Program
+from omniflex_edge.backends.c.program import Interface, Program
 from omniflex_edge.backends.c.prune import prune
 from omniflex_edge.graph import Floats, Network, Quantization
 from omniflex_edge.quantize.calibration import Calibration, Range
@@ -21,18 +21,18 @@ Scales = tuple[Floats, Floats]
 """The scale and the zero point of each channel."""
 
 
-def quantize(source: Calibration | Network) -> Program:
+def quantize(source: Calibration | Network, interface: Interface = Interface()) -> Program:  # noqa: B008
     """From a float network's calibration, or from a folded network that has its own scales."""
-    return prune(Quantizer(source).program)
+    return prune(Quantizer(source, interface).program)
 
 
 class Quantizer:
     """`program`, before any pruning, and the `scales` of its values."""
 
-    def __init__(self, source: Calibration | Network) -> None:
+    def __init__(self, source: Calibration | Network, interface: Interface = Interface()) -> None:  # noqa: B008
         self.calibration = source if isinstance(source, Calibration) else None
         self.network = source.network if isinstance(source, Calibration) else source
-        self.lowering = Lowering(self.network.graph, quantized=self.calibration is None)
+        self.lowering = Lowering(self.network.graph, self.calibration is None, interface)
         self.graph, self.origins = self.lowering.graph, self.lowering.origins
         self.shared: dict[type, Any] = {}
         """The last `shared_numbers` of each kind. A later node may need more than an earlier."""
@@ -69,14 +69,21 @@ class Quantizer:
         return self.scales[node.inputs[0]]
 
     def stated(self, name: str) -> Scales:
-        """Of an input, or of any value of an int8 file."""
-        held, ones = self._held[name], np.ones(self.graph.shapes[name][2])
+        """Of an input, or of any value of an int8 file. `node/part` has that of its node."""
+        held, ones = self._held[name.partition("/")[0]], np.ones(self.graph.shapes[name][2])
         return ones * held.scale, ones * held.zero_point
+
+    def range(self, name: str) -> Range:
+        """Of a float value, unless its readers have asked for another."""
+        assert self.calibration
+        return self.ranges.get(name) or self.calibration.range(name)
+
+    def has_one_reader(self, name: str) -> bool:
+        return sum(name in node.sources for node in self.graph.nodes) == 1
 
     def covering(self, node: IntegerOp, finest: Floats) -> Scales:
         """The int8 scales of a node's value, where those below `finest` could overflow."""
-        assert self.calibration
-        low, high = self.ranges.get(node.name) or self.calibration.range(node.name)
+        low, high = self.range(node.name)
         scale = np.maximum((high - low) / 255, finest + TINY)
         if self._limits(node)[0] == 0:
             return scale, np.full_like(scale, ZERO)
@@ -95,6 +102,8 @@ class Quantizer:
         inputs = tuple(self.aliases.get(name, name) for name in node.inputs)
         node = node.model_copy(update={"inputs": inputs, **settings})
         self.shared[type(node)] = node.shared_numbers(numbers)
+        if node.name in self.graph.outputs:
+            return self._keep(node, numbers)
         clamp = selection(
             np.arange(node.channels), *(end / scale + zero for end in self._limits(node))
         )

@@ -10,6 +10,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 LANES = 4
 """Positions that a convolution computes at a time."""
 CURSOR_BYTES = 4
@@ -30,6 +33,8 @@ class Task:
     scratch_bytes: int = 0
     window: tuple[int, int, int] | None = (1, 1, 0)
     """The rows that it reads: how many, the stride and the top padding. None for all at once."""
+    reads: tuple[Sequence[range], ...] = ()
+    """In place of a window: for each input, the rows that each of its own rows reads."""
     lanes: int = 1
     reads_lanes: bool = False
     """Whether it reads its lanes side by side, even across the end of a row."""
@@ -149,16 +154,18 @@ class _Planner:
                 task = tasks[index := waiting[-1]]
                 end = round_up((done[index] + 1) * task.columns, task.lanes)
                 last_row = (end - 1) // task.columns
-                needed = _rows_read(task, min(last_row, task.rows - 1)).stop
+                row = min(last_row, task.rows - 1)
                 late = [
-                    i for i in task.inputs if i >= start and done[i] < min(needed, tasks[i].rows)
+                    i
+                    for i in task.inputs
+                    if i >= start and done[i] < min(_rows_read(task, i, row).stop, tasks[i].rows)
                 ]
                 if late:
                     waiting.append(late[0])
                     continue
                 for reader in self.readers[index]:
                     if reader < stop and done[reader] < tasks[reader].rows:
-                        oldest = max(_rows_read(tasks[reader], done[reader]).start, 0)
+                        oldest = max(_rows_read(tasks[reader], index, done[reader]).start, 0)
                         kept[index] = max(kept[index], last_row + 1 - oldest)
                 done[index] = end // task.columns
                 turns.append(waiting.pop())
@@ -180,7 +187,16 @@ class _Planner:
         return LANES if side_by_side else self.tasks[index].lanes
 
 
-def _rows_read(task: Task, row: int) -> range:
+def reading(first: ArrayLike, stop: ArrayLike) -> list[range]:
+    """For `Task.reads`. Rows are made in order, and stay until no later row needs them."""
+    oldest = np.minimum.accumulate(np.asarray(first)[::-1])[::-1]
+    return list(map(range, oldest.tolist(), np.maximum.accumulate(np.asarray(stop)).tolist()))
+
+
+def _rows_read(task: Task, source: int, row: int) -> range:
+    if task.reads:
+        found = [rows[row] for i, rows in zip(task.inputs, task.reads, strict=True) if i == source]
+        return range(min(each.start for each in found), max(each.stop for each in found))
     size, stride, padding = task.window or (2**31, 0, 0)
     return range(row * stride - padding, row * stride - padding + size)
 

@@ -3,7 +3,7 @@
 from typing import cast, get_args
 
 from omniflex_edge.graph.ops.activate import Activate
-from omniflex_edge.graph.ops.arithmetic import Add, Multiply, Subtract
+from omniflex_edge.graph.ops.arithmetic import Add, Extreme, Multiply, Subtract
 from omniflex_edge.graph.ops.attention import Attention, SelfAttention
 from omniflex_edge.graph.ops.base import Activated, Activation, Move, Op
 from omniflex_edge.graph.ops.batch_norm import BatchNorm
@@ -21,18 +21,20 @@ from omniflex_edge.graph.ops.mean import Mean
 from omniflex_edge.graph.ops.pad import Pad
 from omniflex_edge.graph.ops.pool import AveragePool, MaxPool, Pool
 from omniflex_edge.graph.ops.position_bias import PositionBias
+from omniflex_edge.graph.ops.prelu import PRelu
 from omniflex_edge.graph.ops.quantize import Quantize
 from omniflex_edge.graph.ops.reduce import Reduce
 from omniflex_edge.graph.ops.reshape import Reshape, Transpose
+from omniflex_edge.graph.ops.resize import Resize
 from omniflex_edge.graph.ops.scale import Gain, Scale
 from omniflex_edge.graph.ops.softmax import Softmax
 from omniflex_edge.graph.ops.table import Table
 
 AnyOp = (
     Activate | Add | Attention | AveragePool | BatchNorm | Concat | Constant | Contrast | Conv
-    | Dense | DepthwiseConv | DotAttention | Dropout | Gain | Gather | Identity | LayerNorm
-    | MaxPool | Mean | Multiply | Pad | PositionBias | Quantize | Reduce | Reshape | Scale
-    | SelfAttention | Softmax | Subtract | Table | Transpose
+    | Dense | DepthwiseConv | DotAttention | Dropout | Extreme | Gain | Gather | Identity
+    | LayerNorm | MaxPool | Mean | Multiply | Pad | PositionBias | PRelu | Quantize | Reduce
+    | Reshape | Resize | Scale | SelfAttention | Softmax | Subtract | Table | Transpose
 )  # fmt: skip
 
 

@@ -1,6 +1,8 @@
-"""Sums, differences and products of two values, with broadcasting."""
+"""Sums, differences, products and extremes of two values, with broadcasting."""
 
 from typing import ClassVar, Literal
+
+import numpy as np
 
 from omniflex_edge.graph.arrays import Floats
 from omniflex_edge.graph.ops.base import Activated, Arrays, Elementwise
@@ -31,3 +33,13 @@ class Multiply(Elementwise, Activated):
 
     def compute(self, w: Arrays, *inputs: Floats) -> Floats:
         return inputs[0] * inputs[1]
+
+
+class Extreme(Elementwise):
+    INPUTS: ClassVar[range] = range(2, 3)
+
+    kind: Literal["extreme"] = "extreme"
+    function: Literal["maximum", "minimum"]
+
+    def compute(self, w: Arrays, *inputs: Floats) -> Floats:
+        return getattr(np, self.function)(*inputs)

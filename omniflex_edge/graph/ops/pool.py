@@ -16,8 +16,11 @@ class Pool(Op):
     window: Window
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        if not self.window.padding_name(shapes[0]):
-            raise ValueError("pooling takes only `same` or `valid` padding")
+        window = self.window
+        if any(window.padding) and (
+            window.dilated or max(np.subtract(window.padding, np.repeat(window.size, 2))) >= 0
+        ):
+            raise ValueError("some of its windows may hold nothing but padding")
         return self.window.output_shape(shapes[0], shapes[0][2])
 
 
@@ -33,5 +36,4 @@ class AveragePool(Pool):
 
     def compute(self, w: Arrays, *inputs: Floats) -> Floats:
         (x,) = inputs
-        counts = self.window.views(np.ones_like(x[:1, ..., :1])).sum((3, 4))
-        return self.window.views(x).sum((3, 4)) / counts
+        return self.window.views(x).sum((3, 4)) / self.window.counts(x.shape[1:]).astype(x.dtype)

@@ -11,7 +11,7 @@ from omniflex_edge.graph.arrays import Floats
 from omniflex_edge.graph.draft import Draft, DraftNode
 from omniflex_edge.graph.graph import Graph
 from omniflex_edge.graph.network import Network
-from omniflex_edge.graph.quantization import moved
+from omniflex_edge.graph.quantization import Quantized, moved
 from omniflex_edge.graph.window import Window
 
 
@@ -19,7 +19,7 @@ def fold(network: Network) -> Network:
     """The same function in the operators that back ends lower, each product with a bias."""
     draft = Draft.of(network)
     if network.quantization:  # Each value is rounded, so only what moves values can go.
-        draft.apply(_give_bias, _fold_padding, _reorder_dense)
+        draft.apply(_give_bias, _fold_padding, _reorder_dense, _keep_scale)
         return draft.network()
     draft.apply(
         drop_identity,
@@ -96,6 +96,28 @@ def _reorder_dense(draft: Draft, node: DraftNode) -> None:
         order = before.op.sources(draft.shapes[before.inputs[0]]).ravel().argsort()
         node.weights["kernel"] = moved(node.weights["kernel"], lambda kernel: kernel[order])
         draft.bypass(before)
+
+
+def _keep_scale(draft: Draft, node: DraftNode) -> None:
+    """Where a file changes the scale in an operator that cannot, something that can does it."""
+    op, held = node.op, draft.quantization
+    if (
+        not op.KEEPS_SCALE
+        or isinstance(op, ops.Activate)
+        or held[node.name] == held[node.inputs[0]]
+    ):
+        return
+    shape = draft.shapes[node.inputs[0]]
+    if not isinstance(op, ops.AveragePool) or any(op.window.padding):
+        added = draft.append_to(node, "rescaled", ops.Scale(), {})
+        held |= {added.name: held[node.name], node.name: held[node.inputs[0]]}
+    elif not op.window.covers(shape):
+        ones = np.ones((*op.window.size, shape[2], 1), np.int8)
+        node.op = ops.DepthwiseConv(window=op.window)
+        node.weights = {
+            "kernel": Quantized(ones, np.array(1 / op.window.taps)),
+            "bias": np.zeros(shape[2]),
+        }
 
 
 def _join_scales(draft: Draft, node: DraftNode) -> None:

@@ -62,10 +62,20 @@ typedef struct {
     int16_t start;           /* the first of them, where other steps give the rest */
     int16_t zero_point, shift;
     int16_t window_rows, window_columns, stride_y, stride_x, pad_top, pad_left;
+#if HAS_DILATION
+    int16_t dilation_y, dilation_x;
+#endif
     int16_t clear_end; /* the first output column whose window passes the right edge */
     int16_t end;       /* the number of the model's input or output that it reads or writes */
     map_t input, output, other;
 } step_t;
+
+#if HAS_DILATION
+#define DILATION(step, axis) ((step)->dilation_##axis)
+#else
+#define DILATION(step, axis) 1
+#endif
+#define WINDOW_HEIGHT(step) (((step)->window_rows - 1) * DILATION(step, y) + 1)
 
 /* The next position that a step will compute. */
 typedef struct {
@@ -132,20 +142,23 @@ ALWAYS_INLINE int32_t shifted_up(int32_t value, int32_t shift)
     return (int32_t)((uint32_t)value << shift);
 }
 
+/* A value times a short multiplier, as an activation. */
+ALWAYS_INLINE int8_t scaled(int32_t value, int32_t multiplier, int32_t bias)
+{
+#if CORTEX_M && defined(__thumb2__)
+    __asm__("ssat %0, #8, %1, asr #" TEXT(AFFINE_SHIFT) : "=r"(value) : "r"(value * multiplier + bias));
+    return (int8_t)value;
+#else
+    return saturate((value * multiplier + bias) >> AFFINE_SHIFT);
+#endif
+}
+
 /* A sum as an activation. An imported int8 file's multipliers take all 32 bits; others are short. */
 ALWAYS_INLINE int8_t activation(int32_t sum, int32_t multiplier, int32_t bias, int32_t zero_point,
                                 int32_t shift)
 {
-#if LONG_MULTIPLIERS
+    if (!LONG_MULTIPLIERS) return scaled(sum, multiplier, bias);
     return saturate(multiply_high(shifted_up(sum + bias, shift), multiplier) + zero_point);
-#elif CORTEX_M && defined(__thumb2__)
-    (void)zero_point, (void)shift;
-    __asm__("ssat %0, #8, %1, asr #" TEXT(AFFINE_SHIFT) : "=r"(sum) : "r"(sum * multiplier + bias));
-    return (int8_t)sum;
-#else
-    (void)zero_point, (void)shift;
-    return saturate((sum * multiplier + bias) >> AFFINE_SHIFT);
-#endif
 }
 
 /* A step with no output map gives the model's outputs, which are neither shifted nor saturated. */

@@ -120,9 +120,13 @@ NEVER_INLINE void gather_clear(int8_t *work, int index, int32_t x, int32_t y)
     const int32_t left = x * gap - step->pad_left * pitch, top = y * step->stride_y - step->pad_top;
     int32_t *to = words_at(work, step->scratch);
     UNROLL(1)
-    for (y = top; y != top + step->window_rows; ++y) {
+    for (y = top; y != top + step->window_rows * DILATION(step, y); y += DILATION(step, y)) {
+        const int32_t runs = DILATION(step, x) > 1 ? step->window_columns : 1;
+        const int32_t count = runs > 1 ? pitch : step->window_columns * pitch;
         const int8_t *from = row_at(work, &step->input, y) + left;
-        to = pack(to, from, from + gap, from + 2 * gap, from + 3 * gap, step->window_columns * pitch);
+        for (int32_t run = 0; run < runs; ++run, from += DILATION(step, x) * pitch) {
+            to = pack(to, from, from + gap, from + 2 * gap, from + 3 * gap, count);
+        }
     }
 }
 
@@ -131,6 +135,7 @@ NEVER_INLINE void gather_edges(int8_t *work, int index, int32_t x, int32_t y)
 {
     const step_t *step = STEP_OF(CONV, index);
     const int32_t pitch = step->input.pitch, bytes = step->input.row_bytes;
+    const int32_t gap = DILATION(step, x) * pitch;
     int32_t *to = words_at(work, step->scratch), tops[4], lefts[4];
     UNROLL(4)
     for (int lane = 0; lane < 4; ++lane) {
@@ -140,7 +145,7 @@ NEVER_INLINE void gather_edges(int8_t *work, int index, int32_t x, int32_t y)
     }
     const int8_t *fill = step->fill ? step->fill : work; /* lanes past the map's end read anything */
     UNROLL(1)
-    for (int32_t down = 0; down < step->window_rows; ++down) {
+    for (int32_t down = 0; down < WINDOW_HEIGHT(step); down += DILATION(step, y)) {
         const int8_t *rows[4];
         uint32_t widths[4]; /* 0 for a row of padding */
         UNROLL(4)
@@ -152,7 +157,7 @@ NEVER_INLINE void gather_edges(int8_t *work, int index, int32_t x, int32_t y)
 #define TAP(lane) \
     ((uint32_t)(lefts[lane] + along) < widths[lane] ? rows[lane] + (lefts[lane] + along) : fill)
         UNROLL(1)
-        for (int32_t along = 0; along != step->window_columns * pitch; along += pitch) {
+        for (int32_t along = 0; along != step->window_columns * gap; along += gap) {
             to = pack(to, TAP(0), TAP(1), TAP(2), TAP(3), pitch);
         }
 #undef TAP
@@ -163,7 +168,7 @@ NEVER_INLINE void stage_stem(int8_t *work, int index, cursor_t *at)
 {
     const step_t *step = STEP_OF(CONV, index);
     const int32_t row = at->y, top = row * step->stride_y - step->pad_top;
-    const int inside = top >= 0 && top + step->window_rows <= step->input.rows;
+    const int inside = top >= 0 && top + WINDOW_HEIGHT(step) <= step->input.rows;
     const int32_t clear_end = inside ? step->clear_end : 0, columns = step->output.columns;
     int32_t x = at->x;
     OMNIFLEX_STAGE(STAGE_STEM);

@@ -25,6 +25,7 @@ from omniflex_edge.backends.c.ops.base import (
     Step,
     Values,
 )
+from omniflex_edge.backends.c.ops.gather import Gather
 from omniflex_edge.backends.c.paths import Helium, pad
 from omniflex_edge.graph import Floats, Node, ops
 
@@ -32,10 +33,11 @@ if TYPE_CHECKING:
     from omniflex_edge.backends.c.constants import Constants
     from omniflex_edge.backends.c.lowering import Lowering
     from omniflex_edge.backends.c.program import IntegerGraph
-    from omniflex_edge.backends.c.quantizer import Quantizer
+    from omniflex_edge.backends.c.quantizer import Quantizer, Scales
 
 _FILE_BITS = 20  # of an int8 file's larger multiplier, as in XNNPACK
 _MAX_SHIFT = 23  # leaves room for the zero point
+_UNCHANGED = Node(name="unchanged", op=ops.Scale(), inputs=("",))
 
 
 class AddStep(Step):
@@ -66,9 +68,7 @@ class Add(IntegerOp):
 
     @classmethod
     def lower(cls, node: Node, to: "Lowering") -> bool:
-        if any(to.shape(name) != to.shape(node.name) for name in node.inputs):
-            return False
-        position, inputs = isinstance(node.op, ops.PositionBias), [to.map(x) for x in node.inputs]
+        position, inputs = isinstance(node.op, ops.PositionBias), Gather.broadcast(node, to)
         to.add(cls, node, inputs=inputs if position else (inputs[0], inputs[-1]), position=position)
         return True
 
@@ -96,8 +96,12 @@ class Add(IntegerOp):
             values[self.inputs[0]] * first + other * second + numbers["bias"] >> self.shift
         )
 
+    def request(self, q: "Quantizer") -> None:
+        if self.name not in q.origins and q.has_one_reader(self.inputs[0]):
+            q.ranges[self.inputs[0]] = q.ranges[self.name]
+
     def quantize(self, q: "Quantizer") -> None:
-        (origin,), numbers = q.origins[self.name], Numbers()
+        (origin,), numbers = q.origins.get(self.name, (_UNCHANGED,)), Numbers()
         gains, zeros = np.array([q.read(self), q.scales[self.inputs[-1]]]).swapaxes(0, 1)
         offset: Floats = np.zeros(self.channels)
         if self.position:
@@ -110,20 +114,13 @@ class Add(IntegerOp):
             gains *= [gain, 0 * gain]
         elif not isinstance(origin.op, ops.Add):
             gains[1] *= -1
-        if q.calibration:
-            reach = 128 * np.abs(gains).sum(0) + np.abs((gains * zeros).sum(0))
-            (scale, zero), shift = q.covering(self, reach * 2**AFFINE_SHIFT / ROOM), AFFINE_SHIFT
-            ratios = gains / scale
-        else:
-            scale, zero = q.stated(self.name)
-            ratios = (gains.astype(np.float32) / scale.astype(np.float32)).astype(np.float64)
-            largest = max(np.abs(ratios).max(), np.abs(offset / scale).max() / 256)
-            shift = int(np.clip(_FILE_BITS + 1 - math.frexp(largest)[1], 0, _MAX_SHIFT))
-        multiplier = numbers["multiplier"] = int32(ratios * 2**shift)
-        numbers["bias"] = int32(
-            (zero + offset / scale + 0.5) * 2**shift - (multiplier * zeros).sum(0)
+        scales, shift, multiplier, bias = scaled_terms(self, q, gains, zeros, offset)
+        q.add(
+            self,
+            numbers | {"multiplier": multiplier, "bias": int32(bias.sum(0))},
+            scales,
+            shift=shift,
         )
-        q.add(self, numbers, (scale, zero), shift=shift)
 
     def changes_nothing(self, graph: "IntegerGraph", numbers: Numbers) -> bool:
         every = np.arange(-128, 128, dtype=np.int8)[:, None].repeat(self.channels, 1)
@@ -131,3 +128,21 @@ class Add(IntegerOp):
         return alone and np.array_equal(
             self.compute(graph, numbers, {self.inputs[0]: every}), every
         )
+
+
+def scaled_terms(
+    node: IntegerOp, q: "Quantizer", gains: Floats, zeros: Floats, offset: Floats
+) -> tuple["Scales", int, Integers, Floats]:
+    """The output's scales, a shift, a multiplier for each input, and a bias for each and the rest."""
+    if q.calibration:
+        reach = 128 * np.abs(gains).sum(0) + np.abs((gains * zeros).sum(0))
+        (scale, zero), shift = q.covering(node, reach * 2**AFFINE_SHIFT / ROOM), AFFINE_SHIFT
+        ratios = gains / scale
+    else:
+        scale, zero = q.stated(node.name)
+        ratios = (gains.astype(np.float32) / scale.astype(np.float32)).astype(np.float64)
+        largest = max(np.abs(ratios).max(), np.abs(offset / scale).max() / 256)
+        shift = int(np.clip(_FILE_BITS + 1 - math.frexp(largest)[1], 0, _MAX_SHIFT))
+    multiplier = int32(ratios * 2**shift)
+    rest = (zero + offset / scale + 0.5) * 2**shift
+    return (scale, zero), shift, multiplier, np.vstack([-multiplier * zeros, rest])

@@ -149,7 +149,7 @@ class Attention(IntegerOp):
     """A second input is a gate, with a bias for each key and head."""
 
     LOWERS, INPUTS = (ops.Attention,), range(1, 3)
-    STEPS, FILES = (Tokens, Attend), ("attention",)
+    STEPS, FILES = (Tokens, Attend), ("math", "attention")
 
     kind: Literal["attention"] = "attention"
     heads: Annotated[int, Field(ge=1, le=MAX_HEADS)] = 1

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from omniflex_edge.backends.c.program import IntegerGraph
     from omniflex_edge.backends.c.quantizer import Quantizer
 
-MAX_CHANNELS = 16384
 VARIES = 1000
 """In place of a channel's constant value."""
 
@@ -57,7 +56,7 @@ class IntegerOp(Record):
 
     name: str
     inputs: tuple[str, ...] = ()
-    channels: Annotated[int, Field(ge=1, le=MAX_CHANNELS)]
+    channels: Annotated[int, Field(ge=1)]
 
     @classmethod
     def lower(cls, node: Node, to: "Lowering") -> bool:

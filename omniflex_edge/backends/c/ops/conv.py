@@ -215,10 +215,14 @@ class Conv(Product):
     def steps(self, layout: "Layout") -> Iterable[Step]:
         (source,), window, graph = self.inputs, self.window, layout.graph
         slides = (window.size[1], window.stride[1], graph.shapes[self.name][1] % LANES) == (3, 1, 0)
-        if source in graph.inputs and graph.inputs[source][2] <= FEW_CHANNELS:
+        if (
+            source in graph.inputs
+            and graph.inputs[source][2] <= FEW_CHANNELS
+            and not window.dilated
+        ):
             yield Pixels(layout, self, (), self.name)
         else:
-            kind = Sliding if slides and self.fused(layout) else ConvStep
+            kind = Sliding if slides and not window.dilated and self.fused(layout) else ConvStep
             yield (Pointwise if window == Window() else kind)(layout, self, self.inputs, self.name)
 
 

@@ -79,7 +79,7 @@ class AveragePool(_Pool):
 
     def compute(self, graph: "IntegerGraph", numbers: Numbers, values: Values) -> Integers:
         x = values[self.inputs[0]]
-        counts = self.window.views(np.ones_like(x[:1, ..., :1])).sum((3, 4))
+        counts = self.window.counts(x.shape[1:])
         sums = reduce(np.add, self.window.shifted(x.astype(np.int32)))
         return saturate(multiply_high(4 * sums, reciprocals(counts)))
 

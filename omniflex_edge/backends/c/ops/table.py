@@ -55,7 +55,12 @@ class Table(IntegerOp):
 
     @classmethod
     def lower(cls, node: Node, to: "Lowering") -> bool:
-        to.add(cls, node, tables=1 if to.quantized else min(_TABLES, to.shape(node.name)[2]))
+        (source,) = node.inputs
+        if to.quantized or source in to.folded.inputs:
+            to.add(cls, node)
+        else:
+            x = to.rescaled(source, f"{node.name}/input")
+            to.add(cls, node, inputs=(x,), tables=min(_TABLES, to.shape(source)[2]))
         return True
 
     def array_types(self, graph: "IntegerGraph") -> ArrayTypes:
@@ -72,12 +77,11 @@ class Table(IntegerOp):
         assert q.calibration
         (origin,), (source,) = q.origins[self.name], self.inputs
         low, high = q.calibration.range(origin.inputs[0])
-        if len(q.network.graph.readers[source]) == 1 and source not in q.network.graph.outputs:
-            x = np.linspace(low, high, 1024)
-            y = self._function(q, x).clip(*q.calibration.range(self.name))
-            moved = (np.abs(y - y[end]) > np.ptp(y, axis=0) / 1024 for end in (0, -1))
-            first, last = next(moved).argmax(0), 1023 - next(moved)[::-1].argmax(0)
-            low, high = (np.take_along_axis(x, at[None], 0)[0] for at in (first, last))
+        x = np.linspace(low, high, 1024)
+        y = self._function(q, x).clip(*q.calibration.range(self.name))
+        moved = (np.abs(y - y[end]) > np.ptp(y, axis=0) / 1024 for end in (0, -1))
+        first, last = next(moved).argmax(0), 1023 - next(moved)[::-1].argmax(0)
+        low, high = (np.take_along_axis(x, at[None], 0)[0] for at in (first, last))
         q.ranges[source] = _shared(Range(low.clip(max=0), high.clip(min=0)), self.tables)
 
     def quantize(self, q: "Quantizer") -> None:

@@ -15,16 +15,18 @@ if TYPE_CHECKING:
 class WindowStep(Step):
     def task(self) -> Task:
         window = self.node.window
-        return replace(super().task(), window=(window.size[0], window.stride[0], window.padding[0]))
+        return replace(super().task(), window=(window.span[0], window.stride[0], window.padding[0]))
 
     def fields(self, numbers: Numbers, constants: "Constants") -> Fields:
         window, columns = self.node.window, self.layout.graph.input_of(self.node)[1]
         fields, spare = (
             super().fields(numbers, constants),
-            columns + window.padding[2] - window.size[1],
+            columns + window.padding[2] - window.span[1],
         )
         names = "window_rows", "window_columns", "stride_y", "stride_x", "pad_top", "pad_left"
         fields |= zip(names, (*window.size, *window.stride, *window.padding[::2]), strict=True)
+        if self.layout.graph.has_dilation:
+            fields |= zip(("dilation_y", "dilation_x"), window.dilation, strict=True)
         return fields | {"clear_end": max(spare // window.stride[1] + 1, 0)}
 
     def positions(self, turns: int) -> int:
@@ -36,7 +38,7 @@ class WindowStep(Step):
     def clear(self) -> tuple[int, ...]:
         """How many of the window's steps touch no padding, down and along."""
         window, shape = self.node.window, self.layout.graph.input_of(self.node)
-        axes = zip(shape, window.size, window.stride, window.padding[::2], strict=False)
+        axes = zip(shape, window.span, window.stride, window.padding[::2], strict=False)
         return tuple(
             max((side + before - size) // stride + 1 + before // -stride, 0)
             for side, size, stride, before in axes
