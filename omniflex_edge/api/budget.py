@@ -152,11 +152,12 @@ def _preprocessing(path: Path) -> Preprocessing:
     from omniflex_edge.firmware.library import INFO_FILE, LibraryInfo
     from omniflex_edge.tflite import read
 
-    if path.is_dir():
-        return LibraryInfo.load(path / INFO_FILE).task.preprocessing
-    if all((path.parent / name).exists() for name in (MANIFEST_FILE, WEIGHTS_FILE)):
-        return Bundle.open(path.parent).manifest.preprocessing
-    match [tensor.shape for tensor in read.load(path).inputs]:
+    task = LibraryInfo.load(path / INFO_FILE).task if path.is_dir() else None
+    if not task and all((path.parent / name).exists() for name in (MANIFEST_FILE, WEIGHTS_FILE)):
+        task = Bundle.open(path.parent).manifest.task
+    if task and task.preprocessing:
+        return task.preprocessing
+    match [] if task else [tensor.shape for tensor in read.load(path).inputs]:
         case [(1, height, width, channels)] if (
             0 < min(height, width) <= max(height, width) <= MAX_SIDE
         ):

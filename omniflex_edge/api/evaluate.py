@@ -87,7 +87,7 @@ def _baseline(baseline: PathLike | Bundle) -> Bundle | Evaluation:
 def _load(bundle: Bundle, dataset: PathLike, data_dir: PathLike | None) -> Dataset:
     data = datasets.load_for_scoring(
         dataset if isinstance(dataset, str) else Path(dataset),
-        bundle.manifest.preprocessing,
+        bundle.manifest.classifier.preprocessing,
         bundle.manifest.class_names,
         Path(data_dir) if data_dir else None,
     )
@@ -99,5 +99,5 @@ def _load(bundle: Bundle, dataset: PathLike, data_dir: PathLike | None) -> Datas
 def _unknown(bundle: Bundle, path: PathLike | None) -> scoring.UnknownPictures:
     if path is None:
         return scoring.NO_UNKNOWN
-    files, pixels = inputs.read([Path(path)], bundle.manifest.preprocessing)
+    files, pixels = inputs.read([Path(path)], bundle.manifest.classifier.preprocessing)
     return scoring.UnknownPictures(inputs.shown(files, [Path(path)]), pixels)

@@ -1,11 +1,12 @@
 """`export`."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Unpack, get_args
+from typing import Literal, NamedTuple, Unpack, get_args
 
-from omniflex_edge.api.importing import ModelFile
+from omniflex_edge.api.importing import ModelFile, is_classifier
+from omniflex_edge.api.importing_raw import import_raw, raw_inputs
 from omniflex_edge.api.options import (
     PathLike,
     RunOptions,
@@ -14,23 +15,34 @@ from omniflex_edge.api.options import (
     several,
     train_options,
 )
-from omniflex_edge.api.reading import read_model
-from omniflex_edge.api.sources import ModelSource, located
+from omniflex_edge.api.reading import Numbers, normalized_range, parse_pixel_range, read_model
+from omniflex_edge.api.sources import ModelSource, is_plain_folder, located
 from omniflex_edge.api.train import ensure_run
 from omniflex_edge.backends.c.text import check_prefix
 from omniflex_edge.cortexm import targets
 from omniflex_edge.datasets import Dataset
+from omniflex_edge.exporters.images import Inputs
 from omniflex_edge.exporters.job import ExportOptions, Precision
 from omniflex_edge.exporters.pipeline import export_bundle
+from omniflex_edge.importers.pixels import PixelRange
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.store.bundle import Bundle, previous_manifest
 from omniflex_edge.store.formats import FORMATS, PACKAGES, Format, Package
 from omniflex_edge.store.manifest import Manifest
 from omniflex_edge.store.runs import Run
 from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.files import sha256
 from omniflex_edge.support.progress import log
 from omniflex_edge.support.units import parse_size
 from omniflex_edge.training.options import TrainOptions
+
+
+class Description(NamedTuple):
+    """What the user says of a model file."""
+
+    task: str | None = None
+    class_names: PathLike | Sequence[str] | None = None
+    pixel_range: PixelRange | None = None
 
 
 def export(
@@ -51,15 +63,20 @@ def export(
     logits: bool = False,
     requantize: bool = False,
     pixel_range: str | tuple[float, float] | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
     class_names: PathLike | Sequence[str] | None = None,
+    task: Literal["classify", "raw"] | None = None,
+    calibration: PathLike | None = None,
     sample_pictures: bool = False,
     allow_poor: bool = False,
     **options: Unpack[RunOptions],
 ) -> Bundle:
     """Export a model, verify each format in its runtime, and put them in the bundle at `out`.
 
-    `weights` is a run, a bundle, or a `.keras`, `.h5` or int8 `.tflite` file, which `pixel_range`
-    and `class_names` describe. Without it, `model` is trained unless a matching run is stored.
+    `weights` is a run, a bundle, or a `.keras`, `.h5`, `.tflite` or `.onnx` file, which `task`,
+    `class_names`, and `pixel_range` or `mean` and `std` describe. `calibration` holds real inputs
+    in place of a dataset. Without `weights`, `model` is trained unless a matching run is stored.
     `package` also wraps the C library for a build system, and so adds the `c` format. A C library
     that these weights already have stays as it is, unless `requantize` is set.
 
@@ -83,24 +100,40 @@ def export(
     names, training = several(format), train_options(options)
     formats = _formats(names, settings)
     path = None if weights is None else located(weights)
-    if (pixel_range, class_names) != (None, None) and not (path and path.is_file()):
-        raise InputError("--pixel-range and --class-names describe a model file given as --weights")
+    described = Description(task, class_names, _pixel_range(pixel_range, mean, std))
+    if described != Description() and not (path and path.is_file()):
+        raise InputError(
+            "--task, --pixel-range, --mean, --std and --class-names describe a model file "
+            "given as --weights"
+        )
+    if calibration is not None and (dataset is not None or not path):
+        raise InputError("--calibration needs --weights, and takes the place of --dataset")
+    data: Dataset | Inputs
     if path:
         if training != TrainOptions():
             log.warning("Warning: --weights decides the model, so the training options do nothing.")
-        file = (
-            ModelFile(path, read_model(path), pixel_range, class_names) if path.is_file() else None
-        )
-        source = file.source if file else ModelSource.read(path)
-        if model not in (None, held := source.model.origin.model):
-            raise InputError(f"{source.path} holds a {held} model, but --model says {model}")
-        dataset = source.own_dataset if dataset is None else dataset
-        formats = _possible(formats, "all" in names, source, settings, dataset is not None)
-        if file:
+
+        def check(source: ModelSource) -> None:
+            if model not in (None, held := source.model.origin.model):
+                raise InputError(f"{source.path} holds a {held} model, but --model says {model}")
+            has_inputs = (dataset, calibration, source.own_dataset) != (None,) * 3
+            formats[:] = _possible(formats, "all" in names, source, settings, has_inputs)
+
+        if path.is_file():
             earlier = previous_manifest(Path(out or Path("export", path.stem)))
-            source, data = file.settle(dataset, options, earlier, trust=allow_poor)
+            source, data = _imported(
+                path, described, earlier, dataset, calibration, options, allow_poor, check
+            )
         else:
-            data = source.dataset(dataset, options)
+            check(source := ModelSource.read(path))
+            if source.model.task.kind == "raw":
+                data = raw_inputs(source, calibration, dataset, options)
+            else:
+                data = (
+                    source.calibrated_on(calibration)
+                    if calibration
+                    else source.dataset(dataset or source.own_dataset, options)
+                )
     elif model is None:
         raise InputError("name a --model to train, or --weights to export")
     else:
@@ -118,6 +151,50 @@ def export(
     return bundle
 
 
+def _pixel_range(
+    given: str | PixelRange | None, mean: Numbers | None, std: Numbers | None
+) -> PixelRange | None:
+    if mean is None and std is None:
+        return None if given is None else parse_pixel_range(given)
+    if given is not None:
+        raise InputError("give either --pixel-range, or --mean and --std")
+    return normalized_range(mean, std)
+
+
+def _imported(
+    path: Path,
+    described: Description,
+    earlier: Manifest | None,
+    dataset: PathLike | None,
+    calibration: PathLike | None,
+    options: RunOptions,
+    trust: bool,
+    check: Callable[[ModelSource], None],
+) -> tuple[ModelSource, Dataset | Inputs]:
+    """`check` may refuse the model before its inputs are read."""
+    task, names, pixel_range = described
+    check_choice("task", task or "raw", ("classify", "raw"))
+    if task == "raw" and names is not None:
+        raise InputError("--class-names are for a classifier, and --task says raw")
+    file = read_model(path)
+    log.info(f"Imported {path}; {file.proof}.")
+    if earlier and getattr(earlier.spec, "sha256", "") == sha256(path) and names is None:
+        task = task or earlier.task.kind
+    has_labels = dataset is not None and not is_plain_folder(Path(dataset))
+    if task == "raw" or not (task or names is not None or is_classifier(file, has_labels)):
+        if not task:
+            log.info(
+                "It does not end as a classifier does, so its task is raw. --task overrides that."
+            )
+        source, inputs = import_raw(path, file, pixel_range, calibration, dataset, options, earlier)
+        check(source)
+        return source, inputs
+    classifier = ModelFile(path, file, pixel_range, names)
+    check(classifier.source)
+    dataset = dataset or (None if calibration else classifier.source.own_dataset)
+    return classifier.settle(dataset, options, earlier, trust, calibration)
+
+
 def kept_name(*manifests: Manifest | None) -> str:
     """The prefix that the first of these bundles gives its C names."""
     artifacts = (each.artifacts[f] for each in manifests if each for f in sorted(each.artifacts))
@@ -129,8 +206,8 @@ def default_folder(spec: ModelSpec, dataset: Dataset) -> Path:
     return Path("export") / f"{spec.model}{variant}-{dataset.name}"
 
 
-def _folder(source: ModelSource, dataset: Dataset) -> Path:
-    if isinstance(source.model.origin, ModelSpec):
+def _folder(source: ModelSource, dataset: Dataset | Inputs) -> Path:
+    if isinstance(source.model.origin, ModelSpec) and isinstance(dataset, Dataset):
         return default_folder(source.model.origin, dataset)
     return source.path if source.bundle else Path("export") / source.path.stem
 
@@ -174,11 +251,16 @@ def _possible(
     """The formats to write of this source. `all` means all that it can give."""
     if source.model.network.quantization:
         if settings.precision not in ("auto", "int8") or settings.logits:
-            raise InputError(f"{source.path} is int8 already, and its .tflite is kept as it is")
-        if not is_all and (floats := [name for name in formats if name not in ("c", "tflite")]):
-            raise InputError(f"{source.path} is int8, so it gives c and tflite, not {floats[0]}")
-        # The file itself is what a later export is checked against, so the bundle always holds it.
-        return [name for name in ("c", "tflite") if name == "tflite" or name in formats]
+            raise InputError(
+                f"{source.path} is int8 already, and its integers are kept as they are"
+            )
+        # A .tflite file is what a later export is checked against, so the bundle always holds it.
+        own: list[Format] = ["c", "tflite"] if source.tflite else ["c"]
+        if not is_all and (others := [name for name in formats if name not in own]):
+            raise InputError(
+                f"{source.path} is int8, so it gives {' and '.join(own)}, not {others[0]}"
+            )
+        return [name for name in own if name == "tflite" or name in formats]
     if has_dataset:
         return formats
     has_library = source.bundle and "c" in source.bundle.manifest.artifacts
@@ -191,6 +273,6 @@ def _possible(
         name = source.stored.dataset.name
         raise InputError(f"{source.path} was trained on {name}: name it with --dataset")
     raise InputError(
-        f"{source.path} has float weights, and quantizing them needs pictures like those that it "
-        "will see: name a folder of them with --dataset"
+        f"{source.path} has float weights, and quantizing them needs inputs like those that it "
+        "will see: name a folder of pictures with --dataset, or an .npy file with --calibration"
     )

@@ -1,4 +1,4 @@
-"""A model file with what it does not say for certain: its pixel range, and its classes' order."""
+"""A classifier's file with what it does not say for certain: its pixel range and class order."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,14 +7,14 @@ from typing import cast
 import numpy as np
 
 from omniflex_edge.api.options import PathLike, RunOptions
-from omniflex_edge.api.reading import parse_pixel_range
 from omniflex_edge.api.sources import ModelSource, pictures_for, run_saved_as, scored
 from omniflex_edge.datasets import Dataset, Preprocessing, Split, class_names, scoring
+from omniflex_edge.evaluation import values
 from omniflex_edge.exporters.images import is_labelled
-from omniflex_edge.graph import IMAGE, Floats, Network, Quantization, passes
+from omniflex_edge.graph import IMAGE, Floats, Network, Quantization, ops, passes
 from omniflex_edge.importers import pixels
 from omniflex_edge.importers.pixels import PixelRange
-from omniflex_edge.importers.refusals import printable, refusing
+from omniflex_edge.importers.refusals import refusing
 from omniflex_edge.importers.source import Source, probes
 from omniflex_edge.models.origin import ImportedFile
 from omniflex_edge.models.recognition import recognize
@@ -24,10 +24,23 @@ from omniflex_edge.support.files import sha256
 from omniflex_edge.support.progress import log
 from omniflex_edge.tasks import Classify
 from omniflex_edge.tasks.classify import conventions
-from omniflex_edge.tasks.classify.imported import logits_of
+from omniflex_edge.tasks.classify.imported import ClassifierOracle, logits_of
 from omniflex_edge.tasks.model import Model
 
 _TRIAL_MACS, _LEAST_TRIED, _MOST_TRIED = 4e9, 64, 400
+
+
+def is_classifier(file: Source, has_labels: bool) -> bool:
+    """Linear outputs are scores only behind a picture, and one alone is a regression."""
+    try:
+        network, ending = logits_of(file)
+    except InputError:
+        return False
+    is_plausible = (
+        pixels.could_be_picture(network.graph.input_shape) and file.ends.outputs[0].size > 1
+    )
+    last = network.graph.nodes[-1].op
+    return bool(ending) or has_labels or (is_plausible and not isinstance(last, ops.Table))
 
 
 class ModelFile:
@@ -35,16 +48,20 @@ class ModelFile:
         self,
         path: Path,
         file: Source,
-        pixel_range: str | PixelRange | None,
+        pixel_range: PixelRange | None,
         names: PathLike | Sequence[str] | None,
     ) -> None:
-        self._range = None if pixel_range is None else parse_pixel_range(pixel_range)
+        self._range = pixel_range
         self._path, self._file = path, file
         with refusing(path):
-            self._network = logits_of(self._file)
+            self._network, self._ending = logits_of(self._file)
         graph = self._network.graph
         self._shape, self._classes = graph.input_shape, graph.shapes[graph.output][2]
         self._held = self._network.quantization.get(IMAGE)
+        self._values = self._held
+        """How an input that is no picture becomes bytes."""
+        if pixel_range:
+            pixels.checked(pixel_range, self._shape)
         self._names = None if names is None else class_names.read(names, self._classes)
         self._stated = self._file.pixel_range
         self.source = self._source(
@@ -55,14 +72,22 @@ class ModelFile:
             self._stated = self._stated or (0, 1)  # as the paper trains its models
         if not self._names and (run := run_saved_as(path, self.source.model)):
             self.source = ModelSource.of_run(run)
-        log.info(f"Imported {path}; {self._file.proof}.")
 
     def settle(
-        self, dataset: PathLike | None, options: RunOptions, earlier: Manifest | None, trust: bool
+        self,
+        dataset: PathLike | None,
+        options: RunOptions,
+        earlier: Manifest | None,
+        trust: bool,
+        calibration: PathLike | None = None,
     ) -> tuple[ModelSource, Dataset]:
         """`earlier` is the bundle that is exported into. With `trust`, given names always stand."""
         if self.source.stored:
-            return self.source, self.source.dataset(dataset, options)
+            return self.source, self.source.calibrated_on(
+                calibration
+            ) if calibration else self.source.dataset(dataset, options)
+        if calibration and not (self._held or self._range):
+            self._look_at(Path(calibration))
         data = None if dataset is None else pictures_for(self.source, dataset, options)
         names, kept_range, is_same = self._names, None, False
         if earlier and (earlier.spec.input_shape, earlier.spec.classes) == (
@@ -92,7 +117,16 @@ class ModelFile:
                 f"Its input is taken to be no picture. {source.prepared.description} "
                 "If it is one, give --pixel-range."
             )
+        if calibration:
+            return source, source.calibrated_on(calibration)
         return source, scored(source, data) if data else source.dataset(None, options)
+
+    def _look_at(self, calibration: Path) -> None:
+        """Real inputs show a picture's range, or else how to round values that are none."""
+        given = values.read(calibration, self._file.ends, _MOST_TRIED)
+        seen = Quantization.covering(float(given.min()), float(given.max()))
+        self._stated = self._stated or pixels.range_around(seen, self._shape)
+        self._values = None if self._stated else seen
 
     def _choose_range(
         self,
@@ -101,29 +135,35 @@ class ModelFile:
         kept: PixelRange | None,
         data: Dataset | None,
     ) -> PixelRange | None:
-        """None for an int8 model whose input is no picture."""
-        has_pictures = self._shape[2] == 3 or (data is not None and data.kind != "npz")
+        """None for a model whose input is no picture."""
+        has_pictures = (self._held and self._shape[2] == 3) or (
+            data is not None and data.kind != "npz"
+        )
         if (
-            self._held
+            self._values
             and not self._stated
             and not (has_pictures and pixels.could_be_picture(self._shape))
         ):
             return None
         hints, scores = [hint for hint in (self._stated, kept) if hint], ""
         if sample:
-            logits = {each: self._logits(sample, each) for each in (*hints, *pixels.USUAL)}
+            is_torchvision = self._file.ends.inputs[0].layout == "chw" and self._shape[2] == 3
+            logits = {
+                each: self._logits(sample, each)
+                for each in (*hints, *pixels.USUAL, *[pixels.IMAGENET] * is_torchvision)
+            }
             fitting, accuracy = conventions.fitting_ranges(logits, sample.labels, orders)
-            listed = ", ".join(f"{a:.0%} with {pixels.text(r)}" for r, a in accuracy.items())
+            listed = ", ".join(
+                f"{a:.0%} with {pixels.flags(r).removeprefix('--pixel-range=')}"
+                for r, a in accuracy.items()
+            )
             scores = f" On {len(sample)} training pictures it scores {listed}."
             hints = fitting if len(fitting) == 1 else [hint for hint in hints if hint in fitting]
         if not hints:
-            raise InputError(
-                f"nothing shows what {self._path} takes for black and for white.{scores} Say so "
-                "with --pixel-range=0..1, --pixel-range=0..255 or --pixel-range=-1..1"
-            )
+            raise pixels.unknown_range(self._path, scores)
         witness = "The file" if hints[0] == self._stated else "The earlier export"
         basis = scores or f" {witness} points to that."
-        log.info(f"Taking --pixel-range={pixels.text(hints[0])}.{basis}")
+        log.info(f"Taking {pixels.flags(hints[0])}.{basis}")
         return hints[0]
 
     def _logits(self, sample: Split, tried: PixelRange | None) -> Floats:
@@ -131,32 +171,37 @@ class ModelFile:
 
     def _taking(self, chosen: PixelRange | None) -> Network:
         """Without a range, an input byte is an int8 file's own input plus 128."""
-        return pixels.taking_pixels(self._network, chosen or cast(Quantization, self._held).span)
+        return pixels.taking_pixels(self._network, chosen or cast(Quantization, self._values).span)
 
     def _source(self, chosen: PixelRange | None, names: tuple[str, ...] | None) -> ModelSource:
         file, held, shape, network = self._file, self._held, self._shape, self._taking(chosen)
-        prepared, content = Preprocessing.for_shape(shape), file.content
-        if held and not chosen:
-            prepared = Preprocessing.for_values(shape, held.scale, held.zero_point + 128)
-        elif held and chosen and content and not pixels.is_plain(held, chosen):
+        prepared, content, (end,) = Preprocessing.for_shape(shape), file.tflite, file.ends.inputs
+        if self._values and not chosen:
+            prepared = Preprocessing.for_values(
+                shape, self._values.scale, self._values.zero_point + 128
+            )
+        taken = chosen or cast(Quantization, self._values).span
+        if held and content and (end.layout == "chw" or not pixels.is_plain(held, taken)):
             from omniflex_edge.importers.tflite.pixel_input import with_pixel_input
 
             with refusing(self._path):
-                content = with_pixel_input(content, chosen)
-        names = names or tuple(map(str, range(self._classes)))
-        task = Classify(class_names=names, preprocessing=prepared)
+                content = with_pixel_input(content, taken, held, end)
+        task = Classify(
+            class_names=names or tuple(map(str, range(self._classes))), preprocessing=prepared
+        )
         if not held and (weights := recognize(network, file.dropout, probes(shape))):
             return ModelSource(self._path, Model.trained(weights, task))
-        origin = ImportedFile(
-            file=printable(self._path.name),
-            sha256=sha256(self._path),
-            format=file.format,
-            pixel_range=chosen,
-            input_shape=shape,
-            classes=self._classes,
-            graph=network.graph,
+        origin = ImportedFile.of(
+            self._path, file, network.graph, pixel_range=chosen, classes=self._classes
         )
-        return ModelSource(self._path, Model.imported(network, task, origin), tflite=content)
+        oracle = (
+            ClassifierOracle(file.oracle, end, taken, self._ending)
+            if held and file.oracle and not content
+            else None
+        )
+        return ModelSource(
+            self._path, Model.imported(network, task, origin), tflite=content, oracle=oracle
+        )
 
 
 def _renames(data: Dataset | None, earlier: Manifest) -> bool:

@@ -8,6 +8,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from omniflex_edge.importers.keras import file as keras_file
 from omniflex_edge.importers.pixels import PixelRange
 from omniflex_edge.importers.source import Source
@@ -20,15 +22,17 @@ from omniflex_edge.tflite import c_array
 _READING_SECONDS = 20
 _NUMBER = r"[-+]?\d{1,9}(?:\.\d+)?"
 
+Numbers = str | float | Sequence[float]
+
 
 def read_model(path: Path) -> Source:
-    """A `.keras`, `.h5` or `.tflite` file, proved against its own runtime."""
+    """A `.keras`, `.h5`, `.tflite` or `.onnx` file, proved against its own runtime."""
     files.check_file(path, keras_file.MAX_FILE_BYTES)
     with path.open("rb") as stream:
         is_tflite = stream.read(8)[4:] == b"TFL3"
-    format = (
-        "tflite" if is_tflite or path.suffix.lower() in (".tflite", *c_array.SUFFIXES) else "keras"
-    )
+    format = "onnx" if path.suffix.lower() == ".onnx" else "keras"
+    if is_tflite or path.suffix.lower() in (".tflite", *c_array.SUFFIXES):
+        format = "tflite"
     if format == "keras":
         _check_hdf5(path)
     return isolation.call(f"Reading {path}", _read, format, path)
@@ -72,3 +76,35 @@ def parse_pixel_range(given: str | PixelRange) -> PixelRange:
             "such as 0..1, 0..255 or -1..1"
         )
     return numbers[0], numbers[1]
+
+
+def normalized_range(mean: Numbers | None, std: Numbers | None) -> PixelRange:
+    """What torchvision's `Normalize` makes of black and of white."""
+    if mean is None or std is None:
+        raise InputError("--mean and --std go together")
+    centres, spreads = _numbers("--mean", mean), _numbers("--std", std)
+    if len({len(centres), len(spreads)} - {1}) > 1 or not all(spreads > 0):
+        raise InputError("--mean and --std need as many numbers, and each --std must be above 0")
+    if np.abs(centres).max() > 1:
+        raise InputError(
+            "--mean and --std are of pixels from 0 to 1, as in torchvision: divide them by 255"
+        )
+    black, white = (((level - centres) / spreads).tolist() for level in (0, 1))
+    is_uniform = len(set(black)) == len(set(white)) == 1
+    return (black[0], white[0]) if is_uniform else (tuple(black), tuple(white))
+
+
+def _numbers(flag: str, given: Numbers) -> np.ndarray:
+    try:
+        found = np.array(
+            re.split(r"[,;\s]+", given.strip("[]() ")) if isinstance(given, str) else given,
+            float,
+            ndmin=1,
+        )
+    except ValueError:
+        found = np.zeros(0)
+    if len(found) not in (1, 3) or not np.isfinite(found).all():
+        raise InputError(
+            f"{flag} takes one number or three, such as 0.485,0.456,0.406, not {given!r}"
+        )
+    return found

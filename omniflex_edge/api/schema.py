@@ -12,6 +12,7 @@ DOCUMENTS = {
     "budget": "cortexm.gates:GatedReport",
     "evaluate": "evaluation.results:Evaluation",
     "predict": "evaluation.predictions:Predictions",
+    "predict-raw": "evaluation.predictions:RawPredictions",
     "fit": "search.results:FitReport",
     "study": "studies.findings:StudyReport",
     "saliency": "studies.findings:SaliencyReport",

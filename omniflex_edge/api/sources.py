@@ -1,15 +1,18 @@
 """What `export --weights` starts from: a run, a bundle or someone else's file, and its images."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from omniflex_edge.api.options import PathLike, RunOptions, load_dataset
-from omniflex_edge.datasets import Dataset, Preprocessing, pictures, scoring
-from omniflex_edge.exporters.images import is_labelled, unlabelled
+from omniflex_edge.datasets import Dataset, Preprocessing, pictures, scoring, tree
+from omniflex_edge.evaluation import values
+from omniflex_edge.exporters.images import Inputs, is_labelled, unlabelled
 from omniflex_edge.exporters.job import Provenance
+from omniflex_edge.graph import Floats
 from omniflex_edge.importers.source import probes
 from omniflex_edge.quantize.pictures import made_up
 from omniflex_edge.store import fingerprints
@@ -35,6 +38,7 @@ class ModelSource:
     bundle: Bundle | None = None
     tflite: bytes | None = None
     """The int8 file that it was imported from."""
+    oracle: Callable[[Floats], Floats] | None = None
 
     @classmethod
     def of_run(cls, run: Run) -> "ModelSource":
@@ -52,7 +56,8 @@ class ModelSource:
             return cls.of_run(Run.open(path))
         bundle = Bundle.open(path)
         model = bundle.model()
-        tflite = bundle.artifact_path("tflite").read_bytes() if model.network.quantization else None
+        is_tflite = model.network.quantization and getattr(model.origin, "format", "") == "tflite"
+        tflite = bundle.artifact_path("tflite").read_bytes() if is_tflite else None
         return cls(path, model, bundle.manifest, bundle, tflite)
 
     @property
@@ -67,35 +72,41 @@ class ModelSource:
             return info.name if info and info.kind == "paper" else None
         return None if self.is_imported else "digits"
 
-    def model_for(self, data: Dataset) -> Model:
+    def model_for(self, data: Dataset | Inputs) -> Model:
         """With the class names and the preprocessing of the dataset that it is exported on."""
-        return dataclasses.replace(self.model, task=Classify.of(data, self.model.task.doubt))
+        if isinstance(data, Inputs):
+            return self.model
+        return dataclasses.replace(self.model, task=Classify.of(data, self.model.classifier.doubt))
 
-    def provenance(self, data: Dataset) -> Provenance:
-        known = (
-            fingerprints.recall(self.path, self.stored, data)
-            if self.stored
-            else Fingerprints.unknown()
-        )
-        return Provenance(known, self.tflite, self.bundle)
+    def provenance(self, data: Dataset | Inputs) -> Provenance:
+        known = Fingerprints.unknown()
+        if self.stored and isinstance(data, Dataset):
+            known = fingerprints.recall(self.path, self.stored, data)
+        return Provenance(known, self.tflite, self.bundle, self.oracle)
+
+    def calibrated_on(self, file: PathLike) -> Dataset:
+        """Real values, as the model's own file takes them, as a classifier's bytes."""
+        images = values.as_images(Path(file), self.model.origin, self.prepared, _MAX_UNLABELLED)
+        return unlabelled(Path(file).stem, images, self.names, self.prepared)
 
     def dataset(self, source: PathLike | None, options: RunOptions) -> Dataset:
         """The dataset as this model takes it. Without one, pictures are made up."""
         if source is not None:
             return scored(self, pictures_for(self, source, options))
         info = self.stored and self.stored.dataset
-        if not self.bundle or self.tflite:
+        is_quantized = self.model.network.quantization
+        if not self.bundle or is_quantized:
             log.info("With no --dataset, the export is checked on made-up inputs.")
-        pixels = made_up(self.model.origin.input_shape, _MADE_UP if self.tflite else 8)
+        pixels = made_up(self.model.origin.input_shape, _MADE_UP if is_quantized else 8)
         return unlabelled(info.name if info else self.path.stem, pixels, self.names, self.prepared)
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self.model.task.class_names
+        return self.model.classifier.class_names
 
     @property
     def prepared(self) -> Preprocessing:
-        return self.model.task.preprocessing
+        return self.model.classifier.preprocessing
 
 
 def located(source: PathLike | Run | Bundle) -> Path:
@@ -106,16 +117,19 @@ def located(source: PathLike | Run | Bundle) -> Path:
     return path.parent if path.name in (RECORD_FILE, MANIFEST_FILE) else path
 
 
+def is_plain_folder(path: Path) -> bool:
+    return path.is_dir() and not any(entry.is_dir() for entry in path.iterdir())
+
+
 def pictures_for(model: ModelSource, source: PathLike, options: RunOptions) -> Dataset:
     """A dataset at the model's size, with classes of its own. A plain folder has no labels."""
     spec, path = model.model.origin, Path(source)
     crop = options.get("crop") or model.prepared.crop
-    is_plain = path.is_dir() and not any(entry.is_dir() for entry in path.iterdir())
-    if is_plain and spec.model == "imported":
-        files = pictures.find(path)
-        files = files[:: len(files) // _MAX_UNLABELLED + 1]
+    if is_plain_folder(path) and spec.model == "imported":
         prepared = Preprocessing.for_shape(spec.input_shape, crop)
-        return unlabelled(path.name, pictures.read_all(files, prepared), model.names, prepared)
+        return unlabelled(
+            path.name, any_pictures(path, prepared, _MAX_UNLABELLED, options), model.names, prepared
+        )
     if spec.model == "imported" or path.exists():
         size, gray = spec.input_shape[:2], spec.input_shape[2] == 1
         options = options | RunOptions(size=options.get("size") or size, gray=gray, crop=crop)
@@ -128,9 +142,21 @@ def pictures_for(model: ModelSource, source: PathLike, options: RunOptions) -> D
     return data
 
 
+def any_pictures(
+    source: PathLike, prepared: Preprocessing, count: int, options: RunOptions
+) -> np.ndarray:
+    """Up to `count` of those in a folder or a zip, at any depth, or of a dataset's for training."""
+    if tree.is_tree(Path(source)):
+        files = pictures.find(Path(source))
+        return pictures.read_all(files[:: (len(files) - 1) // count + 1], prepared)
+    sized = RunOptions(size=prepared.shape[:2], gray=prepared.colour == "gray", crop=prepared.crop)  # type: ignore[typeddict-item]
+    images = load_dataset(source, options | sized).train.shuffled(count).pixels()
+    return np.broadcast_to(images, (len(images), *prepared.shape))
+
+
 def scored(model: ModelSource, data: Dataset) -> Dataset:
     """With the model's class numbers. Any pictures calibrate an import, but give no accuracy."""
-    is_fixed = model.tflite and (model.stored or model.prepared.colour == "other")
+    is_fixed = (model.tflite and model.stored) or model.prepared.scale != data.preprocessing.scale
     prepared = model.prepared if is_fixed else data.preprocessing
     if is_labelled(data.train):
         unnamed = model.bundle and not model.bundle.manifest.has_names

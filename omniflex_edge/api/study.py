@@ -244,7 +244,7 @@ def _subjects(source: PathLike | Run | Bundle, paths: list[Path]) -> list[maps.S
         path = path.parent if path.name == RECORD_FILE else path
         source = Bundle.open(path) if (path / "manifest.json").exists() else Run.open(path)
     model = source.model()
-    images = pictures.read_all(paths, model.task.preprocessing) / np.float32(255)
+    images = pictures.read_all(paths, model.classifier.preprocessing) / np.float32(255)
     return [
         maps.SaliencySubject(str(source.path), model, str(path), image)
         for path, image in zip(paths, images, strict=True)

@@ -136,7 +136,7 @@ def _load_for(stored: RunRecord | Manifest, source: PathLike, options: RunOption
         data_dir=options.get("data_dir"),
         size=options.get("size") or (height, width),
         gray=options.get("gray") or channels == 1,
-        crop=options.get("crop") or stored.preprocessing.crop,
+        crop=options.get("crop") or bool(stored.preprocessing and stored.preprocessing.crop),
     )
     data = load_dataset(source, prepared)
     if data.input_shape != shape:

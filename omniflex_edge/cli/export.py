@@ -35,11 +35,19 @@ from omniflex_edge.store.formats import FORMATS, PACKAGES
     help="Also wrap the C library for this ecosystem. May be repeated.",
 )
 @click.option(
-    "--weights", metavar="PATH", help="A run, a bundle, or a .keras, .h5 or int8 .tflite file."
+    "--weights", metavar="PATH", help="A run, a bundle, or an .onnx, .tflite, .keras or .h5 file."
 )
+@click.option(
+    "--task",
+    type=click.Choice(["classify", "raw"], case_sensitive=False),
+    help="What a model file is.  [default: by how it ends]",
+)
+@click.option("--calibration", metavar="FILE.npy|.npz", help="Real inputs, in place of --dataset.")
 @click.option(
     "--pixel-range", metavar="LOW..HIGH", help="What a model file takes for black and white."
 )
+@click.option("--mean", metavar="R,G,B", help="With --std, a file's torchvision normalization.")
+@click.option("--std", metavar="R,G,B", help="Both are of pixels from 0 to 1.")
 @click.option("--class-names", metavar="NAMES", help="A file's classes: a,b,c or a labels.txt.")
 @click.option("--out", metavar="DIR", help="The bundle.  [default: export/<model>-<dataset>]")
 @click.option("--name", help="The prefix of generated C names.  [default: the bundle's, or model]")

@@ -28,9 +28,10 @@ from omniflex_edge.cli.evaluate import format_option, threshold_option
 @click.option(
     "--save-input", metavar="FILE.png|DIR", help="Save what the model saw, as a PNG for each IMAGE."
 )
+@click.option("--save-output", metavar="FILE.npy|.npz", help="Save the outputs as arrays.")
 def predict(as_json: bool, **arguments: Any) -> None:
-    """Classify pictures, folders or zip files of them, or raw camera frames."""
-    from omniflex_edge.reports.evaluation.tables import predictions_table
+    """Run a bundle on pictures, folders or zips of them, raw camera frames, or .npy files."""
+    from omniflex_edge.reports.predictions import predictions_table
 
     predictions = omniflex_edge.predict(**arguments)
     show(as_json, predictions, [predictions_table(predictions)])

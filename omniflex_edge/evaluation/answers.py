@@ -9,11 +9,13 @@ from omniflex_edge.datasets.base import Pixels
 from omniflex_edge.jobs import isolation
 from omniflex_edge.models.weights import Floats
 from omniflex_edge.runtimes.base import Session
-from omniflex_edge.runtimes.loading import Loadable
+from omniflex_edge.runtimes.flat import FlatSession
+from omniflex_edge.runtimes.loading import Loadable, open_tflite
 from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.formats import FORMATS, Format
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import bar
+from omniflex_edge.tasks.base import Samples
 from omniflex_edge.tasks.classify import empty
 
 _BATCH = 32
@@ -41,7 +43,7 @@ def choose_format(bundle: Bundle, format: Format | None) -> Format:
 
 def choose_threshold(bundle: Bundle, threshold: float | None) -> float:
     if threshold is None:
-        return bundle.manifest.doubt.threshold
+        return bundle.manifest.classifier.doubt.threshold
     if not 0 <= threshold <= 1:
         raise InputError(
             f"--threshold is a probability from 0 to 1, such as 0.8, not {threshold:g}"
@@ -49,8 +51,9 @@ def choose_threshold(bundle: Bundle, threshold: float | None) -> float:
     return threshold
 
 
-def classify(bundle: Bundle, format: Format, pixels: Pixels) -> Floats:
-    return isolation.call(f"The {format} runtime", _classify, bundle, format, pixels)
+def run(bundle: Bundle, format: Format, samples: Samples) -> Floats:
+    """A classifier's probabilities, or any other model's outputs end to end."""
+    return isolation.call(f"The {format} runtime", _run, bundle, format, samples)
 
 
 def examine(
@@ -65,42 +68,41 @@ def _open(bundle: Bundle, format: Format) -> Session:
 
     C runs as its bit-exact NumPy reference, and TensorFlow's formats are built from the weights.
     """
-    path = bundle.artifact_path(format)
+    path, task = bundle.artifact_path(format), bundle.manifest.task
     match format:
         case "c":
             from omniflex_edge.runtimes.c import ReferenceSession
 
             return ReferenceSession(path)
         case "tflite" | "tflite-float32":
-            from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
-
-            return TfliteClassifier(path)
+            return open_tflite(path, task)
         case "onnx":
-            return Loadable("onnxruntime", path).open()
+            session = Loadable("onnxruntime", path).open()
+            return FlatSession(session, task.ends) if task.kind == "raw" else session
         case "savedmodel" | "keras":
             return Loadable("keras", bundle.path).open()
 
 
-def _classify(bundle: Bundle, format: Format, pixels: Pixels) -> Floats:
-    return _probabilities(_open(bundle, format), pixels)
+def _run(bundle: Bundle, format: Format, samples: Samples) -> Floats:
+    return _outputs(_open(bundle, format), samples, 255 if samples.dtype == np.uint8 else 1)
 
 
 def _examine(
     bundle: Bundle, format: Format, images: Split, unknown: Pixels, threshold: float
 ) -> Examined:
     session = _open(bundle, format)
-    found = _probabilities(session, images.raw, images.full_scale)
+    found = _outputs(session, images.raw, images.full_scale)
     return Examined(
         runtime=f"{session.info.name} {session.info.version}",
         probabilities=found,
-        unknown=_probabilities(session, unknown) if len(unknown) else found[:0],
+        unknown=_outputs(session, unknown) if len(unknown) else found[:0],
         empty_frames=empty.measure(session.predict, bundle.manifest.spec.input_shape, threshold),
     )
 
 
-def _probabilities(session: Session, raw: Pixels, full_scale: int = 255) -> Floats:
+def _outputs(session: Session, raw: Pixels, full_scale: int = 255) -> Floats:
     parts = []
-    with bar("Classifying", len(raw), "image") as progress:
+    with bar("Running", len(raw), "sample") as progress:
         for start in range(0, len(raw), _BATCH):
             parts.append(session.predict(raw[start : start + _BATCH] / np.float32(full_scale)))
             progress.update(len(parts[-1]))

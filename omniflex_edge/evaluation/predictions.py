@@ -1,5 +1,7 @@
 """What `predict` reports."""
 
+from typing import Any
+
 from pydantic import Field
 
 from omniflex_edge.store.formats import Format
@@ -8,6 +10,8 @@ from omniflex_edge.support.documents import Document, Record
 
 class Prediction(Record):
     file: str
+    sample: int | None = None
+    """Its place in an array's file."""
     index: int = Field(alias="class")
     label: str
     probability: float
@@ -25,3 +29,19 @@ class Predictions(Document):
     format: Format
     threshold: float
     rows: tuple[Prediction, ...]
+
+
+class SampleOutputs(Record):
+    file: str
+    sample: int | None
+    outputs: tuple[list[Any], ...]
+    """The real values of each output, in its shape without the batch."""
+    saved_input: str | None = None
+
+
+class RawPredictions(Document):
+    KIND = "list of outputs"
+
+    format: Format
+    output_names: tuple[str, ...]
+    rows: tuple[SampleOutputs, ...]

@@ -1,6 +1,6 @@
 """What an exporter is given, and what it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +10,12 @@ import numpy as np
 
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.datasets import Dataset, Split
-from omniflex_edge.exporters.images import calibration_images, verification_count
+from omniflex_edge.exporters.images import Inputs, calibration_images, verification_count
 from omniflex_edge.graph import Floats
 from omniflex_edge.quantize.calibration import Calibration
 from omniflex_edge.runtimes.base import Session
-from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
+from omniflex_edge.runtimes.flat import FlatSession
+from omniflex_edge.runtimes.loading import open_tflite
 from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.fingerprints import Fingerprints
 from omniflex_edge.store.formats import Package
@@ -60,6 +61,8 @@ class Provenance:
     """The int8 file from which it was imported."""
     bundle: Bundle | None = None
     """The bundle from which it was read."""
+    oracle: Callable[[Floats], Floats] | None = None
+    """Any other file in its own runtime, which gives what the float formats should."""
 
 
 @dataclass(frozen=True)
@@ -77,28 +80,43 @@ class ExportJob:
 
     @classmethod
     def create(
-        cls, model: Model, dataset: Dataset, options: ExportOptions, folder: Path
+        cls, model: Model, dataset: Dataset | Inputs, options: ExportOptions, folder: Path
     ) -> "ExportJob":
         graph = model.folded.graph
         test = dataset.test.shuffled(options.verify_images or verification_count(graph))
+        if isinstance(dataset, Inputs):
+            return cls(model, dataset.train, test, test, options, folder)
         return cls(model, *calibration_images(graph, dataset.train), test, options, folder)
 
     @cached_property
     def samples(self) -> Samples:
         """The inputs that go into the bundle and its self-tests, the most telling first."""
         if self.options.sample_pictures:
-            return np.resize(self.test[:_SAMPLES].pixels(), (_SAMPLES, *self.test.raw.shape[1:]))
+            own = self.test[:_SAMPLES]
+            return np.resize(
+                own.pixels() if own.raw.dtype == np.uint8 else own.raw,
+                (_SAMPLES, *own.raw.shape[1:]),
+            )
         return self.model.task.made_up(self.model.folded, _SAMPLES)
 
     @cached_property
     def calibrated(self) -> Calibration:
         return self.model.task.calibrate(self.model.folded, self.calibration.floats())
 
+    @property
+    def reference(self) -> Literal["float", "litert", "onnxruntime"]:
+        """What gives `expected`."""
+        if not (self.provenance.tflite or self.provenance.oracle):
+            return "float"
+        return "onnxruntime" if getattr(self.model.origin, "format", "") == "onnx" else "litert"
+
     @cached_property
     def expected(self) -> Floats:
         """The test inputs' answers, by which the integer formats are judged."""
         if self.provenance.tflite:
-            return TfliteClassifier(self.provenance.tflite).predict(self.test.floats())
+            return open_tflite(self.provenance.tflite, self.model.task).predict(self.test.floats())
+        if self.provenance.oracle:
+            return self.provenance.oracle(self.test.floats())
         return self.model.task.finish(self.model.folded.predict(self.test.floats()))
 
 
@@ -109,13 +127,25 @@ class Written:
     paths: tuple[str, ...]
     """The artifact itself, then any folders that go with it."""
     precision: Literal["float32", "int8", "int16"]
-    input: TensorInfo
-    output: TensorInfo
+    inputs: Sequence[TensorInfo]
+    outputs: Sequence[TensorInfo]
     session: Session
     packages: tuple[str, ...]
     """Those whose versions the manifest records."""
     name: str | None = None
     plan: TflitePlan | None = None
     layer_errors: Callable[[], tuple[LayerError, ...]] = tuple
-    """Called only if its answers differ from the float model's."""
+    """Called only if they are to be shown."""
     flash_bytes: int | None = None
+
+    @classmethod
+    def in_float(cls, job: ExportJob, path: Path, session: Session, *packages: str) -> "Written":
+        ends = job.model.ends
+        inputs, outputs = (
+            [
+                TensorInfo(name=name, shape=(session.fixed_batch, *end.sample), dtype="float32")
+                for name, end in zip(*pair, strict=True)
+            ]
+            for pair in zip(ends.identifiers, (ends.inputs, ends.outputs), strict=True)
+        )
+        return cls((path.name,), "float32", inputs, outputs, FlatSession(session, ends), packages)

@@ -8,25 +8,18 @@ from omniflex_edge.backends.tensorflow import stock
 from omniflex_edge.backends.tensorflow.framework import keras
 from omniflex_edge.exporters.job import ExportJob, Written
 from omniflex_edge.graph import Floats, Network
+from omniflex_edge.graph.ends import Ends
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
-from omniflex_edge.store.manifest import TensorInfo
 
 
 def write(job: ExportJob) -> Written:
-    spec, path = job.model.origin, job.folder / "model.keras"
-    plain_model(job.model.served, spec.model).save(path)
-    model = keras.saving.load_model(path, compile=False, safe_mode=True)
-    return Written(
-        paths=(path.name,),
-        precision="float32",
-        input=TensorInfo(name="image", shape=(None, *spec.input_shape), dtype="float32"),
-        output=TensorInfo(name="probabilities", shape=(None, spec.classes), dtype="float32"),
-        session=_LoadedKeras(model),
-        packages=("tensorflow", "keras"),
-    )
+    model, path = job.model, job.folder / "model.keras"
+    plain_model(model.served, model.origin.model, model.ends).save(path)
+    loaded = keras.saving.load_model(path, compile=False, safe_mode=True)
+    return Written.in_float(job, path, _LoadedKeras(loaded), "tensorflow", "keras")
 
 
-def plain_model(served: Network, name: str) -> keras.Model:
+def plain_model(served: Network, name: str, ends: Ends | None = None) -> keras.Model:
     """The stock model, with a `Normalization` layer of unit variance for each position bias."""
 
     def call(layer: keras.Layer, *arguments: Any, **named: Any) -> Any:
@@ -39,13 +32,13 @@ def plain_model(served: Network, name: str) -> keras.Model:
         shift.finalize_state()
         return output
 
-    built = stock.from_network(served, name)
+    built = stock.from_network(served, name, ends)
     return keras.models.clone_model(built, clone_function=lambda layer: layer, call_function=call)
 
 
 class _LoadedKeras(Session):
     def __init__(self, model: keras.Model) -> None:
-        self._model, self.input_shape = model, model.input_shape[1:]
+        self._model, self.input_shape = model, model.inputs[0].shape[1:]
         self.info = RuntimeInfo(
             name="keras",
             version=keras.__version__,
@@ -59,3 +52,8 @@ class _LoadedKeras(Session):
 
     def run(self, images: Floats) -> Floats:
         return self.prepare(images)()
+
+    def run_all(self, *inputs: Floats) -> list[Floats]:
+        return keras.tree.flatten(
+            self._model.predict_on_batch(list(inputs) if inputs[1:] else inputs[0])
+        )

@@ -10,7 +10,7 @@ import numpy as np
 
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.exporters import licences
-from omniflex_edge.exporters.images import is_labelled
+from omniflex_edge.exporters.images import Inputs, is_labelled
 from omniflex_edge.exporters.job import ExportJob, ExportOptions, Provenance, Written
 from omniflex_edge.exporters.packages import layouts
 from omniflex_edge.jobs import isolation
@@ -22,13 +22,12 @@ from omniflex_edge.support.arrays import save_arrays
 from omniflex_edge.support.errors import PoorModelError
 from omniflex_edge.support.files import write_text
 from omniflex_edge.support.progress import log
-from omniflex_edge.tasks.classify import empty
 from omniflex_edge.tasks.model import Model
 
 
 def export_bundle(
     model: Model,
-    dataset: Dataset,
+    dataset: Dataset | Inputs,
     formats: Sequence[Format],
     options: ExportOptions,
     out: Path,
@@ -52,7 +51,11 @@ def export_bundle(
     out = out if out.name not in ("", "..") else out.resolve()
     with bundle.staging(out) as folder:
         earlier = bundle.holding(out, new)
-        known = provenance.fingerprints or fingerprints.Fingerprints.of(dataset)
+        known = provenance.fingerprints or (
+            fingerprints.Fingerprints.of(dataset)
+            if isinstance(dataset, Dataset)
+            else fingerprints.Fingerprints.unknown()
+        )
         if earlier and not known.complete and earlier.has_whole(fingerprints.FILE):
             # A bare file of the same weights knows less than the bundle that it joins.
             known = fingerprints.Fingerprints.load(out)
@@ -63,7 +66,7 @@ def export_bundle(
         if same := kept or earlier:
             model = dataclasses.replace(model, digest=same.manifest.weights_digest)
         facts: dict[str, object] = {"task": model.task, "weights_digest": model.digest}
-        if is_labelled(dataset.test):
+        if isinstance(dataset, Dataset) and is_labelled(dataset.test):
             facts["dataset"], dataset = DatasetInfo.of(dataset), known.resplit(dataset)
             test, note = known.unseen(dataset.test)
             facts["notes"] = (note,) if note else ()
@@ -110,7 +113,7 @@ def _packaged(library: Artifact, job: ExportJob, new: Manifest) -> Artifact:
     if held and held.same_weights(new) and "c" in held.artifacts:
         wanted |= held.artifacts["c"].packages.keys()
     paths = {
-        kind: layouts.write(kind, job.folder, job.options.name, job.model.origin)
+        kind: layouts.write(kind, job.folder, job.options.name, job.model)
         for kind in sorted(wanted)
     }
     files = library.files | bundle.hashes(job.folder, *paths.values())
@@ -125,9 +128,9 @@ def produce(
     `exposed` is a bundle of this model whose self-tests hold real pictures. Its TFLite export
     stays, but gets this job's samples.
     """
-    from omniflex_edge.exporters.verify import Verifier
+    from omniflex_edge.exporters.verify import VERIFIERS
 
-    verifier, artifacts = Verifier(job), dict[Format, Artifact]()
+    verifier, artifacts = VERIFIERS[job.model.task.kind](job), dict[Format, Artifact]()
     np.save(job.folder / bundle.SAMPLES_FILE, job.samples)
     if exposed and "tflite" not in formats and exposed.has_whole("tflm"):
         from omniflex_edge.exporters.tflite.firmware import renew_golden
@@ -142,16 +145,14 @@ def produce(
         artifacts[format] = Artifact(
             path=written.paths[0],
             precision=written.precision,
-            input=written.input,
-            output=written.output,
+            input=written.inputs[0],
+            output=written.outputs[0],
+            inputs=written.inputs,
+            outputs=written.outputs,
             name=written.name,
             plan=written.plan,
             flash_bytes=written.flash_bytes,
-            empty_frames=empty.measure(
-                written.session.predict,
-                job.model.origin.input_shape,
-                job.model.task.doubt.threshold,
-            ),
+            empty_frames=verifier.empty_frames(written),
             verification=verifier.check(format, written),
             versions=versions("numpy", *written.packages),
             files=bundle.hashes(job.folder, *written.paths),

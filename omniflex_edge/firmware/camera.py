@@ -8,6 +8,7 @@ import numpy as np
 from omniflex_edge.backends.c.text import templates
 from omniflex_edge.datasets import frames
 from omniflex_edge.datasets.base import Pixels, Preprocessing
+from omniflex_edge.tasks.base import PixelMap
 
 _TEMPLATES = templates("omniflex_edge.firmware")
 _FILES = ("camera.c", "camera.h", "camera_selftest.c", "camera_selftest.h")
@@ -26,11 +27,13 @@ class _Golden(NamedTuple):
     crc: int
 
 
-def sources(name: str, preprocessing: Preprocessing) -> dict[str, str]:
+def sources(
+    name: str, preprocessing: Preprocessing, pixel_map: PixelMap | None = None
+) -> dict[str, str]:
     """The files' text by path from `c/`. There are none if the input is neither gray nor RGB."""
     if preprocessing.colour == "other":
         return {}
-    noise, golden = _golden(preprocessing)
+    noise, golden = _golden(preprocessing, pixel_map)
     values = {
         "name": name,
         "NAME": name.upper(),
@@ -39,6 +42,8 @@ def sources(name: str, preprocessing: Preprocessing) -> dict[str, str]:
         "formats": {format: format.upper().replace("-", "_") for format in frames.FORMATS},
         "max_side": frames.MAX_FRAME_SIDE,
         "ranges": (frames.FULL_RANGE, frames.LIMITED_RANGE),
+        "pixel_map": pixel_map,
+        "byte": "int8_t" if pixel_map else "uint8_t",
         "noise": noise,
         "golden": golden,
         "row_starts": _ROW_STARTS,
@@ -55,7 +60,9 @@ def state_bytes(preprocessing: Preprocessing) -> int:
     return -(-(_PROGRESS_BYTES + 4 * width * (1 + channels)) // 8) * 8
 
 
-def _golden(preprocessing: Preprocessing) -> tuple[Pixels, list[_Golden]]:
+def _golden(
+    preprocessing: Preprocessing, pixel_map: PixelMap | None
+) -> tuple[Pixels, list[_Golden]]:
     """For each format, a frame larger than the input by rows, and a small one whole."""
     height, width = preprocessing.height * 7 // 6 + 3, preprocessing.width * 11 // 6 + 2
     noise = np.random.RandomState(0).randint(0, 256, 3 * width + 1 + _ROW_STARTS, np.uint8)
@@ -64,6 +71,7 @@ def _golden(preprocessing: Preprocessing) -> tuple[Pixels, list[_Golden]]:
         image = frames.from_frame(
             data.tobytes(), format, width, height, stride or None, preprocessing
         )
+        image = pixel_map.apply(image) if pixel_map else image
         return _Golden(format, width, height, stride, zlib.crc32(image.tobytes()))
 
     golden = []

@@ -15,6 +15,7 @@ from omniflex_edge.store import migrations
 from omniflex_edge.support.arrays import reading_arrays, save_arrays
 from omniflex_edge.support.documents import Document, check_version
 from omniflex_edge.tasks import AnyTask
+from omniflex_edge.tasks.base import Call
 from omniflex_edge.tasks.model import Model
 
 DATA_FILE = "data/quantized.npz"
@@ -57,6 +58,10 @@ class Library:
     def source_names(self) -> tuple[str, str]:
         return f"{self.info.name}.c", f"{self.info.name}.h"
 
+    @property
+    def call(self) -> Call:
+        return self.info.task.CALL.named(self.info.name)
+
     @cached_property
     def layouts(self) -> dict[str, Layout]:
         return emit.layouts(self.program)
@@ -77,6 +82,7 @@ class Library:
 
     def render(self, template: str, **values: object) -> str:
         name = self.info.name
+        values["call"] = self.call
         return TEMPLATES.get_template(f"{template}.j2").render(values, name=name, NAME=name.upper())
 
     def save(self, folder: Path) -> None:

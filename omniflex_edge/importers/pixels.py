@@ -1,20 +1,54 @@
 """The numbers that someone else's model takes for pixels."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from omniflex_edge.graph import IMAGE, PIXELS, Floats, Network, Quantization, Shape, ops
+from omniflex_edge.graph import IMAGE, PIXELS, Floats, Graph, Network, Quantization, Shape, ops
 from omniflex_edge.graph.draft import Draft
+from omniflex_edge.graph.ends import End
+from omniflex_edge.support.errors import InputError
 
 PixelRange = tuple[Any, Any]
 """What a model takes for black and for white: each a number, or one for every channel."""
 USUAL: tuple[PixelRange, ...] = ((0, 1), (0, 255), (-1, 1))
+_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET: PixelRange = tuple(
+    tuple((level - mean) / std for mean, std in zip(_MEAN, _STD, strict=True)) for level in (0, 1)
+)  # type: ignore[assignment]
+"""What torchvision's models take."""
 _SAME_WITHIN_STEPS = 1.5
 
 
+def flags(pixel_range: PixelRange) -> str:
+    """The options that give a range."""
+    if np.ndim(pixel_range[0]) == 0:
+        return f"--pixel-range={text(pixel_range)}"
+    black, white = np.array(pixel_range)
+    mean, std = (
+        ",".join(f"{x:.4g}" for x in each)
+        for each in (-black / (white - black), 1 / (white - black))
+    )
+    return f"--mean {mean} --std {std}"
+
+
 def text(pixel_range: PixelRange) -> str:
-    return "{:g}..{:g}".format(*pixel_range)
+    ends = zip(*np.broadcast_arrays(*map(np.atleast_1d, pixel_range)), strict=True)
+    return ", ".join(f"{black:.4g}..{white:.4g}" for black, white in ends)
+
+
+def checked(pixel_range: PixelRange, shape: Shape) -> PixelRange:
+    if np.size(pixel_range[0]) not in (1, shape[2]):
+        raise InputError(f"--mean and --std are for three channels, and the model takes {shape[2]}")
+    return pixel_range
+
+
+def unknown_range(path: Path, evidence: str = "") -> InputError:
+    return InputError(
+        f"nothing shows what {path} takes for black and for white.{evidence} Say so with "
+        "--pixel-range=0..1, --pixel-range=0..255, --pixel-range=-1..1, or --mean and --std"
+    )
 
 
 def in_range(images: Floats, pixel_range: PixelRange) -> Floats:
@@ -24,6 +58,38 @@ def in_range(images: Floats, pixel_range: PixelRange) -> Floats:
 
 def could_be_picture(shape: Shape) -> bool:
     return shape[2] in (1, 3) and min(shape[:2]) >= 4
+
+
+def picture_shape(end: End, graph: Graph) -> Shape:
+    """The rows, columns and channels as which a model with one input takes it."""
+    if end.layout:
+        return end.picture
+
+    def is_flattened(name: str) -> bool:
+        return all(
+            is_flattened(node.name)
+            if isinstance(node.op, ops.Scale) and node.op.uniform
+            else isinstance(node.op, ops.Reshape | ops.Dense)
+            for node in graph.readers[name]
+        )
+
+    return (*end.sample, 1) if len(end.sample) == 2 and is_flattened(IMAGE) else graph.input_shape
+
+
+def to_values(images: Floats, pixel_range: PixelRange, end: End) -> Floats:
+    """Pictures from 0 to 1 as a file takes them, with a row for each."""
+    values = in_range(images, pixel_range)
+    return (values.transpose(0, 3, 1, 2) if end.layout == "chw" else values).reshape(
+        len(values), -1
+    )
+
+
+def to_images(values: Floats, pixel_range: PixelRange, end: End, shape: Shape) -> Floats:
+    """The reverse, for pictures of that shape."""
+    black, white = map(np.asarray, pixel_range)
+    if end.layout == "chw":
+        values = values.reshape(-1, *end.sample).transpose(0, 2, 3, 1)
+    return (values.reshape(-1, *shape) - black) / (white - black)
 
 
 def range_around(held: Quantization, shape: Shape) -> PixelRange | None:

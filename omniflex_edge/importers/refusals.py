@@ -15,6 +15,7 @@ from omniflex_edge.support.errors import InputError, UnavailableError
 
 MAX_LAYERS = 2048
 MAX_CHANNELS = 16384
+MAX_ENDS = 32
 MAX_OPERATIONS = 10**10
 """MACs and pooling steps for one sample."""
 MAX_ELEMENTS = 2**26

@@ -72,12 +72,14 @@ class Features:
         from omniflex_edge.importers.keras import oracle
 
         inputs = pixels.in_range(probes(self._proved.graph.input_shape), self.pixels[:2])
-        prove(self._proved, [inputs], [oracle.replay(self._calls, inputs)], "Keras")
+        prove(
+            self._proved, [inputs], [oracle.replay(self._calls, [inputs])[self._calls[-1]]], "Keras"
+        )
 
 
 def _before_head(model: KerasModel) -> list[LayerCall]:
     def is_body(call: LayerCall) -> bool:
-        activation = call.layer.settings.get("activation")
+        activation, _ = call.layer.settings.get("activation", ("linear", {}))
         return call.layer.kind not in _HEAD and activation not in ("softmax", "sigmoid")
 
     body = list(itertools.takewhile(is_body, model.calls))

@@ -1,11 +1,15 @@
 """Where a model that was not trained here came from."""
 
 from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 from omniflex_edge.graph import Graph, passes
-from omniflex_edge.importers.source import FileFormat
+from omniflex_edge.graph.ends import Ends
+from omniflex_edge.importers.refusals import printable
+from omniflex_edge.importers.source import FileFormat, Source
 from omniflex_edge.support.documents import Record
+from omniflex_edge.support.files import sha256
 
 
 class ImportedFile(Record):
@@ -20,7 +24,19 @@ class ImportedFile(Record):
     range_is_guess: bool = False
     input_shape: tuple[int, int, int]
     classes: int | None = None
+    ends: Ends | None = None
+    """The file's own inputs and outputs."""
     graph: Graph
+
+    @classmethod
+    def of(cls, path: Path, file: Source, graph: Graph, **more: object) -> "ImportedFile":
+        own = {
+            "file": printable(path.name),
+            "sha256": sha256(path),
+            "format": file.format,
+            "ends": file.ends,
+        }
+        return cls.model_validate(own | {"input_shape": graph.input_shape, "graph": graph} | more)
 
     @cached_property
     def folded_graph(self) -> Graph:

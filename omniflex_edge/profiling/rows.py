@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from omniflex_edge.graph.arrays import Floats, split
 from omniflex_edge.models import paper
 from omniflex_edge.profiling import protocols, work
 from omniflex_edge.profiling.timings import FailedFile, ProfileRow, Timing
@@ -43,6 +44,15 @@ class ProfiledFile:
     def test_images(self) -> int | None:
         dataset = self.bundle and self.bundle.manifest.dataset
         return dataset.test_images if dataset else None
+
+    def samples(self) -> Floats | None:
+        """As its session takes them: those of files are given the first input alone."""
+        if not self.bundle:
+            return None
+        samples, task = real(self.bundle.samples()), self.bundle.manifest.task
+        if task.kind == "raw" and self.runtime in ("onnxruntime", "tflite"):
+            return split(samples, [end.sample for end in task.ends.inputs])[0]
+        return samples
 
 
 @dataclass
@@ -112,7 +122,7 @@ def measure(
             subject = protocols.Subject(
                 Loadable(entry.runtime, entry.path, where, threads, bound, shapes),
                 images or entry.test_images or protocols.WARM_UP_IMAGES,
-                real(entry.bundle.samples()) if entry.bundle else None,
+                entry.samples(),
                 may_shorten=images is None,
             )
             plan.append((entry, placed, subject))

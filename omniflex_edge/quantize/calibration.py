@@ -80,15 +80,16 @@ def calibrate_on_pictures(network: Network, images: Floats) -> Calibration:
     if not len(images):
         raise InputError("quantizing needs at least one training image")
     images = images[: sample_count(network.graph)]
-    copied = np.resize(np.round(images * 255), (max(len(images) // 2, 8), *images.shape[1:]))
-    unusual = (
-        pictures.altered(copied.astype(np.uint8)),
-        pictures.made_up(network.graph.input_shape, max(len(images) // 8, 12)),
-    )
     flat = np.reshape([0, 0.5, 1], (3, 1, 1, 1)) * np.ones(images.shape[1:])
     return calibrate(
-        network, {IMAGE: PIXELS}, [np.concatenate([images, flat])], [np.concatenate(unusual) / 255]
+        network, {IMAGE: PIXELS}, [np.concatenate([images, flat])], [unusual_pictures(images)]
     )
+
+
+def unusual_pictures(images: Floats) -> Floats:
+    copied = np.resize(np.round(images * 255), (max(len(images) // 2, 8), *images.shape[1:]))
+    made_up = pictures.made_up(images.shape[1:], max(len(images) // 8, 12))
+    return np.concatenate([pictures.altered(copied.astype(np.uint8)), made_up]) / 255
 
 
 def calibrate(

@@ -11,11 +11,14 @@ from PIL import Image, ImageFilter
 from omniflex_edge.graph import Floats, Network, Shape
 
 Pixels = NDArray[np.uint8]
+_MOST_COLOURS = 4
 
 
 def made_up(shape: Shape, count: int) -> Pixels:
     """Blotches of every brightness, colour and grain. Every second one has hard edges."""
     rng, (height, width, channels) = np.random.default_rng(0), shape
+    if channels > _MOST_COLOURS:  # It is no picture, and its values had best vary along every axis.
+        return made_up((height * width, channels, 1), count).reshape(count, *shape)
 
     def layer(side: int) -> Floats:
         coarse = Image.fromarray(rng.standard_normal((side, side), np.float32))

@@ -1,13 +1,16 @@
-"""Runs, bundles and predictions as tables."""
+"""Runs and bundles as tables."""
 
 from omniflex_edge.importers import pixels
 from omniflex_edge.reports.tables import Table
 from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.formats import FORMATS
-from omniflex_edge.store.manifest import Artifact, Manifest
+from omniflex_edge.store.manifest import Artifact, Manifest, OutputError, largest_rise
 from omniflex_edge.store.runs import Run
 from omniflex_edge.support.units import format_size, format_time
 from omniflex_edge.tasks.classify import empty
+
+_REFERENCES = {"float": "float", "litert": "LiteRT", "onnxruntime": "onnxruntime"}
+_NAMED_CLASSES = 40
 
 
 def run_table(run: Run) -> Table:
@@ -34,16 +37,20 @@ def bundle_table(bundle: Bundle) -> Table:
         check = artifact.verification
         own = [name for name in artifact.files if name.split("/")[0] == artifact.path]
         size = artifact.flash_bytes or sum((bundle.path / name).stat().st_size for name in own)
-        rows.append(
+        row = artifact.path, artifact.precision, format_size(size), str(check.images)
+        rows += [(*row, *_output_error(error)) for error in check.outputs] or [
             (
-                artifact.path,
-                artifact.precision,
-                format_size(size),
-                str(check.images),
+                *row,
                 *map(_per_cent, (check.accuracy, check.float_accuracy, check.agreement)),
                 f"{check.max_difference:.2g}",
             )
-        )
+        ]
+        if check.layer_errors:
+            worst = largest_rise(check.layer_errors)
+            notes.append(
+                f"The error of {artifact.path} grows most at {worst.layer}, to {worst.error:.1f}% "
+                "of that layer's RMS. The manifest has every layer's."
+            )
         if artifact.flash_bytes:
             notes.append("The size of c is its flash on a Cortex-M4; `budget` gives other parts'.")
         if plan := artifact.plan:
@@ -52,18 +59,30 @@ def bundle_table(bundle: Bundle) -> Table:
                 f"TFLite Micro arena {format_size(plan.arena_bytes)}{tiles}; {plan.reason}."
             )
     first = next(manifest.artifacts[name] for name in FORMATS if name in manifest.artifacts)
-    other = "float" if first.verification.reference == "float" else "LiteRT"
-    scores = (">accuracy", f">{other} accuracy", ">agreement", ">max difference")
-    columns = ("file", "precision", ">size", ">test images", *scores)
-    return Table(str(bundle.path), columns, rows, notes + _caveats(manifest, first))
+    other = _REFERENCES[first.verification.reference]
+    columns = ">test images", ">accuracy", f">{other} accuracy", ">agreement", ">max difference"
+    if manifest.task.kind == "raw":
+        columns = ">inputs", "output", ">RMS error", ">of its spread", ">max difference"
+        notes.append(
+            f"Integer formats are set against the model in {other}. An output's spread is how "
+            "much it varies from one input to the next."
+        )
+    notes += _caveats(manifest, first)
+    return Table(str(bundle.path), ("file", "precision", ">size", *columns), rows, notes)
+
+
+def _output_error(error: OutputError) -> tuple[str, ...]:
+    share = _per_cent(100 * error.share if error.spread else None)
+    return error.name, f"{error.rms:.2g}", share, f"{error.largest:.2g}"
 
 
 def _caveats(manifest: Manifest, artifact: Artifact) -> list[str]:
     """What a reader must know before trusting the table, judged on one of its formats."""
     notes = list(manifest.notes)
-    if manifest.spec.model == "imported":
-        names = ", ".join(f"{n} {name}" for n, name in enumerate(manifest.class_names))
-        notes.append(f"Its classes, in order: {names}.")
+    if manifest.spec.model == "imported" and (every := manifest.class_names):
+        names = ", ".join(f"{n} {name}" for n, name in enumerate(every[:_NAMED_CLASSES]))
+        more = f", and {len(every) - _NAMED_CLASSES:,} more" * (len(every) > _NAMED_CLASSES)
+        notes.append(f"Its classes, in order: {names}{more}.")
         if (taken := manifest.spec.pixel_range) is not None:
             notes.append(
                 f"The file takes pixels as {pixels.text(taken)}. The export takes plain ones."

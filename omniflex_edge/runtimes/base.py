@@ -47,9 +47,13 @@ class Session(ABC):
 
     @abstractmethod
     def run(self, images: Floats) -> Floats:
-        """Class probabilities for one batch of NHWC images in [0, 1]."""
+        """The first output for one batch of the first input. A classifier gives probabilities."""
+
+    def run_all(self, *inputs: Floats) -> list[Floats]:
+        """Every output for one batch of every input, as real values."""
+        raise NotImplementedError
 
     def predict(self, images: Floats) -> Floats:
-        """Class probabilities for any number of images."""
+        """The same for any number of samples."""
         step = self.fixed_batch or 8
         return np.concatenate([self.run(images[i : i + step]) for i in range(0, len(images), step)])

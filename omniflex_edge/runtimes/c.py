@@ -16,6 +16,11 @@ from omniflex_edge.runtimes.base import RuntimeInfo, Session
 from omniflex_edge.support.files import read_bytes
 from omniflex_edge.support.progress import log
 
+_PACKED = """
+int run_on_the_host(const uint8_t *input, void *workspace, {call.type} *outputs)
+{{ return {call.packed}(input, workspace, outputs); }}
+"""
+
 
 class ReferenceSession(Session):
     """The same outputs as the C library, with no compiler."""
@@ -25,7 +30,8 @@ class ReferenceSession(Session):
     def __init__(self, folder: Path) -> None:
         self.library = Library.load(folder)
         self.program = self.library.program
-        self.input_shape = next(iter(self.program.graph.inputs.values()))
+        first, *others = self.program.graph.inputs.values()
+        self.input_shape = (self.program.graph.input_bytes,) if others else first
         provider = f"NumPy {np.__version__}"
         self.info = RuntimeInfo(
             name="c-reference", version=__version__, device="cpu", provider=provider, threads=1
@@ -61,7 +67,9 @@ class CSession(ReferenceSession):
             if warn:
                 log.warning(f"Warning: {folder} has other C than this release generates.")
         self.info = self.info.model_copy(update={"name": "c", "provider": provider})
-        self._predict = ctypes.CDLL(str(host_library(files)))[f"{self.library.info.name}_predict"]
+        name = self.library.info.name
+        files[f"{name}.c"] += _PACKED.format(call=self.library.call)
+        self._predict = ctypes.CDLL(str(host_library(files)))["run_on_the_host"]
         self._predict.argtypes = [ctypes.c_void_p] * 3
 
     def _bind(self, samples: Samples) -> Callable[[], Integers]:

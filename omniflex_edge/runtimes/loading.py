@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from omniflex_edge.runtimes.base import Session
+from omniflex_edge.runtimes.flat import FlatSession
 from omniflex_edge.runtimes.shapes import Shapes
 from omniflex_edge.store.bundle import Bundle
+from omniflex_edge.tasks import AnyTask
 
 Runtime = Literal["onnxruntime", "tflite", "c", "keras"]
 RUNTIMES: tuple[Runtime, ...] = get_args(Runtime)
@@ -60,4 +62,19 @@ class Loadable:
             case "keras":
                 from omniflex_edge.runtimes.keras import KerasSession
 
-                return KerasSession(Bundle.open(self.path).model().served, self.device)
+                model = Bundle.open(self.path).model()
+                return (
+                    FlatSession(KerasSession(model.served, self.device, model.ends), model.ends)
+                    if model.task.kind == "raw"
+                    else KerasSession(model.served, self.device)
+                )
+
+
+def open_tflite(file: Path | bytes, task: AnyTask, reference: bool = False) -> Session:
+    """A session that gives what the task's float formats give."""
+    from omniflex_edge.runtimes.tflite import TfliteSession
+    from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
+
+    if task.kind == "classify":
+        return TfliteClassifier(file, reference)
+    return FlatSession(TfliteSession(file, reference=reference), task.ends)

@@ -101,6 +101,9 @@ class OnnxSession(Session):
         result = self.prepare(images)()
         return (result.copy_outputs_to_cpu() if self._io_binding else result)[0]
 
+    def run_all(self, *inputs: Floats) -> list[Floats]:
+        return self._session.run(None, dict(zip(self._shapes, inputs, strict=True)))
+
     def end_trace(self) -> Path:
         """The file that holds the trace of the first batch size that ran."""
         return Path(self._session.end_profiling())

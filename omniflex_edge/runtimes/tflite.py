@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from omniflex_edge.graph import Floats
+from omniflex_edge.graph.arrays import split
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
 from omniflex_edge.runtimes.shapes import Shape, Shapes, check_fits, check_size
 from omniflex_edge.support import native
@@ -78,12 +79,7 @@ class TfliteSession(Session):
         return {item["name"]: tuple(item["shape"].tolist()) for item in details}
 
     def prepare(self, images: Floats) -> Callable[[], Any]:
-        scale, zero_point = self._input["quantization"]
-        dtype = self._input["dtype"]
-        if scale and np.issubdtype(dtype, np.integer):
-            steps = np.round(images / scale) + zero_point
-            images = np.clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max)
-        feed = {self._input["index"]: images.astype(dtype).reshape(self._input["shape"])}
+        feed = {self._input["index"]: stored(images, self._input)}
         feed |= self._zeros
         interpreter, output = self._interpreter, self._output["index"]
 
@@ -98,9 +94,21 @@ class TfliteSession(Session):
     def run(self, images: Floats) -> Floats:
         return _real(self.prepare(images)(), self._output)
 
+    def run_all(self, *inputs: Floats) -> list[Floats]:
+        interpreter = self._interpreter
+        for details, values in zip(interpreter.get_input_details(), inputs, strict=True):
+            interpreter.set_tensor(details["index"], stored(values, details))
+        interpreter.invoke()
+        return [_real(interpreter.get_tensor(end["index"]), end) for end in self.details[1]]
+
+    @property
+    def details(self) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+        """The interpreter's details of the inputs, and of the outputs."""
+        return self._interpreter.get_input_details(), self._interpreter.get_output_details()
+
     def activations(self, image: Floats) -> dict[str, tuple[str, Floats]]:
         """The type and real values of every tensor, by name, for one image."""
-        self.run(image[None])
+        self.run_all(*split(image[None], [tuple(end["shape"]) for end in self.details[0]]))
         return {
             item["name"]: (
                 np.dtype(item["dtype"]).name,
@@ -158,6 +166,15 @@ def _first_fault(error: Exception) -> str:
     text = one_line(error)
     again = text.find(text[:20], 1)
     return text[:again] if again > 0 else text
+
+
+def stored(values: Floats, details: dict[str, Any]) -> Any:
+    (scale, zero_point), dtype = details["quantization"], details["dtype"]
+    if scale and np.issubdtype(dtype, np.integer):
+        values = np.clip(
+            np.round(values / scale) + zero_point, np.iinfo(dtype).min, np.iinfo(dtype).max
+        )
+    return values.astype(dtype).reshape(details["shape"])
 
 
 def _real(values: Any, details: dict[str, Any]) -> Floats:

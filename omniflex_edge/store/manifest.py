@@ -1,5 +1,6 @@
 """`manifest.json`: what a bundle holds, how to feed it, and how it was checked."""
 
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 
@@ -11,7 +12,7 @@ from omniflex_edge.store import migrations
 from omniflex_edge.store.formats import Format, Package
 from omniflex_edge.store.runs import DatasetInfo
 from omniflex_edge.support.documents import Document, Record
-from omniflex_edge.tasks import AnyTask
+from omniflex_edge.tasks import AnyTask, Classify
 from omniflex_edge.tasks.classify.calibration import ScoreCalibration
 from omniflex_edge.tasks.classify.empty import EmptyFrames
 from omniflex_edge.tasks.model import Origin
@@ -37,6 +38,35 @@ class TensorInfo(Record):
     zero_point: int | None = None
 
 
+class LayerError(Record):
+    """How far an activation is from the float model's, as a per cent of its RMS."""
+
+    layer: str
+    dtype: str
+    error: float
+
+
+def largest_rise(errors: Sequence[LayerError]) -> LayerError:
+    before = [0.0, *(layer.error for layer in errors)]
+    return max(zip(errors, before, strict=False), key=lambda pair: pair[0].error - pair[1])[0]
+
+
+class OutputError(Record):
+    """How far one output of a raw model is from the reference's, in its real values."""
+
+    name: str
+    rms: float
+    largest: float
+    spread: float
+    """The reference's own RMS deviation from one input to the next."""
+    steps: float | None
+    """The largest difference, in steps of an integer output."""
+
+    @property
+    def share(self) -> float:
+        return self.rms / self.spread if self.spread else float("inf") if self.rms else 0.0
+
+
 class Verification(Record):
     """The exported file in its real runtime against the float model, on test images."""
 
@@ -45,27 +75,22 @@ class Verification(Record):
     accuracy: float | None
     """Per cent, like the next two. None where the images have no labels."""
     float_accuracy: float | None
-    agreement: float
-    """How often both give the same class."""
+    agreement: float | None
+    """How often both give the same class. None for a raw model."""
     max_difference: float
-    """The largest difference in any probability."""
+    """The largest difference in any probability, or in any output of a raw model."""
     passed: bool
     faults: tuple[str, ...] = ()
     """Why it did not pass."""
-    reference: Literal["float", "litert"] = "float"
-    """For an imported int8 file, that file on LiteRT takes the float model's place."""
+    reference: Literal["float", "litert", "onnxruntime"] = "float"
+    """An imported file in its own runtime may take the float model's place."""
     interval: tuple[float, float] | None = None
     """The accuracy's 95% interval."""
     warnings: tuple[str, ...] = ()
     """Of a model that is no better than guessing, and of classes with poor recall."""
-
-
-class LayerError(Record):
-    """How far an activation is from the float model's, as a per cent of its RMS."""
-
-    layer: str
-    dtype: str
-    error: float
+    outputs: tuple[OutputError, ...] = ()
+    layer_errors: tuple[LayerError, ...] = ()
+    """Of a raw model, in running order."""
 
 
 class TflitePlan(Record):
@@ -86,6 +111,9 @@ class Artifact(Record):
     """Of the widest activations. The integer formats always have int8 weights."""
     input: TensorInfo
     output: TensorInfo
+    """The first of each."""
+    inputs: tuple[TensorInfo, ...] = ()
+    outputs: tuple[TensorInfo, ...] = ()
     name: str | None = None
     """The prefix of generated C names."""
     plan: TflitePlan | None = None
@@ -122,17 +150,21 @@ class Manifest(Document):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def class_names(self) -> tuple[str, ...]:
-        return self.task.class_names
+        return getattr(self.task, "class_names", ())
 
     @computed_field  # type: ignore[prop-decorator]
     @property
-    def preprocessing(self) -> Preprocessing:
+    def preprocessing(self) -> Preprocessing | None:
         return self.task.preprocessing
 
     @computed_field  # type: ignore[prop-decorator]
     @property
-    def doubt(self) -> ScoreCalibration:
-        return self.task.doubt
+    def doubt(self) -> ScoreCalibration | None:
+        return getattr(self.task, "doubt", None)
+
+    @property
+    def classifier(self) -> Classify:
+        return Classify.required(self.task)
 
     @classmethod
     def migrate(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
@@ -162,6 +194,12 @@ class Manifest(Document):
     def same_weights(self, other: "Manifest") -> bool:
         """An import is also known by its file, so that this holds whichever release read it."""
         a, b = self.spec, other.spec
-        if isinstance(a, ImportedFile) and isinstance(b, ImportedFile) and a.sha256 == b.sha256:
+        # The weights of an ONNX file may lie in another.
+        if (
+            isinstance(a, ImportedFile)
+            and isinstance(b, ImportedFile)
+            and a.sha256 == b.sha256
+            and a.format != "onnx"
+        ):
             return a.pixel_range == b.pixel_range
         return self.weights_digest == other.weights_digest

@@ -48,7 +48,7 @@ def measure(subject: SaliencySubject) -> SaliencyMap:
         image=subject.name,
         run=subject.run,
         model=subject.model.origin.model,
-        label=subject.model.task.class_names[best],
+        label=subject.model.classifier.class_names[best],
         probability=float(softmax(np.asarray(logits, np.float64))[best]),
         picture=_png(subject.image),
         values=(strength / (strength.max() or 1)).round(4).tolist(),

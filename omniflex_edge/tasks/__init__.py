@@ -1,5 +1,10 @@
 """What a network's ends mean. Nothing below this folder knows of classes."""
 
-from omniflex_edge.tasks.classify.task import Classify
+from typing import Annotated
 
-AnyTask = Classify
+from pydantic import Field
+
+from omniflex_edge.tasks.classify.task import Classify
+from omniflex_edge.tasks.raw.task import Raw
+
+AnyTask = Annotated[Classify | Raw, Field(discriminator="kind")]

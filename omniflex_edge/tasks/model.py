@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from omniflex_edge.graph import Network, passes
+from omniflex_edge.graph.ends import Ends
 from omniflex_edge.models.origin import ImportedFile
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Weights, digest_of
-from omniflex_edge.tasks import AnyTask
+from omniflex_edge.tasks import AnyTask, Classify
 
 Origin = ModelSpec | ImportedFile
 
@@ -44,6 +45,15 @@ class Model:
     def served(self) -> Network:
         """Its layers as they were trained, up to what the float formats give."""
         return self.task.served(self.network)
+
+    @property
+    def ends(self) -> Ends:
+        """Of `served`."""
+        return self.task.served_ends(self.network.graph)
+
+    @property
+    def classifier(self) -> Classify:
+        return Classify.required(self.task)
 
     @property
     def weights(self) -> Weights:

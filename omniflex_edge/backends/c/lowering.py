@@ -4,7 +4,7 @@ from typing import Any
 
 from omniflex_edge.backends.c.ops import KINDS, Add, IntegerOp, Rescale, Store, Sum
 from omniflex_edge.backends.c.ops.base import Part
-from omniflex_edge.backends.c.program import IntegerGraph, Interface, OutputType
+from omniflex_edge.backends.c.program import PICTURE_TO_SUMS, IntegerGraph, Interface, OutputType
 from omniflex_edge.graph import Graph, Node, Shape, ops
 from omniflex_edge.support.errors import InputError
 
@@ -17,7 +17,7 @@ class Lowering:
     """
 
     def __init__(
-        self, folded: Graph, quantized: bool = False, interface: Interface = Interface()
+        self, folded: Graph, quantized: bool = False, interface: Interface = PICTURE_TO_SUMS
     ) -> None:
         self.folded, self.quantized = folded, quantized
         self._nodes: dict[str, IntegerOp] = {}

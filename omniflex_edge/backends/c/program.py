@@ -37,6 +37,9 @@ class Interface(NamedTuple):
     """None for the one that suits the model."""
 
 
+PICTURE_TO_SUMS = Interface()
+
+
 class IntegerGraph(Record):
     """An instance is well formed, and within what the C library's tables can hold."""
 

@@ -11,7 +11,7 @@ from omniflex_edge.backends.c.arithmetic import TINY, ZERO, Numbers
 from omniflex_edge.backends.c.lowering import Lowering
 from omniflex_edge.backends.c.ops import IntegerOp, Select
 from omniflex_edge.backends.c.ops.select import selection
-from omniflex_edge.backends.c.program import Interface, Program
+from omniflex_edge.backends.c.program import PICTURE_TO_SUMS, Interface, Program
 from omniflex_edge.backends.c.prune import prune
 from omniflex_edge.graph import Floats, Network, Quantization
 from omniflex_edge.quantize.calibration import Calibration, Range
@@ -21,7 +21,7 @@ Scales = tuple[Floats, Floats]
 """The scale and the zero point of each channel."""
 
 
-def quantize(source: Calibration | Network, interface: Interface = Interface()) -> Program:  # noqa: B008
+def quantize(source: Calibration | Network, interface: Interface = PICTURE_TO_SUMS) -> Program:
     """From a float network's calibration, or from a folded network that has its own scales."""
     return prune(Quantizer(source, interface).program)
 
@@ -29,7 +29,9 @@ def quantize(source: Calibration | Network, interface: Interface = Interface()) 
 class Quantizer:
     """`program`, before any pruning, and the `scales` of its values."""
 
-    def __init__(self, source: Calibration | Network, interface: Interface = Interface()) -> None:  # noqa: B008
+    def __init__(
+        self, source: Calibration | Network, interface: Interface = PICTURE_TO_SUMS
+    ) -> None:
         self.calibration = source if isinstance(source, Calibration) else None
         self.network = source.network if isinstance(source, Calibration) else source
         self.lowering = Lowering(self.network.graph, self.calibration is None, interface)
@@ -103,7 +105,8 @@ class Quantizer:
         node = node.model_copy(update={"inputs": inputs, **settings})
         self.shared[type(node)] = node.shared_numbers(numbers)
         if node.name in self.graph.outputs:
-            return self._keep(node, numbers)
+            self._keep(node, numbers)
+            return
         clamp = selection(
             np.arange(node.channels), *(end / scale + zero for end in self._limits(node))
         )

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from omniflex_edge.backends.tensorflow import table
+from omniflex_edge.backends.tensorflow import operations
 from omniflex_edge.backends.tensorflow.framework import tf
 from omniflex_edge.graph import Graph, Node, Shape, Window, ops
 from omniflex_edge.graph.ops.attention import LAYER_NORM_EPSILON
@@ -44,8 +44,8 @@ def trace(
     """The results of `nodes`, which read the `given` values and each other."""
     values = dict(given)
     for node in nodes:
-        inputs = [values[name] for name in node.inputs]
-        shape = graph.shapes[node.inputs[0]]
+        names = node.inputs or [*given][:1]  # A constant takes its batch from an input.
+        inputs, shape = [values[name] for name in names], graph.shapes[names[0]]
         y = _lower(node, graph.weights_of(node, w), inputs, shape, training)
         if isinstance(node.op, ops.Activated):
             y = _ACTIVATIONS[node.op.activation](y)
@@ -65,11 +65,11 @@ def _lower(
             return tf.nn.bias_add(y, w["bias"]) if op.bias else y
         case ops.Dense():
             return _flat(x) @ w["kernel"] + w.get("bias", 0.0)
-        case ops.Add():
-            return tf.add(*inputs) if shape[:2] != (1, 1) else tf.add(*map(_flat, inputs))
+        case ops.Add() if all(len(each.shape) == 2 for each in inputs):
+            return tf.add(*inputs)
         case ops.Concat() if shape[:2] == (1, 1) and op.axis == 2:
             return tf.concat([_flat(part) for part in inputs], -1)
-        case ops.MaxPool() | ops.AveragePool():
+        case ops.MaxPool() | ops.AveragePool() if op.window.padding_name(shape):
             return _pool(op, _map(x), shape)
         case ops.Mean():
             return tf.reduce_mean(_map(x), (1, 2))
@@ -96,8 +96,10 @@ def _lower(
             return x * w["gamma"][0, 0, :, 0]
         case ops.Scale():
             return x * tf.constant(op.gain) + tf.constant(op.offset)
-        case ops.Table():
-            return table.lower(op, x)
+        case ops.PRelu():
+            return tf.nn.relu(x) - w["alpha"] * tf.nn.relu(-x)
+        case ops.Constant():
+            return tf.reshape(_flat(x)[:, :1], (-1, 1, 1, 1)) * 0 + w["value"]
         case ops.Softmax():
             return getattr(tf.nn, op.function)(x)
         case ops.Pad() if op.window:
@@ -106,7 +108,9 @@ def _lower(
             return x * training.dropout_mask if training else x
         case ops.Activate():
             return x
-    raise InputError(f"the operator {op.kind} has no TensorFlow form here")
+    if (y := operations.lower(op, [*map(_map, inputs)], shape)) is None:
+        raise InputError(f"the operator {op.kind} has no TensorFlow form here")
+    return y
 
 
 def _flat(x: tf.Tensor) -> tf.Tensor:
@@ -124,18 +128,18 @@ def _pad(x: tf.Tensor, window: Window) -> tf.Tensor:
 def _convolve(op: ops.Convolution, kernel: Any, x: tf.Tensor, shape: Shape) -> tf.Tensor:
     window, depthwise = op.window, isinstance(op, ops.DepthwiseConv)
     down, across = window.stride
-    sliced = depthwise and down != across  # which TensorFlow's depthwise kernel cannot stride by
+    # TensorFlow's kernels cannot take every stride.
+    sliced = (depthwise and down != across) or (window.dilated and window.stride != (1, 1))
     padding = window.padding_name(shape)
     if op.fill:
         x = _pad(x - tf.constant(op.fill), window) + tf.constant(op.fill)
     elif padding is None or sliced:
         x = _pad(x, window)
     mode = "SAME" if padding == "same" and not (op.fill or sliced) else "VALID"
-    if not depthwise:
-        return tf.nn.conv2d(x, kernel, window.stride, mode)
-    if sliced:
-        return tf.nn.depthwise_conv2d(x, kernel, (1, 1, 1, 1), mode)[:, ::down, ::across]
-    return tf.nn.depthwise_conv2d(x, kernel, (1, down, across, 1), mode)
+    strides = (1, 1, 1, 1) if sliced else (1, down, across, 1)
+    convolve = tf.nn.depthwise_conv2d if depthwise else tf.nn.conv2d
+    y = convolve(x, kernel, strides, mode, dilations=window.dilation if window.dilated else None)
+    return y[:, ::down, ::across] if sliced else y
 
 
 def _pool(op: ops.MaxPool | ops.AveragePool, x: tf.Tensor, shape: Shape) -> tf.Tensor:

@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from omniflex_edge.backends.tensorflow import table
+import numpy as np
+
+from omniflex_edge.backends.tensorflow import operations
 from omniflex_edge.backends.tensorflow.framework import keras
 from omniflex_edge.graph import Graph, Network, Node, Shape, Window, ops
+from omniflex_edge.graph.ends import Ends
 from omniflex_edge.graph.ops.attention import LAYER_NORM_EPSILON
+from omniflex_edge.graph.quantization import real
 from omniflex_edge.support.errors import InputError
 
 layers = keras.layers
@@ -24,15 +28,26 @@ class PositionBias(keras.layers.Layer):
         return features + self.bias
 
 
-def build(graph: Graph, name: str) -> keras.Model:
+def build(graph: Graph, name: str, ends: Ends | None = None) -> keras.Model:
     """An untrained model. The layer that holds a node's weights has the node's name."""
-    values = {end: keras.Input(shape, name=end) for end, shape in graph.inputs.items()}
+    shapes = [end.sample for end in ends.inputs] if ends else graph.inputs.values()
+    given = [keras.Input(shape, name=end) for end, shape in zip(graph.inputs, shapes, strict=True)]
+    values = {
+        end: _shaped(x, shape) for x, (end, shape) in zip(given, graph.inputs.items(), strict=True)
+    }
     for node in graph.nodes:
         activation = node.op.activation if isinstance(node.op, ops.Activated) else "linear"
-        inputs = [values[name] for name in node.inputs]
-        values[node.name] = _lower(node, inputs, graph.shapes[node.inputs[0]], activation)
-    ends = [[values[end] for end in names] for names in (graph.inputs, graph.outputs)]
-    return keras.Model(*(each if each[1:] else each[0] for each in ends), name=name)
+        names = node.inputs or [*graph.inputs][:1]  # A constant takes its batch from an input.
+        inputs = [values[name] for name in names]
+        values[node.name] = _lower(node, inputs, graph.shapes[names[0]], activation)
+    results = [values[end] for end in graph.outputs]
+    if ends:
+        results = [_shaped(x, end.sample) for x, end in zip(results, ends.outputs, strict=True)]
+    return keras.Model(*(each if each[1:] else each[0] for each in (given, results)), name=name)
+
+
+def _shaped(x: Any, shape: Shape) -> Any:
+    return x if x.shape[1:] == shape else layers.Reshape(shape)(x)
 
 
 def _lower(node: Node, inputs: list[Any], shape: Shape, activation: str) -> Any:
@@ -46,7 +61,7 @@ def _lower(node: Node, inputs: list[Any], shape: Shape, activation: str) -> Any:
             x = layers.Add()([_map(part) for part in inputs])
         case ops.Concat() if shape[:2] == (1, 1) and op.axis == 2:
             x = layers.Concatenate()([_flat(part) for part in inputs])
-        case ops.MaxPool() | ops.AveragePool():
+        case ops.MaxPool() | ops.AveragePool() if op.window.padding_name(shape):
             x = _pool(op, _map(x), shape)
         case ops.Mean():
             x = layers.GlobalAveragePooling2D()(_map(x))
@@ -65,8 +80,13 @@ def _lower(node: Node, inputs: list[Any], shape: Shape, activation: str) -> Any:
             x = layers.Reshape(shape)(norm(layers.Add()([tokens, attended])))
         case ops.Softmax(function="softmax"):
             x = layers.Softmax()(_flat(x) if shape[:2] == (1, 1) else x)
-        case ops.Table():
-            x = table.lower(op, x)
+        case ops.PRelu():
+            x = layers.PReLU(shared_axes=(1, 2), name=name)(_map(x))
+        case ops.Constant():
+            zero = layers.Rescaling(0.0)(
+                layers.Reshape((1, 1, 1))(keras.ops.take(_flat(x), [0], 1))
+            )
+            x = PositionBias(name=name)(keras.ops.add(zero, np.zeros(op.shape, np.float32)))
         case ops.BatchNorm():
             x = layers.BatchNormalization(epsilon=op.epsilon, name=name)(x)
         case ops.Gain():
@@ -83,7 +103,8 @@ def _lower(node: Node, inputs: list[Any], shape: Shape, activation: str) -> Any:
         case ops.Activate():
             pass
         case _:
-            raise InputError(f"the operator {op.kind} has no stock Keras layer here")
+            if (x := operations.lower(op, [*map(_map, inputs)], shape)) is None:
+                raise InputError(f"the operator {op.kind} has no stock Keras layer here")
     return x if activation == "linear" else layers.ReLU(6 if activation == "relu6" else None)(x)
 
 
@@ -116,8 +137,9 @@ def _pad(x: Any, window: Window) -> Any:
 def _convolve(op: ops.Conv | ops.DepthwiseConv, name: str, x: Any, shape: Shape) -> Any:
     window = op.window
     sliced = isinstance(op, ops.DepthwiseConv) and window.stride[0] != window.stride[1]
+    sliced |= window.dilated and window.stride != (1, 1)
     # The paper's layers say `same` even where that adds nothing.
-    same = window == Window.same(shape, window.size, window.stride)
+    same = window == Window.same(shape, window.size, window.stride, window.dilation)
     padding = "same" if same and not (op.fill or sliced) else "valid"
     if op.fill:
         x = _pad(layers.Rescaling(1.0, [-value for value in op.fill])(x), window)
@@ -125,10 +147,11 @@ def _convolve(op: ops.Conv | ops.DepthwiseConv, name: str, x: Any, shape: Shape)
     elif padding == "valid" and any(window.padding):
         x = _pad(x, window)
     common = {"padding": padding, "use_bias": op.bias, "activation": op.activation, "name": name}
+    common |= {"strides": 1 if sliced else window.stride, "dilation_rate": window.dilation}
     if isinstance(op, ops.Conv):
-        return layers.Conv2D(op.channels, window.size, window.stride, **common)(x)
-    stride = 1 if sliced else window.stride
-    x = layers.DepthwiseConv2D(window.size, stride, depth_multiplier=op.multiplier, **common)(x)
+        x = layers.Conv2D(op.channels, window.size, **common)(x)
+    else:
+        x = layers.DepthwiseConv2D(window.size, depth_multiplier=op.multiplier, **common)(x)
     return layers.MaxPooling2D(1, window.stride)(x) if sliced else x
 
 
@@ -151,8 +174,8 @@ def variables(model: keras.Model, graph: Graph) -> dict[str, keras.Variable]:
     return dict(zip(graph.weight_shapes, found, strict=True))
 
 
-def from_network(network: Network, name: str) -> keras.Model:
-    model = build(network.graph, name)
+def from_network(network: Network, name: str, ends: Ends | None = None) -> keras.Model:
+    model = build(network.graph, name, ends)
     for key, variable in variables(model, network.graph).items():
-        variable.assign(network.arrays[key])
+        variable.assign(np.reshape(real(network.arrays[key]), variable.shape))
     return model

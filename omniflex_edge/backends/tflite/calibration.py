@@ -1,12 +1,14 @@
 """A calibration in TFLite's terms: one range for each tensor, and weights in int8."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from omniflex_edge.backends.tflite.equalize import channel_gains
-from omniflex_edge.graph import IMAGE, Floats, Network, ops
+from omniflex_edge.graph import Floats, Network, Quantization, ops
+from omniflex_edge.graph.arrays import split
 from omniflex_edge.quantize.calibration import Calibration
 from omniflex_edge.quantize.rounding import round_layer
 
@@ -29,6 +31,7 @@ class RoundedLayer:
 @dataclass(frozen=True)
 class TfliteCalibration:
     network: Network
+    inputs: Mapping[str, Quantization]
     gains: dict[str, Floats]
     """By which each channel of a tensor is larger than the network's value."""
     ranges: dict[str, tuple[float, float]]
@@ -51,12 +54,14 @@ class TfliteCalibration:
             scales = _scales(kernel, bias, ranges[source], per_channel)
             rounded, bias = round_layer(kernel, bias, scales, moments.scaled(before))
             layers[name] = RoundedLayer(np.ascontiguousarray(rounded.T), scales, bias)
-        return cls(network, gains, ranges, layers)
+        return cls(network, calibration.inputs, gains, ranges, layers)
 
 
 def activations(network: Network, image: Floats) -> dict[str, Floats]:
     """Every value for one image, with attention's steps under names like `attention/scores`."""
-    found = {IMAGE: image[None]}
+    found = dict(
+        zip(network.graph.inputs, split(image[None], network.graph.inputs.values()), strict=True)
+    )
     for node in network.graph.nodes:
         w, inputs = network.weights_of(node), [found[name] for name in node.inputs]
         if isinstance(node.op, ops.Attention):
@@ -77,7 +82,7 @@ def _kernels(network: Network) -> dict[str, tuple[str, Floats, Floats]]:
     """Each matrix product's input, (inputs, outputs) kernel and bias, by the name of its result."""
     kernels = {}
     for node in network.graph.nodes:
-        w, name, source = network.weights_of(node), node.name, node.inputs[0]
+        w, name, source = network.weights_of(node), node.name, "".join(node.inputs[:1])
         if isinstance(node.op, ops.Convolution | ops.Dense):
             kernels[name] = source, w["kernel"].reshape(-1, len(w["bias"])), w["bias"]
         elif isinstance(node.op, ops.Attention):

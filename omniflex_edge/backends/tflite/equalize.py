@@ -6,7 +6,7 @@ MobileNets need this: some of their channels are a hundred times the size of oth
 
 import numpy as np
 
-from omniflex_edge.graph import IMAGE, Floats, Graph, ops
+from omniflex_edge.graph import Floats, Graph, ops
 from omniflex_edge.quantize.calibration import Calibration
 
 _MAX_GAIN = 32
@@ -32,9 +32,10 @@ def channel_gains(calibration: Calibration) -> dict[str, Floats]:
 def _groups(graph: Graph) -> list[set[str]]:
     """Values that must share their gains, where only convolutions write and read the group."""
     group_of = {name: {name} for name in graph.shapes}
-    fixed = {IMAGE, graph.output}
+    fixed = {*graph.inputs, *graph.outputs}
     for node in graph.nodes:
-        if isinstance(node.op, _KEEPS_CHANNELS):
+        alike = all(graph.shapes[x][2] == graph.shapes[node.name][2] for x in node.inputs)
+        if isinstance(node.op, _KEEPS_CHANNELS) and alike:
             joined = {node.name}.union(*(group_of[name] for name in node.inputs))
             group_of |= dict.fromkeys(joined, joined)
         elif not isinstance(node.op, ops.Convolution):

@@ -7,6 +7,7 @@ the reasons for the detours here.
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from omniflex_edge.backends.tflite.calibration import TfliteCalibration
 from omniflex_edge.backends.tflite.write import TensorHandle, Writer
@@ -87,7 +88,8 @@ class Operators:
             right = self.constant(np.full((1,), right), left.quant.bits)
         if operator != "MUL":
             options["potScaleInt16"] = False
-        return self.apply(operator, [left, right], left.shape, quant, name, **options)
+        shape = np.broadcast_shapes(left.shape, getattr(right, "shape", ()))
+        return self.apply(operator, [left, right], shape, quant, name, **options)
 
     def softmax(self, x: TensorHandle, name: str, quant: Quantization | None) -> TensorHandle:
         """TFLite fixes a softmax's output scale. An int16 one is moved to `quant`, if given."""
@@ -101,7 +103,7 @@ class Operators:
         return self.quantize(wide, quant, name) if quant else wide
 
     def quantize(self, x: TensorHandle, quant: Quantization, name: str = "") -> TensorHandle:
-        return self.apply("QUANTIZE", [x], x.shape, quant, name)
+        return x if x.quant == quant else self.apply("QUANTIZE", [x], x.shape, quant, name)
 
     def widen(self, x: TensorHandle, quant: Quantization | None = None) -> TensorHandle:
         """An int8 tensor in int16: on `quant`, or else without rounding."""
@@ -119,13 +121,24 @@ class Operators:
             self._views[key] = self.widen(x) if bits > x.quant.bits else x
         return self._views[key]
 
-    def concatenate(self, parts: list[TensorHandle], name: str = "") -> TensorHandle:
-        """Along the second axis."""
+    def concatenate(self, parts: list[TensorHandle], name: str = "", axis: int = 1) -> TensorHandle:
         if len(parts) == 1:
             return parts[0]
         if len(parts) > _MAX_CONCATENATION:
             starts = range(0, len(parts), _MAX_CONCATENATION)
-            groups = [self.concatenate(parts[i : i + starts.step]) for i in starts]
-            return self.concatenate(groups, name)
-        shape = (1, sum(part.shape[1] for part in parts), *parts[0].shape[2:])
-        return self.apply("CONCATENATION", parts, shape, parts[0].quant, name, axis=1)
+            groups = [self.concatenate(parts[i : i + starts.step], axis=axis) for i in starts]
+            return self.concatenate(groups, name, axis)
+        shape = list(parts[0].shape)
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        return self.apply("CONCATENATION", parts, shape, parts[0].quant, name, axis=axis)
+
+    def pad(
+        self, x: TensorHandle, widths: ArrayLike, value: ArrayLike, name: str = ""
+    ) -> TensorHandle:
+        """`widths` are those of a map's first axes."""
+        sides = np.pad(np.ravel(widths), (2, 6 - np.size(widths))).astype(np.int32).reshape(4, 2)
+        fill = self.writer.constant(
+            x.quant.round(np.ravel(value)), [x.quant.scale], x.quant.zero_point
+        )
+        shape = (sides.sum(1) + x.shape).tolist()
+        return self.apply("PADV2", [x, self.writer.constant(sides), fill], shape, x.quant, name)

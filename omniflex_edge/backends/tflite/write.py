@@ -25,15 +25,22 @@ _OPERATORS = {
     "HARD_SWISH": (None, 1, 1),
     "LEAKY_RELU": ("LeakyReluOptions", 2, 3),
     "LOGISTIC": (None, 2, 3),
+    "LOG_SOFTMAX": ("LogSoftmaxOptions", 2, 2),
+    "MAXIMUM": (None, 2, 4),
     "MAX_POOL_2D": ("Pool2DOptions", 2, 3),
     "MEAN": ("ReducerOptions", 2, 3),
+    "MINIMUM": (None, 2, 4),
     "MUL": ("MulOptions", 3, 4),
     "PADV2": (None, 2, 3),
+    "PRELU": (None, 1, 1),
     "QUANTIZE": (None, 1, 1),
     "RESHAPE": (None, 1, 1),
+    "RESIZE_BILINEAR": ("ResizeBilinearOptions", 3, 4),
+    "RESIZE_NEAREST_NEIGHBOR": ("ResizeNearestNeighborOptions", 2, 4),
     "RSQRT": (None, 2, 3),
     "SLICE": (None, 2, 4),
     "SOFTMAX": ("SoftmaxOptions", 2, 3),
+    "STRIDED_SLICE": ("StridedSliceOptions", 2, 2),
     "SUB": ("SubOptions", 2, 5),
     "TANH": (None, 2, 3),
     "TRANSPOSE": (None, 2, 5),
@@ -118,12 +125,16 @@ class Writer:
         self._graph.operators.append(entry)
         return output
 
-    def finish(self, image: TensorHandle, output: TensorHandle, output_name: str) -> bytes:
-        self._graph.tensors[output.index].name = output_name
-        self._graph.inputs, self._graph.outputs = [image.index], [output.index]
+    def finish(self, inputs: dict[str, TensorHandle], outputs: dict[str, TensorHandle]) -> bytes:
+        for name, tensor in (inputs | outputs).items():
+            self._graph.tensors[tensor.index].name = name
         ends = [
-            [schema.TensorMapT(self._graph.tensors[t.index].name, t.index)] for t in (image, output)
+            [schema.TensorMapT(name, t.index) for name, t in each.items()]
+            for each in (inputs, outputs)
         ]
+        self._graph.inputs, self._graph.outputs = (
+            [end.tensorIndex for end in each] for each in ends
+        )
         numbers = [
             (getattr(schema.BuiltinOperator, name), version) for name, version in self._codes
         ]

@@ -14,7 +14,7 @@ from serial.tools import list_ports
 from omniflex_edge.support.errors import InputError, UnavailableError
 
 FLAG = b"\x7e"
-_MAX_MESSAGE_BYTES = 2**20
+_MAX_MESSAGE_BYTES = 2**23
 _CHUNK_BYTES = 256
 _POLL_S = 0.05
 _WRITE_S = 3.0

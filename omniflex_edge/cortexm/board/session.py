@@ -30,7 +30,7 @@ class Greeting(NamedTuple):
     """What the firmware says of itself."""
 
     input_bytes: int
-    classes: int
+    output_count: int
     workspace_bytes: int
     kernels: int
     """As the library's header numbers them."""
@@ -48,7 +48,7 @@ class Greeting(NamedTuple):
 
 class Inference(NamedTuple):
     answer: int
-    logits: list[int]
+    outputs: list[int]
     ticks: int
     stack_bytes: int
     """0 where it cannot be found."""
@@ -64,7 +64,7 @@ class RunnerSession:
         self._link, self._number = link, secrets.randbelow(256)
         self.greeting = self._greet()
 
-    def classify(self, image: bytes, paint_bytes: int, seconds: float) -> Inference:
+    def run(self, image: bytes, paint_bytes: int, seconds: float) -> Inference:
         """Run one image, which may take `seconds`, with `paint_bytes` of the stack watched."""
         link = self._link
         for _ in range(_SENDS):
@@ -80,14 +80,14 @@ class RunnerSession:
                 f"the board on {link.name} did not receive an image whole in {_SENDS} tries. "
                 "Check the cable; if its firmware drops bytes, lower the baud rate on both sides"
             )
-        seconds += ANSWER_S + link.seconds_for(4 * self.greeting.classes + 2048)
+        seconds += ANSWER_S + link.seconds_for(4 * self.greeting.output_count + 2048)
         if (result := self._await(b"R", seconds)) is None:
             raise UnavailableError(
                 f"the board on {link.name} took an image, but gave no whole answer in "
                 f"{seconds:.0f} s: it has crashed, as from too small a stack, or lost its "
                 f"connection{_quoted(link)}"
             )
-        return _inference(result, self.greeting.classes)
+        return _inference(result, self.greeting.output_count)
 
     def _greet(self) -> Greeting:
         link = self._link
@@ -129,12 +129,12 @@ def _greeting(content: bytes) -> Greeting:
     return Greeting._make((*struct.unpack_from("<8I", content, 4), *texts[:2]))
 
 
-def _inference(content: bytes, classes: int) -> Inference:
-    answer, ticks, stack_bytes, *logits = struct.unpack_from(f"<iII{classes}i", content)
-    stages, rest = Counter[str](), content[12 + 4 * classes :]
+def _inference(content: bytes, output_count: int) -> Inference:
+    answer, ticks, stack_bytes, *outputs = struct.unpack_from(f"<iII{output_count}i", content)
+    stages, rest = Counter[str](), content[12 + 4 * output_count :]
     while rest:
         spent, (function, _, rest) = int.from_bytes(rest[:8], "little"), rest[8:].partition(b"\0")
         stages[stage_of(function.decode("ascii", "replace")) or UNSTAGED] += spent
     # The timer wraps on a long run. The stages' sum says how often.
     ticks += 2**32 * max(round((stages.total() - ticks) / 2**32), 0)
-    return Inference(answer, logits, ticks, stack_bytes, dict(stages))
+    return Inference(answer, outputs, ticks, stack_bytes, dict(stages))

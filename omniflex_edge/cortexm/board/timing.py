@@ -32,15 +32,16 @@ class BoardSubject:
 
     folder: Path
     weights_id: str
-    """Empty if that is not known. The logits still tell."""
+    """Empty if that is not known. The outputs still tell."""
     images: Pixels
 
 
 def run(link: Link, subject: BoardSubject, target: Target | None, cc: str | None) -> BoardRun:
-    program = Library.load(subject.folder).program
+    library = Library.load(subject.folder)
+    answers, outputs = library.info.task.results(library.program, subject.images)
     session = RunnerSession(link)
     said = session.greeting
-    _check_greeting(said, subject, sum(program.graph.output_sizes), target)
+    _check_greeting(said, subject, outputs.shape[1], target)
     core = target.core if target else said.core
     mhz = said.cpu_hz / 1e6 or (target.mhz if target else None)
     count = measure(subject.folder, core or "cortex-m4", subject.images[:1], cc)
@@ -53,9 +54,9 @@ def run(link: Link, subject: BoardSubject, target: Target | None, cc: str | None
 
     runs = []
     with bar("Running on the board", len(subject.images), " images") as progress:
-        for image, logits in zip(subject.images, program.run(subject.images), strict=True):
-            runs.append(session.classify(image.tobytes(), paint, seconds))
-            _check_inference(runs[-1], logits.tolist(), len(runs))
+        for image, answer, expected in zip(subject.images, answers, outputs, strict=True):
+            runs.append(session.run(image.tobytes(), paint, seconds))
+            _check_inference(runs[-1], answer, expected.tolist(), len(runs))
             progress.update()
 
     times = [1000 * each.ticks / said.timer_hz for each in runs]
@@ -82,12 +83,12 @@ def run(link: Link, subject: BoardSubject, target: Target | None, cc: str | None
 
 
 def _check_greeting(
-    said: Greeting, subject: BoardSubject, classes: int, target: Target | None
+    said: Greeting, subject: BoardSubject, output_count: int, target: Target | None
 ) -> None:
-    shape = (subject.images[0].size, classes)
+    shape = (subject.images[0].size, output_count)
     if (
         not said.weights_id.startswith(subject.weights_id)
-        or (said.input_bytes, said.classes) != shape
+        or (said.input_bytes, said.output_count) != shape
     ):
         raise CheckFailedError(
             f"the board holds another model: its weights are {said.weights_id!r}, and those of "
@@ -102,17 +103,17 @@ def _check_greeting(
         raise UnavailableError("the firmware gives its timer_hz as 0: set it to the timer's rate")
 
 
-def _check_inference(found: Inference, logits: list[int], number: int) -> None:
-    if found.logits != logits or found.answer != logits.index(max(logits)):
-        wrong = sum(ours != theirs for ours, theirs in zip(logits, found.logits, strict=True))
+def _check_inference(found: Inference, answer: int, outputs: list[int], number: int) -> None:
+    if found.outputs != outputs or found.answer != answer:
+        wrong = sum(ours != theirs for ours, theirs in zip(outputs, found.outputs, strict=True))
         raise CheckFailedError(
-            f"on image {number}, {wrong} of the board's {len(logits)} logits differ from the "
+            f"on image {number}, {wrong} of the board's {len(outputs)} outputs differ from the "
             "integer reference's. If the weights were quantized again, flash the new library; "
             "if not, suspect the workspace's size and alignment, the stack, or the compiler"
         )
     if not found.ticks:
         raise UnavailableError(
-            "the logits are right, but the board's timer stood still. Some parts have no DWT cycle "
+            "the outputs are right, but the board's timer stood still. Some parts have no cycle "
             "counter, and some power it only for a debugger: give the runner another timer"
         )
 

@@ -20,11 +20,12 @@ from omniflex_edge.cortexm.toolchain import Compiler, find_compiler
 from omniflex_edge.datasets import frames
 from omniflex_edge.datasets.base import Preprocessing
 from omniflex_edge.firmware import camera
-from omniflex_edge.firmware.library import INFO_FILE, LibraryInfo
+from omniflex_edge.firmware.library import Library
 from omniflex_edge.support.documents import Document
 from omniflex_edge.support.errors import CheckFailedError, InputError
 from omniflex_edge.support.files import read_bytes, write_text
 from omniflex_edge.support.units import format_size
+from omniflex_edge.tasks.base import PixelMap
 
 _MAX_INSTRUCTIONS = 4 * 10**9
 _MAX_FRAME_BYTES = 2**24  # the room for an image in firmware.ld
@@ -71,18 +72,26 @@ class Converter:
     preprocessing: Preprocessing
     files: dict[str, str]
     """Its source and header, by path from `c/`."""
+    pixel_map: PixelMap | None = None
 
     @classmethod
     def of_library(cls, folder: Path) -> "Converter | None":
         """The one in a `c/` folder, if that has one."""
-        info = LibraryInfo.load(folder / INFO_FILE)
+        library = Library.load(folder)
+        info, task = library.info, library.info.task
         names = [f"camera/{info.name}_camera.{suffix}" for suffix in "ch"]
-        if not (folder / names[0]).exists():
+        if not task.preprocessing or not (folder / names[0]).exists():
             return None
         files = {
             n: read_bytes(folder / n, _MAX_SOURCE_BYTES).decode(errors="replace") for n in names
         }
-        return cls(str(folder / "camera"), info.name, info.task.preprocessing, files)
+        return cls(
+            str(folder / "camera"),
+            info.name,
+            task.preprocessing,
+            files,
+            task.pixel_map(library.program),
+        )
 
     @classmethod
     def generated(cls, artifact: str, preprocessing: Preprocessing) -> "Converter":
@@ -152,16 +161,18 @@ def _measure(
     name, prefix, shape = converter.name, converter.name.upper(), converter.preprocessing.shape
     (width, height, format), noise = frame, np.random.default_rng(0).bytes(frame.size)
     expected = frames.from_frame(noise, format, width, height, None, converter.preprocessing)
+    expected = converter.pixel_map.apply(expected) if converter.pixel_map else expected
     sides = zip(("HEIGHT", "WIDTH", "CHANNELS"), shape, strict=True)
     macro = f"{prefix}_FRAME_{format.upper().replace('-', '_')}"
     files = {f"c/{file}": text for file, text in converter.files.items()} | {
         f"c/{name}.h": "#include <stdint.h>\n"
         + "".join(f"#define {prefix}_INPUT_{side} {length}\n" for side, length in sides),
-        # The harness runs a classifier. This one's "logits" are the converted image.
+        # The harness runs a classifier. This one's "outputs" are the converted image.
         "frame.h": "#include <stdint.h>\n#define FRAME_WORKSPACE_BYTES 0\n"
-        f"#define FRAME_CLASSES {math.ceil(expected.size / 4)}\n",
+        f"#define FRAME_CLASSES {math.ceil(expected.size / 4)}\n"
+        "int frame_predict(const void *, void *, void *);\n",
         "frame.c": f'#include "c/camera/{name}_camera.h"\n'
-        "int frame_predict(const void *frame, void *unused, uint8_t *image) {\n"
+        "int frame_predict(const void *frame, void *unused, void *image) {\n"
         f"return {name}_from_frame(frame, {macro}, {width}, {height}, {frame.row_bytes}, image);\n"
         "}\n",
     }
@@ -170,7 +181,7 @@ def _measure(
     sources = [scratch / f"c/camera/{name}_camera.c", scratch / "frame.c"]
     firmware = build(sources, scratch / "frame.h", core, compiler, scratch)
     run = with_unicorn.run(firmware, noise, _MAX_INSTRUCTIONS, lambda _: None)
-    if run.answer or not np.array(run.logits, "<i4").tobytes().startswith(expected.tobytes()):
+    if run.answer or not np.array(run.outputs, "<i4").tobytes().startswith(expected.tobytes()):
         raise CheckFailedError(
             f"on {core}, the camera converter's image differs from training's. "
             "If its sources were edited, export again; if not, suspect the compiler"

@@ -3,7 +3,7 @@ ENTRY(reset)
 SECTIONS
 {
     .vectors 0 : { KEEP(*(.vectors)) }
-    .library 0x60000000 : { *library-*.o(.text .text.* .rodata .rodata.*) }
+    .library 0x60000000 : { *library-*.o(.text .text.* .rodata .rodata.*) *(.inlined) }
     .harness : { *(.text .text.* .rodata .rodata.*) }
     .buffers 0x68000000 (NOLOAD) : { *harness.o(.bss .bss.* COMMON) }
     .data : { *(.data .data.*) }

@@ -10,6 +10,8 @@ from elftools.elf.elffile import ELFFile
 
 from omniflex_edge.cortexm.cores import Core
 from omniflex_edge.cortexm.toolchain import Compiler, link
+from omniflex_edge.tasks import Classify
+from omniflex_edge.tasks.base import Call
 
 if TYPE_CHECKING:
     from omniflex_edge.cortexm.emulation.trace import Trace
@@ -32,7 +34,7 @@ class Execution(NamedTuple):
     """One image's journey through the firmware."""
 
     answer: int
-    logits: list[int]
+    outputs: list[int]
     stack_bytes: int
     overran_workspace: bool
     stages: dict[str, int]
@@ -69,6 +71,14 @@ class Firmware:
     def workspace_bytes(self) -> int:
         return self.symbols["workspace"].size - GUARD_BYTES
 
+    @property
+    def output_type(self) -> str:
+        return f"<i{self.symbols['one_output'].size}"
+
+    @property
+    def output_count(self) -> int:
+        return self.symbols["outputs"].size // self.symbols["one_output"].size
+
     def text_at(self, address: int) -> str:
         """The C string there."""
         start = max(start for start in self.contents if start <= address)
@@ -96,15 +106,18 @@ def build(
     compiler: Compiler,
     folder: Path,
     flags: Sequence[str] = (),
+    call: Call = Classify.CALL,
 ) -> Firmware:
     """Link `sources` with the harness in `folder`. `header`'s stem is the library's prefix."""
     folder.mkdir(parents=True, exist_ok=True)
-    entry, prefix = f"{header.stem}_predict", header.stem.upper()
+    call, prefix = call.named(header.stem), header.stem.upper()
     harness = [
         f'-DHEADER="{header.absolute().as_posix()}"',
-        f"-DPREDICT={entry}",
+        f"-DPREDICT={call.packed}",
+        f"-DIN_HEADER={int(call.packed != call.public)}",
         f"-DWORKSPACE_BYTES={prefix}_WORKSPACE_BYTES",
-        f"-DCLASSES={prefix}_CLASSES",
+        f"-DOUTPUT={call.type}",
+        f"-DOUTPUT_COUNT={call.length}",
     ]
     objects = [compiler.compile(HERE / "harness.c", folder / "harness.o", core, *harness, *flags)]
     for index, source in enumerate(sources):
@@ -121,7 +134,7 @@ def build(
         return Firmware(
             path=path,
             core=core,
-            entry=entry,
+            entry=call.packed if call.packed == call.public else "call_predict",
             sections={s.name: Symbol(s["sh_addr"], s["sh_size"]) for s in loaded},
             contents={s["sh_addr"]: s.data() for s in loaded if s["sh_type"] == "SHT_PROGBITS"},
             symbols={s.name: Symbol(s["st_value"] & ~1, s["st_size"]) for s in symbols},

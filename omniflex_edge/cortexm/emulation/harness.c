@@ -1,4 +1,4 @@
-/* Firmware that classifies one image. The build defines HEADER, PREDICT and the sizes' names.
+/* Firmware that runs one sample. The build defines HEADER, PREDICT and the sizes' names.
  *
  * Unicorn uses only the buffers, and calls PREDICT itself. QEMU starts at `reset`, and is given no
  * semihosting: results leave through the UART, and a reset request ends the run. */
@@ -15,7 +15,14 @@
 
 uint32_t workspace[WORKSPACE_BYTES / 4 + GUARD_WORDS] __attribute__((aligned(16)));
 uint32_t stack[STACK_WORDS] __attribute__((aligned(8)));
-int32_t logits[CLASSES];
+OUTPUT outputs[OUTPUT_COUNT] __attribute__((aligned(4))), one_output;
+
+#if IN_HEADER /* Such a PREDICT has no symbol. It counts as part of the library. */
+__attribute__((section(".inlined"))) int call_predict(const uint8_t *image, void *work, OUTPUT *to)
+{
+    return PREDICT(image, work, to);
+}
+#endif
 
 #if defined(__ARM_FEATURE_MVE)
 
@@ -72,7 +79,7 @@ __attribute__((noinline)) static void run(void)
     for (uint32_t i = 0; stack + i < top; ++i) painted[i] = PAINT;
     for (uint32_t i = 0; i < WORKSPACE_BYTES / 4 + GUARD_WORDS; ++i) dirty[i] = PAINT;
     since = start = CLOCK;
-    answer = PREDICT(IMAGE, workspace, logits);
+    answer = PREDICT(IMAGE, workspace, outputs);
     elapsed = CLOCK - start;
     stages[current].ticks += CLOCK - since;
     while (painted[untouched] == PAINT) ++untouched;
@@ -90,7 +97,7 @@ __attribute__((noinline)) static void run(void)
         send((uint32_t)stages[i].function), send(stages[i].visits);
         send((uint32_t)stages[i].ticks), send((uint32_t)(stages[i].ticks >> 32));
     }
-    for (int i = 0; i < CLASSES; ++i) send((uint32_t)logits[i]);
+    for (int i = 0; i < OUTPUT_COUNT; ++i) send((uint32_t)outputs[i]);
 }
 
 void reset(void)

@@ -33,6 +33,7 @@ BUILT_FOR: dict[Core, Core] = {
 
 _HELIUM: Core = "cortex-m55"
 _QUICK_INSTRUCTIONS = 10**8
+_FEW_OUTPUT_BYTES = 400
 
 
 class Measurement(Record):
@@ -42,8 +43,10 @@ class Measurement(Record):
     compiler: str
     flash_bytes: int
     ram_bytes: int
-    """The sum of the next four."""
+    """The sum of the next five."""
     image_bytes: int
+    output_bytes: int = 0
+    """0 for up to 400, which a caller keeps on its stack."""
     workspace_bytes: int
     static_bytes: int
     stack_bytes: int
@@ -104,13 +107,15 @@ def _measure(
 ) -> _Build:
     source, header = (folder / name for name in library.source_names)
     log.info("Measuring the C library for %s", core)
-    firmware = build([source], header, core, compiler, scratch)
+    firmware = build([source], header, core, compiler, scratch, call=library.info.task.CALL)
     runs = []
     if _runnable(core):
         staged = None
         if core == _HELIUM:
             hook = [with_qemu.STAGE_HOOK]
-            staged = build([source], header, core, compiler, scratch / "staged", hook)
+            staged = build(
+                [source], header, core, compiler, scratch / "staged", hook, library.info.task.CALL
+            )
         runs = _run_all(library, firmware, staged, images, extremes)
     sharing = (each for each, built in BUILT_FOR.items() if built == core)
     return _Build(
@@ -126,6 +131,7 @@ def _worst(
     slowest = max(counts, key=lambda count: count.total, default=None)
     parts = {
         "image_bytes": image_bytes,
+        "output_bytes": (size := firmware.symbols["outputs"].size) * (size > _FEW_OUTPUT_BYTES),
         "workspace_bytes": firmware.workspace_bytes,
         "static_bytes": firmware.static_bytes,
         "stack_bytes": max(run.stack_bytes for run in runs) if runs else firmware.stack_bound(),
@@ -153,12 +159,12 @@ def _run_all(
 
         def checked(image: Pixels) -> Execution:
             run = emulate(firmware, image.tobytes(), graph, staged, progress.update)
-            expected = library.program.run(image[None])[0]
+            (answer,), (expected,) = library.info.task.results(library.program, image[None])
             if run.overran_workspace:
                 raise CheckFailedError(f"on {core}, the C library wrote past its workspace")
-            if run.logits != expected.tolist() or run.answer != expected.argmax():
+            if run.outputs != expected.tolist() or run.answer != answer:
                 raise CheckFailedError(
-                    f"on {core}, the C library's logits differ from the integer reference's. "
+                    f"on {core}, the C library's outputs differ from the integer reference's. "
                     "If its sources were edited, export again; if not, suspect the compiler"
                 )
             return run
@@ -175,7 +181,8 @@ def _run_all(
 def extreme_images(graph: IntegerGraph) -> Pixels:
     """Black, white and noise."""
     noise = np.random.default_rng(0).integers(0, 256, graph.input_bytes, dtype=np.uint8)
-    return np.stack([np.zeros_like(noise), np.full_like(noise, 255), noise])
+    lowest = np.full_like(noise, 128 * (graph.input_type == "int8"))
+    return np.stack([lowest, ~lowest, noise])
 
 
 def emulate(

@@ -14,12 +14,14 @@ from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.datasets.base import Pixels
 from omniflex_edge.firmware.library import Library
 from omniflex_edge.store.bundle import Bundle
+from omniflex_edge.tasks.base import real
 
 
 def library_of(artifact: Bundle | Path) -> tuple[Path, Pixels]:
     """A `c/` folder, and an image to run it on: a bundle's own, or else noise."""
     if isinstance(artifact, Bundle):
-        return artifact.artifact_path("c"), artifact.samples()[:1]
+        folder = artifact.artifact_path("c")
+        return folder, Library.load(folder).program.encode(real(artifact.samples()[:1]))
     return artifact, extreme_images(Library.load(artifact).program.graph)[-1:]
 
 

@@ -51,7 +51,7 @@ def run(firmware: Firmware, staged: Firmware | None, image: bytes, limit: int) -
 
     Without `staged`, all count as one stage, and the run must be shorter than 1.6 billion.
     """
-    report, visits, logits = boot(firmware, image, limit)
+    report, visits, outputs = boot(firmware, image, limit)
     if staged:
         _, visits, _ = boot(staged, image, limit)
     per_instruction = report.loop_ticks / _LOOP_INSTRUCTIONS
@@ -66,13 +66,13 @@ def run(firmware: Firmware, staged: Firmware | None, image: bytes, limit: int) -
         stages.clear()
         for function, count in zip(visits[:, 0].tolist(), counts, strict=True):
             stages[stage_of(staged.text_at(function)) or UNSTAGED] += int(count)
-    return Execution(report.answer, logits, report.stack_bytes, bool(report.guard), dict(stages))
+    return Execution(report.answer, outputs, report.stack_bytes, bool(report.guard), dict(stages))
 
 
 def boot(
     firmware: Firmware, image: bytes, limit: int, flags: Sequence[str] = ()
 ) -> tuple[_Report, np.ndarray, list[int]]:
-    """What the harness sends: its report, four words for each stage, and the logits."""
+    """What the harness sends: its report, four words for each stage, and the outputs."""
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         shutil.copy(firmware.path, folder / "firmware.elf")
@@ -89,14 +89,14 @@ def boot(
                 f"QEMU could not run Helium code (version 7 or later can): {done.stderr[:400]}"
             )
         with (folder / "uart.txt").open(errors="replace") as uart:
-            lines = uart.read(2**16).split()
+            lines = uart.read(2**16 + 9 * firmware.output_count).split()
     try:
         words = np.frombuffer(bytes.fromhex("".join(lines)), ">u4").astype(np.int64)
     except ValueError:
         words = np.zeros(0, np.int64)
     first = len(_Report._fields)
     second = first + 4 * int(words[first - 1 : first].sum())
-    if len(words) != second + firmware.symbols["logits"].size // 4:
+    if len(words) != second + firmware.output_count:
         raise CheckFailedError(f"the C library crashed on an emulated {firmware.core}")
-    logits = words[second:].astype(np.int32).tolist()
-    return _Report(*words[:first].tolist()), words[first:second].reshape(-1, 4), logits
+    outputs = words[second:].astype(np.int32).tolist()
+    return _Report(*words[:first].tolist()), words[first:second].reshape(-1, 4), outputs

@@ -34,7 +34,7 @@ def run(
     engine = load(firmware, image)
     base = firmware.sections[".library"].address
     tracer = Tracer(engine, base, firmware.contents[base], firmware.functions)
-    workspace, stack, logits = (firmware.symbols[n] for n in ("workspace", "stack", "logits"))
+    workspace, stack, outputs = (firmware.symbols[n] for n in ("workspace", "stack", "outputs"))
     stop = firmware.symbols["reset"].address
 
     # The engine has a thread of its own, so that this one can report, and answer Ctrl-C.
@@ -59,7 +59,7 @@ def run(
     trace = tracer.trace()
     return Execution(
         answer=engine.reg_read(arm.UC_ARM_REG_R0),
-        logits=np.frombuffer(engine.mem_read(*logits), "<i4").tolist(),
+        outputs=np.frombuffer(engine.mem_read(*outputs), firmware.output_type).tolist(),
         stack_bytes=-(-len(engine.mem_read(*stack).lstrip(PAINT)) // 4) * 4,
         overran_workspace=guard != PAINT * GUARD_BYTES,
         stages=trace.instructions().stages,
@@ -81,13 +81,13 @@ def load(firmware: Firmware, image: bytes) -> unicorn.Uc:
         engine.mem_map(start, -(-(end - start) // _PAGE) * _PAGE, unicorn.UC_PROT_READ | access)
     for address, content in (firmware.contents | {IMAGE_ADDRESS: image}).items():
         engine.mem_write(address, content)
-    workspace, stack, logits = (firmware.symbols[n] for n in ("workspace", "stack", "logits"))
+    workspace, stack, outputs = (firmware.symbols[n] for n in ("workspace", "stack", "outputs"))
     for buffer in (workspace, stack):
         engine.mem_write(buffer.address, PAINT * buffer.size)
     for register, value in {
         arm.UC_ARM_REG_R0: IMAGE_ADDRESS,
         arm.UC_ARM_REG_R1: workspace.address,
-        arm.UC_ARM_REG_R2: logits.address,
+        arm.UC_ARM_REG_R2: outputs.address,
         arm.UC_ARM_REG_SP: stack.address + stack.size,
         arm.UC_ARM_REG_LR: firmware.symbols["reset"].address | 1,
     }.items():

@@ -11,14 +11,14 @@ from omniflex_edge.backends.c.text import templates
 from omniflex_edge.exporters import licences
 from omniflex_edge.store.formats import Package
 from omniflex_edge.support.files import write_bytes, write_text
-from omniflex_edge.tasks.model import Origin
+from omniflex_edge.tasks.model import Model
 
 _TEMPLATES = templates("omniflex_edge.exporters.packages")
 _PARTS = ("selftest", "camera", "runner")
 """The library's folders of sources. Not every library has each, and each has an example."""
 
 
-def write(package: Package, bundle: Path, name: str, origin: Origin) -> str:
+def write(package: Package, bundle: Path, name: str, model: Model) -> str:
     """Wrap the library called `name` in `bundle/c`. Returns the package's path in the bundle."""
     path, library = f"{package}/omniflex_{name}", bundle / "c"
     sources = {
@@ -31,9 +31,11 @@ def write(package: Package, bundle: Path, name: str, origin: Origin) -> str:
         "NAME": name.upper(),
         # PlatformIO allows only single dashes between the words of a name.
         "slug": "-".join(["omniflex", *re.findall("[a-z0-9]+", name.lower())]),
+        "call": model.task.CALL.named(name),
+        "task": model.task.kind,
         "version": __version__,
         "sources": sources,
-        "licence": licences.expression(origin),
+        "licence": licences.expression(model.origin),
     }
 
     def render(template: str, **more: object) -> str:
@@ -63,7 +65,7 @@ def write(package: Package, bundle: Path, name: str, origin: Origin) -> str:
                 files[f"samples/{part}/prj.conf"] = render("zephyr/sample.conf", part=part)
         case "cmsis-pack":
             added = {f"omniflex.{name}.pdsc": "pack.pdsc"}
-    files |= licences.files(origin)
+    files |= licences.files(model.origin)
     files |= {file: render(template) for file, template in added.items()}
     for file, text in files.items():
         write_text(bundle / path / file, text)

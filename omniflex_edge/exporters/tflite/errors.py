@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from omniflex_edge.backends.tflite.calibration import TfliteCalibration, activations
-from omniflex_edge.graph import IMAGE, Floats
+from omniflex_edge.graph import Floats
 from omniflex_edge.runtimes.tflite import TfliteSession
 from omniflex_edge.store.manifest import LayerError
 
@@ -25,7 +25,7 @@ def layer_errors(
         for name, exact in activations(network, image).items():
             # Scores and logits saturate far below their best on purpose.
             saturates = name == network.graph.output or name.endswith("/scores")
-            if name in found and name != IMAGE and not saturates:
+            if name in found and name not in network.graph.inputs and not saturates:
                 (dtype, values), exact = found[name], exact * calibration.gains.get(name, 1)
                 noise[name, dtype] += float(np.square(values.ravel() - exact.ravel()).mean())
                 signal[name, dtype] += max(float(np.square(exact).mean()), _LEAST_RMS**2)

@@ -11,7 +11,10 @@ from omniflex_edge.backends.tflite.calibration import TfliteCalibration
 from omniflex_edge.cortexm.cores import COUNTED_CORES
 from omniflex_edge.cortexm.tflm import arena, cost, estimate
 from omniflex_edge.exporters.job import ExportJob
+from omniflex_edge.exporters.verify.raw import MOST_ERROR, output_errors
 from omniflex_edge.graph import ops
+from omniflex_edge.graph.ends import Ends
+from omniflex_edge.runtimes.loading import open_tflite
 from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
 from omniflex_edge.support.errors import CheckFailedError
 from omniflex_edge.support.progress import bar
@@ -41,12 +44,20 @@ def choose(job: ExportJob, calibration: TfliteCalibration) -> tuple[Candidate, s
     """The file to ship, and the reason for its precision."""
     chosen, reason = _by_precision(job, calibration, job.options.logits)
     # Steps of 1/256 cannot rank many classes of like probability.
-    if not job.options.logits and (tied := _agreement(job, chosen)) < _TIES_MATTER_BELOW:
+    if (
+        not (job.options.logits or ends_of(job))
+        and (tied := _agreement(job, chosen)) < _TIES_MATTER_BELOW
+    ):
         other, other_reason = _by_precision(job, calibration, logits=True)
         if _agreement(job, other) > tied:
             chosen = other
             reason = f"{other_reason}; it gives logits, as int8 probabilities kept {tied:.1f}%"
     return _fitting(chosen, reason), reason
+
+
+def ends_of(job: ExportJob) -> Ends | None:
+    """None for a classifier, whose file may end in either of two ways."""
+    return None if job.model.task.kind == "classify" else job.model.ends
 
 
 def as_it_is(job: ExportJob, imported: bytes) -> Candidate:
@@ -87,13 +98,17 @@ def _by_precision(
                 f"int16 is faster on {target.name}: about {format_count(wide)} instructions "
                 f"against {format_count(narrow)}"
             )
-    holds, reason = _int8_holds(job, lower.build(calibration, 8, logits=logits))
+    holds, reason = _int8_holds(job, lower.build(calibration, 8, 1, logits, ends_of(job)))
     return tiled(8 if holds else 16), reason
 
 
 def _int8_holds(job: ExportJob, content: bytes) -> tuple[bool, str]:
     """Whether int8 keeps the answers on held-out images. It stops as soon as it cannot."""
-    session = TfliteClassifier(content)
+    session = open_tflite(content, job.model.task)
+    if ends := ends_of(job):
+        found = output_errors(ends.outputs, session.predict(job.test.floats()), job.expected)
+        worst = max((error.share for error in found if error.spread), default=0)
+        return worst < MOST_ERROR / 2, f"int8 is off by up to {worst:.0%} of an output's spread"
     images, changed = job.held_out.floats(), 0
     # At most 2%, and few enough that a true rate of 4% is 2.5 standard deviations away.
     count = len(images)
@@ -130,7 +145,9 @@ def _fewest_tiles(
     tokens = min((rows * columns for rows, columns, _ in maps), default=1)
 
     def candidate(tiles: int) -> Candidate:
-        return _candidate(job, lower.build(calibration, bits, tiles, logits), bits, tiles)
+        return _candidate(
+            job, lower.build(calibration, bits, tiles, logits, ends_of(job)), bits, tiles
+        )
 
     best = candidate(1)
     # Only counts that shorten the longest tile can lower the peak.

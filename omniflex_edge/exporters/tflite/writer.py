@@ -5,9 +5,9 @@ from omniflex_edge.backends.tflite.calibration import TfliteCalibration
 from omniflex_edge.exporters.job import ExportJob, Written
 from omniflex_edge.exporters.tflite import firmware, planning
 from omniflex_edge.exporters.tflite.errors import layer_errors
-from omniflex_edge.runtimes.ends import End
+from omniflex_edge.runtimes.loading import open_tflite
 from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
-from omniflex_edge.store.manifest import LayerError, TensorInfo, TflitePlan
+from omniflex_edge.store.manifest import LayerError, TflitePlan
 
 _DIAGNOSED_IMAGES = 4
 
@@ -20,7 +20,7 @@ def write(job: ExportJob) -> Written:
     else:
         calibration = TfliteCalibration.of(job.calibrated)
         chosen, reason = planning.choose(job, calibration)
-        untiled = lower.build(calibration, chosen.bits)
+        untiled = lower.build(calibration, chosen.bits, ends=planning.ends_of(job))
         images = job.held_out[:_DIAGNOSED_IMAGES].floats()
         errors = layer_errors(calibration, untiled, images)
     plan = TflitePlan(
@@ -36,22 +36,19 @@ def write(job: ExportJob) -> Written:
     path.write_bytes(chosen.content)
     firmware.write(job, chosen, job.folder / "tflm")
     # An import is judged by LiteRT's usual kernels, so here the plain ones run, as on a device.
-    session = TfliteClassifier(path, reference=bool(imported))
+    session = open_tflite(path, job.model.task, reference=bool(imported))
+    inputs, outputs = firmware.describe(chosen.content)
+    if isinstance(session, TfliteClassifier):
+        inputs[0] = inputs[0].model_copy(update={"name": "image"})
+        outputs[0] = outputs[0].model_copy(update={"name": session.ends.meaning})
     return Written(
         paths=(path.name, "tflm"),
         precision=plan.activations,
-        input=_describe("image", session.ends.input),
-        output=_describe(session.ends.meaning, session.ends.output),
+        inputs=inputs,
+        outputs=outputs,
         session=session,
         packages=("ai-edge-litert",),
         name=job.options.name,
         plan=plan,
         layer_errors=lambda: plan.layer_errors,
     )
-
-
-def _describe(name: str, tensor: End) -> TensorInfo:
-    info = TensorInfo(name=name, shape=tensor.shape, dtype=tensor.dtype)
-    if tensor.dtype == "float32":
-        return info
-    return info.model_copy(update={"scale": tensor.scale, "zero_point": tensor.zero_point})

@@ -10,6 +10,7 @@ from omniflex_edge.graph.network import Network
 from omniflex_edge.graph.ops.attention import LAYER_NORM_EPSILON
 from omniflex_edge.graph.passes import scales
 from omniflex_edge.graph.passes.fold import drop_identity, fuse_activation
+from omniflex_edge.graph.passes.functions import find_function
 from omniflex_edge.graph.passes.layout import to_maps
 from omniflex_edge.graph.quantization import compact, real
 
@@ -19,7 +20,7 @@ def simplify(translated: Network) -> Network:
     draft.apply(
         _reshape_inputs, _constant_operands, drop_identity, _find_contrast, _find_self_attention
     )
-    draft.apply(scales.merge_bias, fuse_activation)
+    draft.apply(find_function, _activate_earlier, scales.merge_bias, fuse_activation)
     if not scales.attach(draft):
         draft.apply(fuse_activation)
     return draft.network()
@@ -29,7 +30,8 @@ def _reshape_inputs(draft: Draft, node: DraftNode) -> None:
     """An input is a row of bytes, and so has whichever shape it is first given."""
     if not isinstance(node.op, ops.Reshape) or (source := node.inputs[0]) not in draft.inputs:
         return
-    if sum(source in each.inputs for each in draft.nodes) == 1:
+    is_flat = node.op.shape[:2] == (1, 1)  # which a dense layer reads just as well from a map
+    if not is_flat and sum(source in each.inputs for each in draft.nodes) == 1:
         draft.inputs[source] = draft.shapes[source] = node.op.shape
         draft.bypass(node)
 
@@ -56,6 +58,23 @@ def _constant_operands(draft: Draft, node: DraftNode) -> None:
             return
         node.inputs = [other]
         return
+
+
+def _activate_earlier(draft: Draft, node: DraftNode) -> None:
+    """A ReLU goes ahead of what only moves or joins values, and so can join the layers before."""
+    before = draft.feeder(node)
+    if not (
+        isinstance(node.op, ops.Activate)
+        and before
+        and (before.op.MOVES or isinstance(before.op, ops.Concat))
+    ):
+        return
+    if all(map(draft.sole_producer, before.inputs)):
+        added = [draft.add(node.op, [name], before=before) for name in before.inputs]
+        before.inputs = [each.name for each in added]
+        draft.bypass(node)
+        for each in added:
+            _activate_earlier(draft, each)
 
 
 def _find_contrast(draft: Draft, node: DraftNode) -> None:

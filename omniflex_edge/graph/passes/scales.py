@@ -26,19 +26,17 @@ def attach(draft: Draft) -> bool:
         if isinstance(node.op, ops.Quantize):
             (source,) = node.inputs
             if source not in held and _rounded_alike(draft, source):
-                name: str | None = source
-                while name and name not in held:  # What only moved the value has its scale too.
-                    held[name], before = node.op.to, draft.producer(name)
-                    name = before.inputs[0] if before and before.op.MOVES else None
+                _give(draft, source, node.op.to, held)
             if held.get(source) == node.op.to:
                 draft.bypass(node)
             else:
                 held[node.name] = node.op.to
         elif isinstance(node.op, ops.Constant):
-            value = node.weights["value"]
-            held[node.name] = Quantization.covering(float(value.min()), float(value.max()))
+            held[node.name] = _covering(real(node.weights["value"]))
         elif _keeps_scale(draft, node, held):
             held[node.name] = held[node.inputs[0]]
+        elif not _rounded_alike(draft, node.name) and (reach := _reach(node, held)):
+            held[node.name] = reach
     kernels = [node.weights["kernel"] for node in draft.nodes if "kernel" in node.weights]
     values = [*draft.inputs, *(node.name for node in draft.nodes)]
     whole = held.keys() >= set(values) and all(isinstance(k, Quantized) for k in kernels)
@@ -51,6 +49,37 @@ def attach(draft: Draft) -> bool:
             node.weights = {part: real(weight) for part, weight in node.weights.items()}
     draft.quantization = held if whole else {}
     return whole
+
+
+def _give(draft: Draft, name: str, to: Quantization, held: dict[str, Quantization]) -> None:
+    """What only moved, joined or clamped the value has its scale too."""
+    if name in held:
+        return
+    held[name], node = to, draft.producer(name)
+    if node and (node.op.MOVES or isinstance(node.op, ops.Concat | ops.Activate | ops.Pad)):
+        for source in node.inputs:
+            _give(draft, source, to, held)
+    elif node and isinstance(node.op, ops.Scale) and all(node.op.gain):
+        ends = (np.reshape(to.span, (2, 1)) - node.op.offset) / node.op.gain
+        _give(draft, node.inputs[0], _covering(ends), held)
+
+
+def _reach(node: DraftNode, held: dict[str, Quantization]) -> Quantization | None:
+    """For a function of rounded values that the file leaves in float: all that it can give."""
+    if not held.keys() >= set(node.inputs):
+        return None
+    if node.op == ops.Softmax():
+        return Quantization(1 / 256, -128)
+    if not (node.op.ELEMENTWISE or isinstance(node.op, ops.Scale | ops.PRelu)):
+        return None
+    grids = np.meshgrid(*(held[name].real(np.arange(-128, 128)) for name in node.inputs))
+    weights = {part: real(weight) for part, weight in node.weights.items()}
+    return _covering(node.op.forward(weights, *(grid.reshape(-1, 1) for grid in grids)))
+
+
+def _covering(values: np.ndarray) -> Quantization:
+    values = values[np.isfinite(values)]
+    return Quantization.covering(float(values.min(initial=0)), float(values.max(initial=0)))
 
 
 def _rounded_alike(draft: Draft, name: str) -> bool:

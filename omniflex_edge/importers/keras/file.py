@@ -24,11 +24,11 @@ MAX_CONFIG_BYTES = 16 * 2**20
 MAX_ENTRIES = 20_000
 
 _HDF5_SIGNATURE, _ZIP_SIGNATURE = b"\x89HDF", b"PK\x03\x04"
-_UNKNOWN_KIND = "is not a .keras, .h5 or .tflite file"
+_UNKNOWN_KIND = "is not a .keras, .h5, .tflite or .onnx file"
 _TORCH_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin")
 _FROM_TORCH = (
-    "is a PyTorch file, which only the code that made it can run. Quantize the model to int8 and "
-    "save it with litert_torch.convert(model.eval(), (example,)).export('model.tflite')"
+    "is a PyTorch file, which only the code that made it can run. Save the model as ONNX there, "
+    'with torch.onnx.export(model.eval(), (example,), "model.onnx")'
 )
 _OWN_FILTERS = {1, 2, 3}  # deflate, shuffle and Fletcher's checksum
 

@@ -5,13 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from omniflex_edge.graph import IMAGE, Shape, passes
-from omniflex_edge.graph.passes.layout import map_shape
 from omniflex_edge.importers import refusals
 from omniflex_edge.importers.keras import file, layers
 from omniflex_edge.importers.keras.layers import KerasModel, LayerCall
 from omniflex_edge.importers.keras.translate import KerasTranslation
 from omniflex_edge.importers.pixels import PixelRange
-from omniflex_edge.importers.source import End, Source, probes, prove
+from omniflex_edge.importers.source import Source, ends_of, input_names, probes, prove
 from omniflex_edge.support.errors import InputError
 
 _OUR_MODELS = ("omnivig", "flexivit", "hybrid", "imported")
@@ -23,26 +22,34 @@ def read(path: Path) -> Source:
     stored = file.read(path)
     with refusals.refusing(path):
         model = layers.parse(stored)
-        given, shape = _input_shapes(model)
-        translation = KerasTranslation({IMAGE: (1, *given)})
-        values = translation.run(model.calls, [translation.pin(IMAGE, shape)])
-        output = values[model.calls[-1]]
-        network = passes.simplify(translation.network([output]))
+        shapes, pinned = _input_shapes(model)
+        names = input_names(len(shapes))
+        translation = KerasTranslation(dict(zip(names, shapes, strict=True)))
+        values = translation.run(
+            model.calls,
+            [translation.pin(x, pinned) if pinned else translation.enter(x) for x in names],
+        )
+        outputs = [values[call] for call in model.outputs]
+        network = passes.simplify(translation.network(outputs))
 
         from omniflex_edge.importers.keras import oracle
 
-        stated = stated_range(model)
-        inputs = probes(given, stated or (0, 1))
+        stated = stated_range(model) if len(names) == 1 else None
+        inputs = [probes(shape[1:], stated or (0, 1), seed) for seed, shape in enumerate(shapes)]
         if stored.version >= (3,):
             theirs = oracle.load_and_run(stored, inputs)
         else:
-            theirs = oracle.replay(model.calls, inputs)
+            replayed = oracle.replay(model.calls, inputs)
+            theirs = [replayed[call] for call in model.outputs]
+        output_names = (call.layer.name for call in model.outputs)
         return Source(
             "keras",
             network,
-            inputs=(End(IMAGE, (1, *given)),),
-            outputs=(End("output", translation.shape(output)),),
-            proof=prove(passes.fold(network), [inputs], [theirs], "Keras"),
+            ends_of(
+                zip(model.inputs, shapes, strict=True),
+                zip(output_names, map(translation.shape, outputs), strict=True),
+            ),
+            proof=prove(passes.fold(network), inputs, theirs, "Keras"),
             pixel_range=stated,
             dropout=max(call.layer.settings.get("rate", 0) for call in model.calls),
         )
@@ -69,21 +76,21 @@ def stated_range(model: KerasModel) -> PixelRange | None:
     return (0, 1) if centres or is_ours else None
 
 
-def _input_shapes(model: KerasModel) -> tuple[Shape, Shape]:
-    """What the model is given, and that as the picture that its first Reshape makes of it."""
-    given, leading = model.input_shape, [call.layer for call in model.preprocessing]
+def _input_shapes(model: KerasModel) -> tuple[list[Shape], Shape | None]:
+    """What the model is given, and the picture that a first Reshape makes of a lone input."""
+    given = list(model.inputs.values())
+    leading = [call.layer for call in model.preprocessing] if len(given) == 1 else []
     for layer in leading:
-        if layer.kind == "Resizing" and len(given) == 3:
+        if layer.kind == "Resizing" and len(given[0]) == 3:
             height, width = layer.settings["height"], layer.settings["width"]
-            rows, columns = given[0] or height, given[1] or width
+            rows, columns = given[0][0] or height, given[0][1] or width
             if layer.settings.get("crop_to_aspect_ratio") and rows * width != columns * height:
                 raise InputError(f"its RandomCrop cuts the edges off a {rows}x{columns} picture")
-            given = height, width, given[2]
-    if None in given:
-        raise InputError(f"its input has the shape {given}: save it with a fixed size")
-    lengths = tuple(int(length or 0) for length in given)
-    image = np.broadcast_to(0, lengths)
-    for layer in leading:
-        if image.ndim != 3 and layer.kind == "Reshape":
-            image = image.reshape(layer.settings["target_shape"])
-    return lengths, np.atleast_3d(image).shape if image.ndim in (2, 3) else map_shape(lengths)
+            given = [(height, width, given[0][2])]
+    if unfixed := [shape for shape in given if None in shape]:
+        raise InputError(f"its input has the shape {unfixed[0]}: save it with a fixed size")
+    shapes = [(1, *(int(length or 0) for length in shape)) for shape in given]
+    for layer in leading if len(given[0]) < 3 else ():
+        if len(target := layer.settings.get("target_shape", ())) == 3:
+            return shapes, np.broadcast_to(0, shapes[0]).reshape(target).shape
+    return shapes, None

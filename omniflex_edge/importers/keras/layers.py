@@ -18,7 +18,8 @@ from omniflex_edge.support.errors import InputError
 _PREPROCESSING = {"InputLayer", "Identity", "Dropout", "Resizing", "Reshape", "Rescaling"}
 _PREPROCESSING |= {"Normalization", *vocabulary.ARITHMETIC}
 SHAPE_KEYS = ("batch_shape", "batch_input_shape", "build_input_shape")
-_OPERANDS = ("x", "y", "x1", "x2", "bias", "inputs", "query", "value", "key")
+_OPERANDS = ("x", "y", "x1", "x2", "bias", "inputs", "query", "value", "key", "constant_values")
+_SEVERAL_ARGUMENTS = ("MultiHeadAttention", "GetItem", "Take", "Pad", "Matmul")
 _ATTENTION_PARTS = ("query_dense", "key_dense", "value_dense", "output_dense")
 
 
@@ -27,6 +28,8 @@ class Output(NamedTuple):
 
     layer: str
     use: int
+    place: int = 0
+    """Among its results, if it has several."""
 
 
 @dataclass(eq=False)
@@ -56,9 +59,15 @@ class LayerCall:
 @dataclass(frozen=True)
 class KerasModel:
     root: KerasLayer
-    input_shape: tuple[int | None, ...]
+    inputs: dict[str, tuple[int | None, ...]]
+    """Their shapes without the batch, by name."""
     calls: list[LayerCall]
-    """With nested models unfolded. The first is the input, and the last gives the output."""
+    """With nested models unfolded. The first are the inputs."""
+    outputs: list[LayerCall]
+
+    @property
+    def input_shape(self) -> tuple[int | None, ...]:
+        return next(iter(self.inputs.values()))
 
     @property
     def preprocessing(self) -> list[LayerCall]:
@@ -76,15 +85,18 @@ def parse(file: KerasFile) -> KerasModel:
             f"it is a {refusals.printable(file.config['class_name'])}, whose layers are wired by "
             "code that the file does not hold. Save a Sequential or a Functional model"
         )
-    calls = [LayerCall(KerasLayer("InputLayer", "input", {}, {}, []), [])]
-    if _unfold(root, [calls[0]], calls) is not calls[-1]:
-        raise InputError("its output does not come from its last layer")
+    inputs = {"input": _input_shape(root)}
+    if root.kind == "Functional":
+        children = {child.name: child for child in root.children}
+        inputs = {end.layer: _input_shape(children[end.layer]) for end in _ends(root, "input")}
+    calls = [LayerCall(KerasLayer("InputLayer", name, {}, {}, []), []) for name in inputs]
+    outputs = _unfold(root, list(calls), calls)
     if file.listed is None:
         _weights_by_path(root, "", file.arrays)
     else:
         for layer in root.children:
             _weights_by_order(layer, file)
-    return KerasModel(root, _input_shape(root), calls)
+    return KerasModel(root, inputs, calls, outputs)
 
 
 class _ConfigParser:
@@ -152,9 +164,9 @@ def _arguments(node: Any, config: vocabulary.Settings, kind: str) -> list[Output
             given += [] if unset else [value]
         elif not unset and key not in ("training", "name"):
             raise ValueError(f"{kind} called with {refusals.printable(key)}")
-    found = [next(_outputs(value), None) or _constant(value) for value in (*positional, *given)]
-    several = kind in (*vocabulary.ARITHMETIC, *vocabulary.MODELS, "Concatenate")
-    if len(found) > 1 and not several and kind != "MultiHeadAttention":
+    literal = vocabulary.plain if kind == "GetItem" else _constant
+    found = [next(_outputs(value), None) or literal(value) for value in (*positional, *given)]
+    if len(found) > 1 and kind not in (*vocabulary.MERGES, *vocabulary.MODELS, *_SEVERAL_ARGUMENTS):
         raise ValueError(f"{kind} with more than one argument")
     return found
 
@@ -162,11 +174,11 @@ def _arguments(node: Any, config: vocabulary.Settings, kind: str) -> list[Output
 def _outputs(value: Any) -> Iterator[Output]:
     """Every reference to a layer's result within a piece of JSON."""
     match value:
-        case [str(layer), int(use), int(), *rest] if layer != "_CONSTANT_VALUE":
-            yield Output(layer, use)
+        case [str(layer), int(use), int(place), *rest] if layer != "_CONSTANT_VALUE":
+            yield Output(layer, use, place)
             yield from _outputs(rest)
         case list() | dict():
-            for item in value.values() if isinstance(value, dict) else value:
+            for item in map(value.get, sorted(value)) if isinstance(value, dict) else value:
                 yield from _outputs(item)
 
 
@@ -174,55 +186,60 @@ def _constant(value: Any) -> Floats:
     return np.array(vocabulary.plain(value), np.float32)
 
 
-def _unfold(layer: KerasLayer, arguments: list[Any], calls: list[LayerCall]) -> LayerCall:
-    """Append what one use of a layer or a model comes to, and return its result."""
+def _ends(model: KerasLayer, side: str) -> list[Output]:
+    return list(_outputs(model.entry["config"][f"{side}_layers"]))
+
+
+def _unfold(layer: KerasLayer, arguments: list[Any], calls: list[LayerCall]) -> list[LayerCall]:
+    """Append what one use of a layer or a model comes to, and return its results."""
     if layer.kind not in vocabulary.MODELS:
         refusals.within(len(calls), refusals.MAX_LAYERS, "uses of layers or more")
         calls.append(LayerCall(layer, arguments))
-        return calls[-1]
-    (result,) = arguments
+        return calls[-1:]
     before = len(calls)
     if layer.kind == "Functional":
-        result = _unfold_functional(layer, result, calls)
+        arguments = _unfold_functional(layer, arguments, calls)
     else:
         for child in layer.children:
-            result = result if child.kind == "InputLayer" else _unfold(child, [result], calls)
+            arguments = (
+                arguments if child.kind == "InputLayer" else _unfold(child, arguments, calls)
+            )
     if len(calls) == before:
-        return _unfold(KerasLayer("Identity", layer.name, {}, {}, []), [result], calls)
-    return result
+        return _unfold(KerasLayer("Identity", layer.name, {}, {}, []), arguments, calls)
+    return arguments
 
 
-def _unfold_functional(model: KerasLayer, argument: LayerCall, calls: list[LayerCall]) -> LayerCall:
-    config = model.entry["config"]
-    inputs, outputs = (
-        list(_outputs(config["input_layers"])),
-        list(_outputs(config["output_layers"])),
-    )
-    if (len(inputs), len(outputs)) != (1, 1):
-        raise InputError(
-            f"its model {refusals.printable(model.name)!r} has {len(inputs)} inputs and "
-            f"{len(outputs)} outputs, and a classifier has one of each"
-        )
+def _unfold_functional(
+    model: KerasLayer, arguments: list[LayerCall], calls: list[LayerCall]
+) -> list[LayerCall]:
+    inputs, outputs = _ends(model, "input"), _ends(model, "output")
     waiting = [(child, *use) for child in model.children for use in enumerate(child.uses)]
     refusals.within(len(waiting), refusals.MAX_LAYERS, "uses of layers")
     # Some versions of Keras number a nested model's uses from 1, and others from 0.
     first: dict[str, int] = {}
     for output in (*outputs, *(a for *_, use in waiting for a in use if isinstance(a, Output))):
         first[output.layer] = min(first.get(output.layer, output.use), output.use)
-    results = {inputs[0]: argument}
-    while outputs[0] not in results:
+    results = {end[:2]: [argument] for end, argument in zip(inputs, arguments, strict=True)}
+
+    def result(output: Output) -> LayerCall:
+        found = results[output[:2]]
+        if found[0].layer.kind not in ("Split", "Unsupported"):
+            return found[output.place]
+        part = KerasLayer("Part", output.layer, {"place": output.place}, {}, [])
+        return _unfold(part, found[:1], calls)[0]
+
+    while not all(output[:2] in results for output in outputs):
         ready = (
             place
             for place, (*_, use) in enumerate(waiting)
-            if all(a in results for a in use if isinstance(a, Output))
+            if all(a[:2] in results for a in use if isinstance(a, Output))
         )
         if (place := next(ready, None)) is None:
-            raise InputError("its layers do not lead from its input to its output")
+            raise InputError("its layers do not lead from its inputs to its outputs")
         child, number, use = waiting.pop(place)
-        arguments = [results[a] if isinstance(a, Output) else a for a in use]
-        output = Output(child.name, number + first.get(child.name, 0))
-        results[output] = _unfold(child, arguments, calls)
-    return results[outputs[0]]
+        given = [result(a) if isinstance(a, Output) else a for a in use]
+        results[child.name, number + first.get(child.name, 0)] = _unfold(child, given, calls)
+    return [result(output) for output in outputs]
 
 
 def _input_shape(layer: KerasLayer) -> tuple[int | None, ...]:
@@ -239,7 +256,7 @@ def _weights_by_path(model: KerasLayer, path: str, arrays: dict[str, Floats]) ->
     """A `.keras` file names each layer's group after its class, and counts those of one class."""
     seen: Counter[str] = Counter()
     for layer in model.children:
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", layer.entry["class_name"]).lower()
+        words = vocabulary.snake_case(layer.entry["class_name"])
         group = f"{path}layers/{words}{f'_{seen[words]}' if seen[words] else ''}/"
         seen[words] += 1
         _weights_by_path(layer, group, arrays)

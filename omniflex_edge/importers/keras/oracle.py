@@ -26,46 +26,50 @@ _FUNCTIONS = {
     **dict.fromkeys(("Relu", "nn.relu"), tf.nn.relu),
     **dict.fromkeys(("Relu6", "nn.relu6"), tf.nn.relu6),
     **dict.fromkeys(("Sigmoid", "math.sigmoid"), tf.sigmoid),
-    "nn.softmax": tf.nn.softmax,
+    **{"nn.softmax": tf.nn.softmax, "nn.silu": tf.nn.silu, "math.tanh": tf.tanh},
 }
 _RENAMED = {"Convolution2D": "Conv2D", "SyncBatchNormalization": "BatchNormalization"}
 _RENAMED["BatchNormalizationV1"] = "BatchNormalization"
-_ONLY_IN_KERAS_2 = {"groups", "fused", "virtual_batch_size", "adjustment", "dynamic"}
+_ONLY_IN_KERAS_2 = {"groups", "data_format", "fused", "virtual_batch_size", "adjustment", "dynamic"}
 _ONLY_IN_KERAS_2 |= {"query_shape", "key_shape", "value_shape", *SHAPE_KEYS}
 
 
-def load_and_run(file: KerasFile, inputs: Floats) -> Floats:
+def load_and_run(file: KerasFile, inputs: list[Floats]) -> list[Floats]:
     """For a Keras 3 file. Keras itself wires the layers and finds their weights."""
     entry = _safe(file.config)
     first = entry
     while "layers" in first["config"]:
         first["config"].pop("build_input_shape", None)
         first = first["config"]["layers"][0]
-    if first["class_name"] == "InputLayer":  # A leading Resizing is given pictures of its size.
-        first["config"]["batch_shape"] = [None, *inputs.shape[1:]]
+    if first["class_name"] == "InputLayer" and len(inputs) == 1:
+        # A leading Resizing is given pictures of its size.
+        first["config"]["batch_shape"] = [None, *inputs[0].shape[1:]]
     model = keras.saving.deserialize_keras_object(entry, safe_mode=True)
     if not model.built:
-        model.build((None, *inputs.shape[1:]))
+        model.build((None, *inputs[0].shape[1:]))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "stored.weights.h5" if file.listed is None else "stored.h5")
         path.write_bytes(file.hdf5)
         model.load_weights(path)
-    outputs = keras.tree.flatten(model(inputs, training=False))
-    return np.asarray(outputs[0])
+    given = keras.tree.pack_sequence_as(getattr(model, "_inputs_struct", inputs[0]), inputs)
+    return [np.asarray(each) for each in keras.tree.flatten(model(given, training=False))]
 
 
-def replay(calls: list[LayerCall], inputs: Floats) -> Floats:
+def replay(calls: list[LayerCall], inputs: list[Floats]) -> dict[LayerCall, Floats]:
     """Keras 3 cannot load many files of Keras 2, so it is given their layers one at a time."""
-    values = {calls[0]: inputs}
-    for call in calls[1:]:
+    values = dict(zip(calls, inputs, strict=False))
+    for call in calls[len(inputs) :]:
         arguments = [values[a] if isinstance(a, LayerCall) else a for a in call.arguments]
         values[call] = np.asarray(_run(call.layer.entry, call.layer.weights, arguments))
-    return values[calls[-1]]
+    return values
 
 
 def _run(entry: dict[str, Any], weights: list[Floats], arguments: list[Any]) -> Any:
     kind, config = entry.get("class_name", "Identity"), entry.get("config", {})
     kind = config.get("function") or config.get("node_def", {}).get("op") or kind
+    if config.get("activation") == "hard_sigmoid":  # Keras 3 changed its slope.
+        linear = entry | {"config": config | {"activation": "linear"}}
+        return np.clip(0.2 * _run(linear, weights, arguments) + 0.5, 0, 1)
     if kind in _FUNCTIONS:
         result = _FUNCTIONS[kind](*arguments[:2])
         return _run(entry, [], [result, *arguments[2:]]) if arguments[2:] else result
@@ -77,7 +81,7 @@ def _run(entry: dict[str, Any], weights: list[Floats], arguments: list[Any]) -> 
     if known is keras.layers.BatchNormalization:
         config["axis"] = int(np.ravel(config["axis"]).item())  # Keras 2 stored a list of one.
     layer = keras.saving.deserialize_keras_object(_entry(known, config), safe_mode=True)
-    arguments = [arguments] if known is keras.layers.Concatenate else arguments
+    arguments = [arguments] if len(arguments) > 1 and kind in vocabulary.MERGES else arguments
     if weights:
         layer(*keras.tree.map_structure(lambda a: keras.KerasTensor(a.shape), arguments))
         layer.set_weights(weights)
@@ -94,8 +98,11 @@ def _safe(value: Any) -> Any:
         case {"class_name": "__tuple__" | "__numpy__" | "__tensor__" as kind}:
             if kind == "__tuple__":
                 return tuple(vocabulary.plain(value))
-            config = {"value": vocabulary.plain(value), "dtype": "float32"}
+            is_index = str(value["config"]["dtype"]).startswith("int")
+            config = {"value": vocabulary.plain(value), "dtype": "int32" if is_index else "float32"}
             return {"class_name": "__numpy__", "config": config}
+        case {"class_name": "__slice__" | "__ellipsis__"}:
+            return vocabulary.plain(value)
         case {"class_name": "function", "config": str(name)}:
             return name
         case {"class_name": kind, "config": config}:
@@ -122,7 +129,11 @@ def _class(kind: str) -> Any:
 
 
 def _operation(kind: str) -> type:
-    return getattr(keras.src.ops.numpy, kind, None) or getattr(keras.src.ops.nn, kind)
+    return (
+        getattr(keras.src.ops.numpy, kind, None)
+        or getattr(keras.src.ops.nn, kind, None)
+        or getattr(keras.src.ops.math, kind)
+    )
 
 
 def _entry(known: type, config: dict[str, Any]) -> dict[str, Any]:

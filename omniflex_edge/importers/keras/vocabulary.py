@@ -4,7 +4,11 @@ Every setting in a file is implemented, required to have one value, or known to 
 Any other is refused by name.
 """
 
+import math
+import re
 from typing import Any
+
+import numpy as np
 
 from omniflex_edge.importers.refusals import printable
 
@@ -12,39 +16,61 @@ Settings = dict[str, Any]
 
 MODELS = ("Functional", "Sequential")
 ARITHMETIC = ("Add", "Subtract", "Multiply", "TrueDivide")
+MERGES = (*ARITHMETIC, "Average", "Maximum", "Minimum", "Power", "Concatenate", "Stack")
 
-_CONVOLUTION = ("kernel_size", "strides", "padding", "activation", "use_bias")
+_CONVOLUTION = (
+    "kernel_size",
+    "strides",
+    "padding",
+    "dilation_rate",
+    "groups",
+    "activation",
+    "use_bias",
+)
 _POOL = ("pool_size", "strides", "padding")
+_IN_1D_AND_2D = {
+    "Conv{}D": ("filters", *_CONVOLUTION),
+    "DepthwiseConv{}D": ("depth_multiplier", *_CONVOLUTION),
+    "SeparableConv{}D": ("filters", "depth_multiplier", *_CONVOLUTION),
+    "Conv{}DTranspose": ("filters", "output_padding", *_CONVOLUTION),
+    "MaxPooling{}D": _POOL,
+    "AveragePooling{}D": _POOL,
+    "GlobalAveragePooling{}D": ("keepdims",),
+    "GlobalMaxPooling{}D": ("keepdims",),
+    "ZeroPadding{}D": ("padding",),
+    "Cropping{}D": ("cropping",),
+    "UpSampling{}D": ("size", "interpolation"),
+}
 _KEPT: dict[str, tuple[str, ...]] = {
-    "Conv2D": ("filters", *_CONVOLUTION),
-    "DepthwiseConv2D": ("depth_multiplier", *_CONVOLUTION),
-    "SeparableConv2D": ("filters", "depth_multiplier", *_CONVOLUTION),
+    **{kind.format(rank): kept for kind, kept in _IN_1D_AND_2D.items() for rank in (1, 2)},
     "Dense": ("units", "activation", "use_bias"),
-    "MaxPooling2D": _POOL,
-    "AveragePooling2D": _POOL,
-    "GlobalAveragePooling2D": ("keepdims",),
-    "GlobalAveragePooling1D": ("keepdims",),
-    "GlobalMaxPooling2D": ("keepdims",),
     "BatchNormalization": ("axis", "epsilon", "center", "scale"),
     "Normalization": ("axis", "mean", "variance"),
     "Rescaling": ("scale", "offset"),
-    "Resizing": ("height", "width"),
-    "ZeroPadding2D": ("padding",),
-    "Reshape": ("target_shape",),
-    "Concatenate": ("axis",),
+    "Resizing": ("height", "width", "interpolation", "antialias"),
+    "Reshape": ("target_shape", "newshape"),
+    "Permute": ("dims",),
+    "RepeatVector": ("n",),
+    "PReLU": ("shared_axes",),
     "Activation": ("activation",),
     "Dropout": ("rate",),
     "MultiHeadAttention": ("num_heads", "key_dim", "value_dim", "use_bias", "attention_axes"),
     "LayerNormalization": ("axis", "epsilon", "center", "scale"),
-    **dict.fromkeys(
-        ("InputLayer", "Identity", "Flatten", "PositionBias", *ARITHMETIC, *MODELS), ()
-    ),
+    **dict.fromkeys(("InputLayer", "Identity", "Flatten", "PositionBias", *MERGES, *MODELS), ()),
+    # These are functions of `keras.ops`.
+    **dict.fromkeys(("Concatenate", "Stack", "ExpandDims", "Squeeze", "Take"), ("axis",)),
+    **dict.fromkeys(("Mean", "Sum", "Max", "Min"), ("axis", "keepdims")),
+    **dict.fromkeys(("Repeat", "Tile"), ("repeats", "axis")),
+    **dict.fromkeys(("GetItem", "Negative", "Matmul"), ()),
+    "Transpose": ("axes",),
+    "Split": ("indices_or_sections", "axis"),
+    "Pad": ("pad_width", "mode"),
 }
 # A layer that has one of these settings must have it at one of these values.
 _REQUIRED: dict[str, tuple[object, ...]] = {
     "data_format": ("channels_last", None),
-    "dilation_rate": ([1, 1],),
-    "groups": (1,),
+    "initial": (None,),
+    "default_value": (0,),
     "invert": (False,),
     "lora_rank": (None,),
     "quantization_config": (None,),
@@ -63,22 +89,32 @@ _HARMLESS = {"name", "trainable", "autocast", "dynamic", "seed", "rng_type", "op
 _HARMLESS |= {"batch_shape", "batch_input_shape", "build_input_shape", "lora_alpha"}
 _HARMLESS |= {"momentum", "synchronized", "fused", "virtual_batch_size"}
 _HARMLESS |= {"renorm", "renorm_clipping", "renorm_momentum", "noise_shape", "dropout"}
-_HARMLESS |= {"interpolation", "antialias", "fill_mode", "fill_value", "flash_attention"}
+_HARMLESS |= {"fill_mode", "fill_value", "flash_attention"}
 _HARMLESS |= {"query_shape", "key_shape", "value_shape"}
 _HARMLESS |= {"layers", "input_layers", "output_layers", "function", "node_def", "constants"}
 TRAINING_OBJECTS = ("_initializer", "_regularizer", "_constraint")
 FLOAT_POLICIES = ("float16", "bfloat16", "float32", "float64", "mixed_float16", "mixed_bfloat16")
-_ACTIVATION_NAMES = {None: "linear", "softmax_v2": "softmax", "silu": "swish"}
+_ACTIVATION_NAMES = {None: "linear", "softmax_v2": "softmax", "silu": "swish", "exponential": "exp"}
+_ACTIVATION_NAMES |= {"hard_silu": "hard_swish", "absolute": "abs", "leaky_re_lu": "leaky_relu"}
+_ACTIVATION_NAMES |= {"re_lu": "relu", "soft_sign": "softsign", "soft_plus": "softplus"}
 _ACTIVATION_LAYERS = {
     "ReLU": ("max_value", "negative_slope", "threshold"),
-    "Softmax": ("axis",),
-    **dict.fromkeys(("Relu", "Relu6", "Sigmoid"), ()),
+    **dict.fromkeys(("LeakyReLU", "LeakyRelu", "ELU", "Elu", "Celu"), ("negative_slope", "alpha")),
+    **dict.fromkeys(("Softmax", "LogSoftmax"), ("axis",)),
+    "Gelu": ("approximate",),
+    "Clip": ("x_min", "x_max"),
+    "Threshold": ("threshold",),
+    **dict.fromkeys(("Relu", "Relu6", "Sigmoid", "Tanh", "Silu", "HardSilu", "HardSigmoid"), ()),
+    **dict.fromkeys(("Selu", "Softplus", "Softsign", "LogSigmoid", "Erf", "Exp", "Log"), ()),
+    **dict.fromkeys(("Sqrt", "Rsqrt", "Reciprocal", "Absolute", "Square", "Sin", "Cos"), ()),
 }
 _SYNONYMS = {
     "Model": "Functional",
     "Convolution2D": "Conv2D",
     "MaxPool": "MaxPooling2D",
+    "AveragePool": "AveragePooling2D",
     "Divide": "TrueDivide",
+    "Abs": "Absolute",
     "SyncBatchNormalization": "BatchNormalization",
     "BatchNormalizationV1": "BatchNormalization",
     # What Keras 2 recorded when TensorFlow's functions were applied to a layer's output.
@@ -87,8 +123,15 @@ _SYNONYMS = {
     **dict.fromkeys(("math.multiply", "Mul"), "Multiply"),
     **dict.fromkeys(("math.truediv", "math.divide", "RealDiv"), "TrueDivide"),
     **{"nn.relu": "Relu", "nn.relu6": "Relu6", "nn.softmax": "Softmax", "math.sigmoid": "Sigmoid"},
+    **{"nn.silu": "Silu", "math.tanh": "Tanh"},
 }
-ONLY_IN_TRAINING = {"SpatialDropout2D", "GaussianDropout", "GaussianNoise", "AlphaDropout"}
+ONLY_IN_TRAINING = {
+    "SpatialDropout1D",
+    "SpatialDropout2D",
+    "GaussianDropout",
+    "GaussianNoise",
+    "AlphaDropout",
+}
 ONLY_IN_TRAINING |= {"ActivityRegularization", "RandAugment", "AugMix", "CutMix", "MixUp"}
 ONLY_IN_TRAINING |= {
     f"Random{change}"
@@ -118,7 +161,7 @@ def normalize(kind: str, config: Settings, version: tuple[int, ...]) -> tuple[st
         # Outside training, Keras scaled the picture's middle until 3.5, and then cut a corner.
         size = {key: config[key] for key in ("height", "width")}
         return (
-            ("Resizing", size | {"crop_to_aspect_ratio": True})
+            ("Resizing", size | {"crop_to_aspect_ratio": True, "interpolation": "bilinear"})
             if version < (3, 6)
             else (kind, size)
         )
@@ -137,27 +180,31 @@ def normalize(kind: str, config: Settings, version: tuple[int, ...]) -> tuple[st
             shown = policy(value) if key == "dtype" else value
             raise ValueError(f"{kind} with {printable(key)}={printable(shown)}")
     if kind in _ACTIVATION_LAYERS:
-        return "Activation", {"activation": _activation({"class_name": kind, "config": config})}
+        return "Activation", {
+            "activation": _activation({"class_name": kind, "config": config}, version)
+        }
     settings = {key: config[key] for key in known if key in config}
     if "activation" in settings:
-        settings["activation"] = _activation(settings["activation"])
+        settings["activation"] = _activation(settings["activation"], version)
     if kind == "BatchNormalization" and isinstance(settings["axis"], list):
         (settings["axis"],) = settings["axis"]
-    return kind, {key: plain(value) for key, value in settings.items()}
+    return kind, {
+        key: value if key == "activation" else plain(value) for key, value in settings.items()
+    }
 
 
 def weight_counts(kind: str, settings: Settings) -> tuple[int, int]:
     """How many of a layer's weights training can learn, and how many come after those."""
     match kind:
-        case "Conv2D" | "DepthwiseConv2D" | "Dense" | "SeparableConv2D":
-            return 1 + (kind == "SeparableConv2D") + bool(settings["use_bias"]), 0
+        case _ if "use_bias" in settings and kind != "MultiHeadAttention":
+            return 1 + kind.startswith("Separable") + bool(settings["use_bias"]), 0
         case "BatchNormalization" | "LayerNormalization":
             return bool(settings["scale"]) + bool(settings["center"]), 2 * kind.startswith("Batch")
         case "MultiHeadAttention":
             return 8 if settings["use_bias"] else 4, 0
         case "Normalization":
             return 0, 3 * (settings.get("mean") is None)
-    return int(kind == "PositionBias"), 0
+    return int(kind in ("PositionBias", "PReLU")), 0
 
 
 def policy(dtype: Any) -> str:
@@ -170,20 +217,38 @@ def policy(dtype: Any) -> str:
     return config.get("name", dtype["class_name"])
 
 
-def _activation(stored: Any) -> str:
-    """An activation may be stored as its name, as a function or as a layer."""
-    name = stored
+def snake_case(name: str) -> str:
+    """As Keras names a class's instances."""
+    return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
+def _activation(stored: Any, version: tuple[int, ...]) -> tuple[str, Settings]:
+    """Its function and that one's settings. It may be stored as a name, a function or a layer."""
+    name, config = stored, Settings()
     if isinstance(stored, dict):
-        name, config = stored["class_name"].lower(), stored["config"]
-        if name == "function":
-            name = config
-        elif name == "softmax" and config.get("axis", -1) not in (-1, [-1]):
-            name = f"softmax over the axis {config['axis']}"
-        elif name == "relu" and (config.get("negative_slope") or config.get("threshold")):
-            name = "ReLU with a slope or a threshold"
-        elif name == "relu" and (most := config.get("max_value")) is not None:
-            name = "relu6" if plain(most) == 6 else f"ReLU with max_value={most}"
-    return _ACTIVATION_NAMES.get(name, name)
+        name, config = snake_case(stored["class_name"]), stored["config"]
+        name, config = (config, {}) if name == "function" else (name, config)
+    name = _ACTIVATION_NAMES.get(name, name)
+    s = {key: plain(value) for key, value in config.items() if key != "dtype" and value is not None}
+    slope = s.get("negative_slope", s.get("alpha", s.get("threshold")))
+    match name:
+        case "relu" if s.get("threshold") or (slope and "max_value" in s):
+            return "ReLU with a threshold, or with both a slope and a maximum", {}
+        case "relu" if not slope:
+            return "clip", {"low": 0, "high": s.get("max_value", math.inf)}
+        case "clip" | "hard_tanh":
+            return "clip", {"low": s.get("x_min", -1), "high": s.get("x_max", 1)}
+        case "relu" | "leaky_relu" | "elu" | "celu" | "threshold" if slope is not None:
+            return "leaky_relu" if name == "relu" else name, {"alpha": slope}
+        case "softmax" | "log_softmax":
+            return name, {"axis": np.ravel(s.get("axis", -1)).item()}
+        case "hard_sigmoid" if version < (3,):
+            return name, {"alpha": 0.2}
+        case "gelu" if s.get("approximate"):
+            return "gelu_tanh", {}
+        case "square":
+            return "power", {"alpha": 2}
+    return name, {}
 
 
 def plain(value: Any) -> Any:
@@ -193,5 +258,9 @@ def plain(value: Any) -> Any:
             return plain(value["items"] if "items" in value else value["config"]["value"])
         if value["class_name"] in ("__numpy__", "__tensor__"):
             return plain(value["config"]["value"])
+        if value["class_name"] == "__slice__":
+            return slice(*(value["config"][end] for end in ("start", "stop", "step")))
+        if value["class_name"] == "__ellipsis__":
+            return ...
         raise ValueError(f"a setting that is a {printable(value['class_name'])} object")
     return [plain(item) for item in value] if isinstance(value, list) else value

@@ -1,22 +1,32 @@
-"""A `.tflite` file as a network that keeps its integers, with each layer proved against LiteRT."""
+"""A `.tflite` file as a network, proved against LiteRT. An int8 one keeps its integers."""
 
 import struct
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-from ai_edge_litert import interpreter
 from ai_edge_litert import schema_py_generated as schema
 
-from omniflex_edge.graph import IMAGE, Floats, Network, Shape, passes
+from omniflex_edge.graph import IMAGE, Floats, Quantized, passes
 from omniflex_edge.graph.passes.layout import map_shape
 from omniflex_edge.importers import pixels, refusals
-from omniflex_edge.importers.source import End, Source, probes, prove_layers
-from omniflex_edge.importers.tflite.translate import RESHAPES, TfliteTranslation, quantization
+from omniflex_edge.importers.source import (
+    TOLERANCE,
+    Source,
+    ends_of,
+    input_names,
+    probes_for,
+    prove,
+    prove_layers,
+)
+from omniflex_edge.importers.tflite.oracle import LiteRt, run, value
+from omniflex_edge.importers.tflite.translate import RESHAPES, TfliteTranslation
+from omniflex_edge.importers.translation import Tensor as Value
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.tflite import read as reader
 from omniflex_edge.tflite.read import Subgraph, Tensor
 
 _QUANTIZED_DIMENSION_SLOT = 16
+_HYBRID_TOLERANCE = 0.05
 
 
 def read(path: Path) -> Source:
@@ -24,26 +34,54 @@ def read(path: Path) -> Source:
     subgraph = reader.read(content, str(path))
     with refusals.refusing(path):
         refusals.within(len(subgraph.operators), refusals.MAX_LAYERS, "operators")
-        if (len(subgraph.inputs), len(subgraph.outputs)) != (1, 1):
-            raise InputError("it has several inputs or outputs")
-        (tensor,), (output,) = subgraph.inputs, subgraph.outputs
-        if any(tensor.dynamic_axes):
-            raise InputError(f"its input's shape {tensor.shape} is not fixed")
-        translation = TfliteTranslation({IMAGE: tensor.shape})
-        values = translation.run(subgraph, [translation.pin(IMAGE, _map_shape(tensor, subgraph))])
-        translated = translation.network([values[output]])
-        network = passes.simplify(translated)
-        if not network.quantization:
-            raise InputError("it does not compute in int8: convert it with full int8 quantization")
-        held = network.quantization[IMAGE]
+        names = input_names(len(subgraph.inputs))
+        translation = TfliteTranslation(
+            {x: t.shape or (1,) for x, t in zip(names, subgraph.inputs, strict=True)}
+        )
+        values = translation.run(
+            subgraph,
+            [
+                _enter(translation, *pair, subgraph)
+                for pair in zip(names, subgraph.inputs, strict=True)
+            ],
+        )
+        outputs = [values[tensor] for tensor in subgraph.outputs]
+        ends = ends_of(
+            zip(
+                _names(content, subgraph.inputs, "Inputs"),
+                (t.shape for t in subgraph.inputs),
+                strict=True,
+            ),
+            zip(
+                _names(content, subgraph.outputs, "Outputs"),
+                map(translation.shape, outputs),
+                strict=True,
+            ),
+        )
+        translated = translation.network(outputs)
+        network, oracle = passes.simplify(translated), LiteRt(content)
+        inputs, held = probes_for(network), network.quantization.get(IMAGE)
+        if translation.rounded:
+            traced = partial(_traced, oracle.open(keep_tensors=True), translation.rounded)
+            proof = prove_layers(translated, inputs, traced, oracle.name)
+        else:
+            # With int8 weights alone, LiteRT rounds each layer's input as it goes.
+            is_hybrid = any(isinstance(w, Quantized) for w in translated.arrays.values())
+            tolerance = _HYBRID_TOLERANCE if is_hybrid else TOLERANCE
+            proof = prove(passes.fold(network), inputs, oracle(*inputs), oracle.name, tolerance)
+        stated = (
+            pixels.range_around(held, pixels.picture_shape(ends.inputs[0], network.graph))
+            if held
+            else None
+        )
         return Source(
             "tflite",
             network,
-            inputs=(End(IMAGE, tensor.shape),),
-            outputs=(End("output", translation.shape(values[output])),),
-            proof=_prove(translated, translation.rounded, content, tensor, held.span),
-            pixel_range=pixels.range_around(held, network.graph.input_shape),
-            content=content,
+            ends,
+            proof,
+            stated,
+            tflite=content if network.quantization else None,
+            oracle=oracle,
         )
 
 
@@ -58,35 +96,33 @@ def _mended(content: bytes, name: str) -> bytes:
     return bytes(mended)
 
 
-def _map_shape(tensor: Tensor, subgraph: Subgraph) -> Shape:
-    """The input's shape or, if it has no channels, the one that the model first gives it."""
+def _names(content: bytes, tensors: tuple[Tensor, ...], side: str) -> list[str]:
+    """A signature's names for the ends, or else their tensors'."""
+    model = schema.Model.GetRootAs(content)
+    names = {t.index: model.Subgraphs(0).Tensors(t.index).Name() for t in tensors}
+    for signature in [model.SignatureDefs(0)] if model.SignatureDefsLength() else ():
+        count = min(getattr(signature, f"{side}Length")(), refusals.MAX_ENDS)
+        names |= {
+            end.TensorIndex(): end.Name() for end in map(getattr(signature, side), range(count))
+        }
+    return [(names[tensor.index] or b"").decode(errors="replace") for tensor in tensors]
+
+
+def _enter(translation: TfliteTranslation, name: str, tensor: Tensor, subgraph: Subgraph) -> Value:
+    """An input without channels has the shape that the model first gives it."""
+    if any(tensor.dynamic_axes):
+        raise InputError(f"its input's shape {tensor.shape} is not fixed")
     reshaped = (op.output for op in subgraph.operators if op.name in RESHAPES)
-    maps = (t.shape for t in (tensor, *reshaped) if len(t.shape) == 4 and t.size == tensor.size)
-    return map_shape(next(maps, (*tensor.shape, 1) if len(tensor.shape) == 3 else tensor.shape))
+    maps = [t.shape for t in reshaped if len(t.shape) == 4 and t.size == tensor.size]
+    if len(tensor.shape) == 4 or not maps or len(subgraph.inputs) > 1:
+        return translation.enter(name)
+    return translation.pin(name, map_shape(maps[0]))
 
 
-def _prove(
-    translated: Network, rounded: dict[str, Tensor], content: bytes, tensor: Tensor, span: tuple
-) -> str:
-    try:
-        runtime = interpreter.Interpreter(
-            model_content=content, experimental_preserve_all_tensors=True
-        )
-        runtime.allocate_tensors()
-    except RuntimeError as error:
-        raise ValueError(f"LiteRT cannot run it: {error}") from None
-
-    def theirs(name: str) -> Floats | None:
-        if name not in rounded:
-            return None
-        stored = runtime.get_tensor(rounded[name].index).astype(np.float64)
-        return (stored - rounded[name].zero_point) * float(rounded[name].scales[0])
-
-    for sample in probes(translated.graph.input_shape, span):
-        given = sample
-        if tensor.dtype != "float32":
-            given = quantization(tensor).round(sample).astype(int) + 128 * (tensor.dtype == "uint8")
-        runtime.set_tensor(tensor.index, given.astype(tensor.dtype).reshape(tensor.shape))
-        runtime.invoke()
-        proof = prove_layers(translated, [sample[None]], theirs, "LiteRT")
-    return proof
+def _traced(
+    runtime: object, rounded: dict[str, Tensor], *sample: Floats
+) -> tuple[dict[str, Floats], list[Floats]]:
+    outputs = run(runtime, sample)
+    return {
+        x: value(runtime, t.index, float(t.scales[0]), t.zero_point) for x, t in rounded.items()
+    }, outputs

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from omniflex_edge.graph import Quantization, Quantized, Shape, Weight, ops
+from omniflex_edge.graph import Quantization, Quantized, Shape, Weight, Window, ops
+from omniflex_edge.graph.ops.resize import Alignment
 from omniflex_edge.graph.quantization import moved
 from omniflex_edge.importers import refusals
 from omniflex_edge.importers.translation import Tensor, Translation
@@ -12,8 +13,31 @@ from omniflex_edge.tflite import read
 from omniflex_edge.tflite.read import Operator, Subgraph
 
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+_MOVES = (
+    "CONCATENATION", "PACK", "UNPACK", "SPLIT", "SPLIT_V", "PAD", "PADV2", "MIRROR_PAD", "SHAPE",
+    "GATHER", "SLICE", "STRIDED_SLICE", "TRANSPOSE", "TILE", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH",
+)  # fmt: skip
 _BINARY: dict[str, ops.AnyOp] = {"ADD": ops.Add(), "SUB": ops.Subtract(), "MUL": ops.Multiply()}
-_ACTIVATIONS = {"NONE": "linear", "RELU": "relu", "RELU6": "relu6", "LOGISTIC": "sigmoid"}
+_ACTIVATIONS = {"NONE": "linear", "LOGISTIC": "sigmoid"} | {
+    name.upper(): name
+    for name in (
+        "relu",
+        "relu6",
+        "tanh",
+        "hard_swish",
+        "elu",
+        "abs",
+        "exp",
+        "log",
+        "sqrt",
+        "rsqrt",
+        "sin",
+        "cos",
+        "log_softmax",
+    )
+}
+_CLIPS = {"RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
+_REDUCTIONS = {"MEAN": "mean", "SUM": "sum", "REDUCE_MAX": "max", "REDUCE_MIN": "min"}
 
 
 def quantization(tensor: read.Tensor) -> Quantization:
@@ -42,12 +66,16 @@ class TfliteTranslation(Translation):
             try:
                 self._keep(tensor, value)
             except ValueError as error:
-                raise ValueError(f"its input is {str(error).removeprefix('on ')}") from None
+                refused.add(f"an input {error}", "the model")
+                self._values[tensor] = value
         for place, op in enumerate(subgraph.operators):
             self.label = f"operator {place}"
             try:
-                y = self._operator(op)
-                self._keep(op.output, self.activate(y, _function(op.options.activation)))
+                found = self._operator(op)
+                for tensor, y in zip(
+                    op.outputs, found if isinstance(found, list) else [found], strict=True
+                ):
+                    self._keep(tensor, self._activated(y, op.options.activation))
             except (ValueError, IndexError) as error:
                 refused.add(f"{op.name} {refusals.reason(error)}".strip(), self.label)
                 for tensor in op.outputs:  # Stand-ins, so that later operators can be judged too.
@@ -73,6 +101,8 @@ class TfliteTranslation(Translation):
     def _value(self, tensor: read.Tensor) -> Tensor:
         if tensor in self._values:
             return self._values[tensor]
+        if tensor.variable:
+            raise ValueError("with stored state")
         if not tensor.constant:
             raise ValueError("of a value that nothing computes")
         is_index = tensor.dtype in ("int32", "int64") and not len(tensor.scales)
@@ -80,67 +110,198 @@ class TfliteTranslation(Translation):
 
     def _integers(self, tensor: read.Tensor) -> np.ndarray:
         """Those that follow from shapes are known by now, like constants."""
-        if not isinstance(value := self._value(tensor), np.ndarray):
-            raise ValueError("with settings that are not constant")
-        return value.astype(np.int64)
+        return self.constant(self._value(tensor)).astype(np.int64)
 
-    def _operator(self, op: Operator) -> Tensor:
-        options, x = op.options, self._value(op.data)
+    def _kernel(self, op: Operator, *order: int) -> Weight:
+        if isinstance(kernel := self._value(op.inputs[1]), str):
+            raise ValueError("whose weights are computed")
+        return moved(kernel, lambda array: array.transpose(order))
+
+    def _bias(self, op: Operator, kernel: Weight, place: int = 2) -> Weight | None:
+        """An integer one counts in steps of the input times the kernel, whatever its own scale."""
+        if len(op.inputs) <= place:
+            return None
+        if not isinstance(kernel, Quantized) or op.inputs[place].dtype != "int32":
+            return self.constant(self._value(op.inputs[place])).ravel()
+        step = kernel.scale.ravel().astype(np.float64) * quantization(op.data).scale
+        return Quantized(op.inputs[place].values.ravel().astype(np.int32), step)
+
+    def _activated(self, x: Tensor, name: str) -> Tensor:
+        return (
+            self.clip(x, *_CLIPS[name])
+            if name in _CLIPS
+            else self.activate(x, _ACTIVATIONS.get(name, name))
+        )
+
+    def _operator(self, op: Operator) -> Tensor | list[Tensor]:
+        for translate in (self._layer, self._arithmetic, self._move) if op.inputs else ():
+            if (found := translate(op)) is not None:
+                return found
+        raise ValueError("")
+
+    def _layer(self, op: Operator) -> Tensor | None:
+        options, same = op.options, op.options.padding == "same"
         match op.name:
             case "CONV_2D" | "DEPTHWISE_CONV_2D":
-                if options.dilation != (1, 1):
-                    raise ValueError("with dilation")
-                order = (1, 2, 3, 0) if op.name == "CONV_2D" else (1, 2, 0, 3)
-                kernel = moved(_weight(op.inputs[1]), lambda array: array.transpose(order))
-                window = self.window(x, options.window, options.stride, options.padding == "same")
-                return self.conv(x, kernel, _bias(op, kernel), window)
+                x, kernel = (
+                    self._value(op.data),
+                    self._kernel(op, *((1, 2, 3, 0) if op.name == "CONV_2D" else (1, 2, 0, 3))),
+                )
+                window = self.window(x, options.window, options.stride, same, options.dilation)
+                return self.conv(x, kernel, self._bias(op, kernel), window)
+            case "TRANSPOSE_CONV":
+                kernel, size = (
+                    self._kernel(op, 1, 2, 3, 0),
+                    self._integers(op.inputs[0])[1:3].tolist(),
+                )
+                crop = (
+                    Window.same((*size, 1), options.window, options.stride).padding[::2]
+                    if same
+                    else (0, 0)
+                )
+                return self.transposed_conv(
+                    self._value(op.data),
+                    kernel,
+                    self._bias(op, kernel, 3),
+                    options.stride,
+                    crop,
+                    size,
+                )
             case "FULLY_CONNECTED":
                 if options.shuffled:
                     raise ValueError("with shuffled weights")
-                kernel = moved(_weight(op.inputs[1]), np.transpose)
+                x, kernel = self._value(op.data), self._kernel(op, 1, 0)
                 rows = x if options.keep_dims else self.reshape(x, (-1, kernel.shape[0]))
-                return self.dense(rows, kernel, _bias(op, kernel))
-            case "MAX_POOL_2D" | "AVERAGE_POOL_2D":
-                pool = ops.MaxPool if op.name == "MAX_POOL_2D" else ops.AveragePool
-                window = self.window(x, options.window, options.stride, options.padding == "same")
-                return self.on_map(x, pool(window=window))
-            case "MEAN" | "REDUCE_MAX":
-                axes = self._integers(op.inputs[1])
-                return self.reduce(
-                    x, "mean" if op.name == "MEAN" else "max", axes, options.keep_dims
+                return self.dense(rows, kernel, self._bias(op, kernel))
+            case "BATCH_MATMUL":
+                sides = zip(
+                    map(self._value, op.inputs), (options.adj_x, options.adj_y), strict=True
                 )
-            case "ADD" | "SUB" | "MUL":
-                return self.combine(_BINARY[op.name], x, self._value(op.inputs[1]))
+                return self.matmul(
+                    *(self.move_axis(x, -1, -2) if turned else x for x, turned in sides)
+                )
+            case "MAX_POOL_2D" | "AVERAGE_POOL_2D":
+                x, pool = (
+                    self._value(op.data),
+                    ops.MaxPool if op.name == "MAX_POOL_2D" else ops.AveragePool,
+                )
+                return self.on_map(
+                    x, pool(window=self.window(x, options.window, options.stride, same))
+                )
+            case "RESIZE_BILINEAR" | "RESIZE_NEAREST_NEIGHBOR":
+                plain: Alignment = "align_corners" if options.align_corners else "asymmetric"
+                alignment: Alignment = "half_pixel" if options.half_pixel_centers else plain
+                return self.resize(
+                    self._value(op.data),
+                    self._integers(op.inputs[1]).tolist(),
+                    alignment,
+                    "NEAREST" in op.name,
+                )
+        return None
+
+    def _arithmetic(self, op: Operator) -> Tensor | None:
+        operands, options = (self._value(each) for each in op.inputs), op.options
+        match op.name:
+            case name if name in _BINARY:
+                return self.combine(_BINARY[name], *operands)
+            case name if name in _ACTIVATIONS or name in _CLIPS:
+                return self._activated(next(operands), name)
+            case name if name in _REDUCTIONS:
+                return self.reduce(
+                    next(operands),
+                    _REDUCTIONS[name],
+                    self._integers(op.inputs[1]),
+                    options.keep_dims,
+                )
+            case "REDUCE_PROD":
+                axes = tuple(self._integers(op.inputs[1]).ravel())
+                return self._integers(op.data).prod(axes, keepdims=options.keep_dims)
+            case "MAXIMUM" | "MINIMUM":
+                return self.extreme("maximum" if op.name == "MAXIMUM" else "minimum", *operands)
+            case "DIV":
+                return self.divide(*operands)
+            case "PRELU":
+                return self.prelu(*operands)
+            case "NEG":
+                return self.combine(ops.Multiply(), next(operands), np.array(-1))
+            case "SQUARE" | "SQUARED_DIFFERENCE":
+                x = (
+                    next(operands)
+                    if op.name == "SQUARE"
+                    else self.combine(ops.Subtract(), *operands)
+                )
+                return self.activate(x, "power", alpha=2)
+            case "POW":
+                return self.activate(
+                    next(operands), "power", alpha=self.constant(next(operands)).item()
+                )
+            case "LEAKY_RELU":
+                return self.activate(next(operands), "leaky_relu", alpha=options.alpha)
+            case "GELU":
+                return self.activate(next(operands), "gelu_tanh" if options.approximate else "gelu")
+            case "SOFTMAX":
+                return self.activate(self.affine(next(operands), options.beta), "softmax")
+            case "QUANTIZE" | "DEQUANTIZE":
+                return next(operands)
+        return None
+
+    def _move(self, op: Operator) -> Tensor | list[Tensor] | None:
+        if op.name not in (*RESHAPES, *_MOVES):
+            return None
+        x, options = self._value(op.data), op.options
+        numbers, shape = (
+            (self._integers(each) for each in op.inputs if each is not op.data),
+            self.shape(x),
+        )
+        match op.name:
             case "CONCATENATION":
                 return self.concat([self._value(each) for each in op.inputs], options.axis)
-            case "PAD":
-                return self.pad(x, self._integers(op.inputs[1]))
-            case "QUANTIZE" | "DEQUANTIZE":
-                return x
-            case "SOFTMAX":
-                return self.activate(self.affine(x, options.beta), "softmax")
-            case "SHAPE":
-                return np.array(self.shape(x))
-            case "REDUCE_PROD" if isinstance(x, np.ndarray):
-                return x.prod(
-                    tuple(self._integers(op.inputs[1]).ravel()), keepdims=options.keep_dims
-                )
-            case "GATHER":
-                return self.take(x, self._integers(op.inputs[1]), options.axis)
-            case "STRIDED_SLICE":
-                return self.index(x, [*_slices(options.masks, *map(self._integers, op.inputs[1:]))])
             case "PACK":
-                shape = np.expand_dims(np.broadcast_to(0, self.shape(x)), options.axis).shape
+                shape = np.expand_dims(np.broadcast_to(0, shape), options.axis).shape
                 return self.concat(
                     [self.reshape(self._value(each), shape) for each in op.inputs], options.axis
                 )
+            case "UNPACK":
+                return [self.take(x, at, options.axis) for at in range(len(op.outputs))]
+            case "SPLIT":
+                return self.split(x, len(op.outputs), next(numbers).item())
+            case "SPLIT_V":
+                return self.split(x, next(numbers).tolist(), next(numbers).item())
+            case "PAD" | "PADV2":
+                value = self.constant(self._value(op.inputs[2])).item() if op.inputs[2:] else 0
+                return self.pad(x, next(numbers), value)
+            case "MIRROR_PAD":
+                return self.pad(
+                    x, next(numbers), mode="symmetric" if options.symmetric else "reflect"
+                )
+            case "SHAPE":
+                return np.array(shape)
+            case "GATHER":
+                return self.take(x, next(numbers), options.axis)
+            case "SLICE":
+                return self.index(
+                    x,
+                    [slice(at, None if n < 0 else at + n) for at, n in zip(*numbers, strict=True)],
+                )
+            case "STRIDED_SLICE":
+                return self.index(x, [*_slices(options.masks, *numbers)])
+            case "TRANSPOSE":
+                return self.transpose(x, next(numbers).tolist())
+            case "TILE":
+                for axis, times in enumerate(next(numbers).tolist()):
+                    x = self.repeat(x, times, axis, tile=True)
+                return x
+            case "DEPTH_TO_SPACE":
+                return self.depth_to_space(x, (options.block_size,) * 2)
+            case "SPACE_TO_DEPTH":
+                return self.space_to_depth(x, options.block_size)
+            case "EXPAND_DIMS":
+                return self.reshape(
+                    x, np.expand_dims(np.broadcast_to(0, shape), next(numbers).item()).shape
+                )
             case "RESHAPE" if len(op.inputs) > 1 and op.output.dynamic_axes:
-                return self.reshape(x, self._integers(op.inputs[1]).tolist())
-            case name if name in RESHAPES:
-                return self.reshape(x, op.output.shape)
-            case name if name in _ACTIVATIONS:
-                return self.activate(x, _function(name))
-        raise ValueError("")
+                return self.reshape(x, next(numbers).tolist())
+        return self.reshape(x, op.output.shape)
 
 
 def _slices(masks: tuple[int, ...], *vectors: np.ndarray) -> Iterator[object]:
@@ -156,13 +317,7 @@ def _slices(masks: tuple[int, ...], *vectors: np.ndarray) -> Iterator[object]:
             )
 
 
-def _function(name: str) -> str:
-    return _ACTIVATIONS.get(name, name)
-
-
 def _weight(tensor: read.Tensor) -> Weight:
-    if not tensor.constant:
-        raise ValueError("whose weights are computed")
     if not len(tensor.scales) or tensor.dtype.startswith("float"):
         return tensor.values.astype(np.float64)
     lengths = [-1 if axis == tensor.quantized_axis else 1 for axis in range(len(tensor.shape))]
@@ -170,13 +325,3 @@ def _weight(tensor: read.Tensor) -> Weight:
     if not (scales > 0).all():
         raise ValueError("without a valid scale for its weights")
     return Quantized.of(tensor.values, scales, zero_points)
-
-
-def _bias(op: Operator, kernel: Weight) -> Weight | None:
-    """An integer one counts in steps of the input times the kernel, whatever scale it is given."""
-    if len(op.inputs) < 3:
-        return None
-    if not isinstance(kernel, Quantized) or op.inputs[2].dtype == "float32":
-        return moved(_weight(op.inputs[2]), np.ravel)
-    step = kernel.scale.ravel().astype(np.float64) * quantization(op.data).scale
-    return Quantized(op.inputs[2].values.ravel().astype(np.int32), step)

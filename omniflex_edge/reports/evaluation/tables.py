@@ -1,8 +1,7 @@
-"""An evaluation, or predictions, as tables."""
+"""An evaluation as tables."""
 
 from collections import Counter
 
-from omniflex_edge.evaluation.predictions import Predictions
 from omniflex_edge.evaluation.results import Evaluation, ModelComparison
 from omniflex_edge.reports.evaluation.verdict import of_evaluation
 from omniflex_edge.reports.tables import Table
@@ -112,29 +111,6 @@ def baseline(comparison: ModelComparison) -> Table:
     columns = ("class", ">images", ">recall", ">baseline's recall", ">change")
     note = "Images that either model is known to have learnt are left out, as are near-copies."
     return Table(f"Against {comparison.bundle} ({comparison.format})", columns, rows, [note])
-
-
-def predictions_table(predictions: Predictions) -> Table:
-    unsure = sum(not row.sure for row in predictions.rows)
-    return Table(
-        f"Predictions of the {predictions.format} export",
-        ("file", ">class", "label", ">probability", ""),
-        [
-            (
-                row.file,
-                str(row.index),
-                row.label,
-                f"{row.probability:.3f}",
-                "not sure" * (not row.sure),
-            )
-            for row in predictions.rows
-        ],
-        [
-            f"Not sure of {unsure:,} of {len(predictions.rows):,}: the probability is below the "
-            f"threshold of {predictions.threshold:g}."
-        ]
-        * bool(unsure),
-    )
 
 
 def _percent(value: float | None) -> str:

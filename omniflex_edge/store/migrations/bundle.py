@@ -12,6 +12,8 @@ from omniflex_edge.store.migrations.library import library_info
 
 def manifest(fields: dict[str, Any]) -> dict[str, Any]:
     fields = library_info(fields) | {"sample_pictures": True}
+    for artifact in fields["artifacts"].values():
+        artifact |= {"inputs": [artifact["input"]], "outputs": [artifact["output"]]}
     if (spec := fields["spec"])["model"] != "imported":
         return fields
     nodes, tflite = spec["backbone"]["nodes"], fields["artifacts"].get("tflite", {})

@@ -2,20 +2,31 @@
 
 from typing import Literal
 
+import numpy as np
+
+from omniflex_edge.backends.c.arithmetic import Integers
 from omniflex_edge.backends.c.program import Program
 from omniflex_edge.datasets import Dataset, Preprocessing
-from omniflex_edge.graph import Floats, Network, ops, softmax
+from omniflex_edge.graph import IMAGE, PIXELS, Floats, Graph, Network, ops, softmax
 from omniflex_edge.graph.draft import Draft
+from omniflex_edge.graph.ends import End, Ends
 from omniflex_edge.quantize import pictures
-from omniflex_edge.quantize.calibration import Calibration, calibrate_on_pictures
+from omniflex_edge.quantize.calibration import (
+    Calibration,
+    calibrate,
+    calibrate_on_pictures,
+    sample_count,
+)
 from omniflex_edge.support.errors import InputError
-from omniflex_edge.tasks.base import Samples, Task
+from omniflex_edge.tasks.base import Call, Samples, Task
 from omniflex_edge.tasks.classify import confidence
 from omniflex_edge.tasks.classify.calibration import ScoreCalibration
 
 
 class Classify(Task):
     """Its input is bytes, which the network takes as values from 0 to 1."""
+
+    CALL = Call("{name}_predict", "{name}_predict", "int32_t", "{NAME}_CLASSES")
 
     kind: Literal["classify"] = "classify"
     class_names: tuple[str, ...]
@@ -30,7 +41,27 @@ class Classify(Task):
             doubt=doubt or ScoreCalibration(),
         )
 
+    @classmethod
+    def required(cls, task: Task) -> "Classify":
+        if not isinstance(task, Classify):
+            raise InputError(
+                f"that needs a classifier, and this model's task is {getattr(task, 'kind', '')}"
+            )
+        return task
+
+    def served_ends(self, graph: Graph) -> Ends:
+        image = End(name="image", shape=(1, *graph.input_shape))
+        return Ends(
+            inputs=[image], outputs=[End(name="probabilities", shape=(1, len(self.class_names)))]
+        )
+
+    def results(self, program: Program, inputs: np.ndarray) -> tuple[Integers, Integers]:
+        logits = program.run(inputs)
+        return logits.argmax(1), logits
+
     def calibrate(self, network: Network, inputs: Floats) -> Calibration:
+        if self.preprocessing.colour == "other" and self.preprocessing.scale != PIXELS.scale:
+            return calibrate(network, {IMAGE: PIXELS}, [inputs[: sample_count(network.graph)]])
         return calibrate_on_pictures(network, inputs)
 
     def made_up(self, network: Network, count: int) -> Samples:

@@ -94,6 +94,7 @@ NEVER_INLINE void stage_stem_pixels(const uint8_t *image, int8_t *work, int inde
                 gather_edge_pixels(image, index, top, first, (int32_t *)(void *)patch);
             }
             if (++x == step->output.columns) x = 0, ++y;
+            if (PIXELS_STEPS > 1) OPAQUE(patch);
         }
         pack(words_at(work, step->scratch), patches, patches + size, patches + 2 * size,
              patches + 3 * size, size);

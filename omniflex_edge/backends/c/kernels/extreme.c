@@ -8,8 +8,9 @@ ALWAYS_INLINE void extreme(const step_t *step, const int32_t *scales, const int8
 {
     const int32_t pitch = step->output.pitch, bytes = step->output.row_bytes, shift = step->shift;
     const int32_t one = scales[0], other = scales[1], bias = scales[2], other_bias = scales[3];
-    UNROLL(2)
+    UNROLL(1)
     for (int32_t i = 0; i < bytes; i += pitch) {
+        OPAQUE(i);
         const int32_t a = first[i] * one + bias, b = second[i] * other + other_bias;
         to[i] = saturate((is_smaller ? smaller(a, b) : larger(a, b)) >> shift);
     }

@@ -18,8 +18,9 @@ NEVER_INLINE void stage_multiply(int8_t *work, int index, int32_t y)
     UNROLL(1)
     for (int32_t c = 0; c < step->channels; ++c) {
         const int32_t *own = step->scales + 4 * c, scales[4] = {own[0], own[1], own[2], own[3]};
-        UNROLL(2)
+        UNROLL(1)
         for (int32_t i = c; i < bytes; i += pitch) {
+            OPAQUE(i);
             to[i] = scaled(first[i] - scales[0], gain_of(second[i], scales), scales[3]);
         }
     }

@@ -133,7 +133,7 @@ class Add(IntegerOp):
 def scaled_terms(
     node: IntegerOp, q: "Quantizer", gains: Floats, zeros: Floats, offset: Floats
 ) -> tuple["Scales", int, Integers, Floats]:
-    """The output's scales, a shift, a multiplier for each input, and a bias for each and the rest."""
+    """The output's scales, a shift, each input's multiplier, and three terms of the bias."""
     if q.calibration:
         reach = 128 * np.abs(gains).sum(0) + np.abs((gains * zeros).sum(0))
         (scale, zero), shift = q.covering(node, reach * 2**AFFINE_SHIFT / ROOM), AFFINE_SHIFT

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 
 Lines = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
-"""Places in a flattened value, down the first column, along the first row, and at the first position."""
+"""Places in a flattened value: of the first column, the first row and the first position."""
 
 
 class GatherStep(Step):
@@ -136,7 +136,7 @@ class Gather(IntegerOp):
         return found
 
     def coordinates(self, source: Shape) -> list[Integers]:
-        """The (row, column, channel) of each row's first element, and each column's and channel's step from it."""
+        """As (row, column, channel): each row's start, and each column's and channel's step."""
         down, along, across = (np.array(np.unravel_index(line, source)) for line in self.lines)
         return [down, along - down[:, :1], across - down[:, :1]]
 
@@ -166,8 +166,8 @@ class Gather(IntegerOp):
         wanted = origin.op.sources(q.graph.shapes[source]).reshape(-1, self.channels) % len(low)
         groups, size = np.unique(wanted, axis=0), -1.0
         while size != (size := (high - low).sum()):
-            np.minimum.at(low, groups, low[groups].min(0))
-            np.maximum.at(high, groups, high[groups].max(0))
+            np.minimum.at(low, groups.ravel(), np.tile(low[groups].min(0), len(groups)))
+            np.maximum.at(high, groups.ravel(), np.tile(high[groups].max(0), len(groups)))
         q.ranges[source] = Range(low, high)
 
     def quantize(self, q: "Quantizer") -> None:

@@ -1,6 +1,6 @@
 """The product of two maps, or of a map and a gate with one value for each channel."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
@@ -110,3 +110,7 @@ class Multiply(IntegerOp):
             "bias": int32((zero + 0.5) * 2**AFFINE_SHIFT),
         }
         q.add(self, numbers, (scale, zero))
+
+    def steps(self, layout: "Layout") -> Iterable[Step]:
+        is_gated = layout.graph.shapes[self.inputs[1]][:2] == (1, 1)
+        yield (GateStep if is_gated else MultiplyStep)(layout, self, self.inputs, self.name)

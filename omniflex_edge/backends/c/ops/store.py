@@ -1,7 +1,7 @@
 """Maps written to one of the model's outputs, at its one scale.
 
-The transposes and concatenations that end a model cost nothing more: each map's elements go straight
-to their places.
+The transposes and concatenations that end a model cost nothing more: each map's elements go
+straight to their places.
 """
 
 import math
@@ -130,7 +130,7 @@ class Store(IntegerOp):
 
 
 def _parts(name: str, index: np.ndarray, to: "Lowering") -> list[tuple[str, np.ndarray]]:
-    """The earliest values that make this one by being moved and joined, with their elements' places."""
+    """The earliest values that are only moved and joined into this one, and their places."""
     node = next((each for each in to.folded.nodes if each.name == name), None)
     op, found = node and node.op, []
     if node and isinstance(op, ops.Concat):

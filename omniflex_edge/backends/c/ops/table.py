@@ -56,7 +56,10 @@ class Table(IntegerOp):
     @classmethod
     def lower(cls, node: Node, to: "Lowering") -> bool:
         (source,) = node.inputs
-        if to.quantized or source in to.folded.inputs:
+        after = to.sole_reader(node)
+        if to.quantized and after and after.op == ops.Multiply() and source in after.inputs:
+            to.add(cls, node, after)  # as a file spells a swish
+        elif to.quantized or source in to.folded.inputs:
             to.add(cls, node)
         else:
             x = to.rescaled(source, f"{node.name}/input")
@@ -105,7 +108,10 @@ class Table(IntegerOp):
         q.add(self, numbers, (scale[choice], zero[choice]), tables=len(tables))
 
     def _function(self, q: "Quantizer", x: Floats) -> Floats:
-        return np.nan_to_num(q.origins[self.name][0].op.forward({}, x)).clip(-1e30, 1e30)
+        origin, *product = q.origins[self.name]
+        y = np.nan_to_num(origin.op.forward({}, x)).clip(-1e30, 1e30)
+        held = q.network.quantization.get(origin.name)
+        return x * held.real(held.round(y)) if product and held else y
 
     def fold_constants(
         self, graph: "IntegerGraph", numbers: Numbers, known: Values

@@ -1,26 +1,20 @@
 """Saying where an integer export loses its precision, and what to try."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from omniflex_edge.exporters.job import Written
 from omniflex_edge.graph import Floats
+from omniflex_edge.store.manifest import LayerError, largest_rise
 
 
 def explain(written: Written, expected: Floats) -> str:
     """Lines for a warning or an error about low agreement with the `expected` probabilities."""
-    lines = []
-    if errors := written.layer_errors():
-        rises = np.diff([0, *(layer.error for layer in errors)])
-        width = max(len(layer.layer) for layer in errors) + 2
-        lines.append("Error against float, as a share of each activation's RMS:")
-        lines += [
-            f"  {layer.layer:<{width}}{layer.dtype:<7}{layer.error:6.1f}%"
-            + ("  <- the largest rise" if index == rises.argmax() else "")
-            for index, layer in enumerate(errors)
-        ]
+    lines = layer_lines(written.layer_errors())
     if plan := written.plan:
         tries = ["--precision int16"] * (plan.activations == "int8")
-        tries += ["--logits"] * (written.output.name != "logits")
+        tries += ["--logits"] * (written.outputs[0].name != "logits")
         lines.append(f"Try {' or '.join([*tries, '--format c'])}.")
     second, best = np.sort(expected)[:, -2:].T
     if (close := 100 * np.mean(best - second < 0.02)) >= 2:
@@ -29,3 +23,12 @@ def explain(written: Written, expected: Floats) -> str:
             "where a little rounding changes the answer. More training would separate them."
         )
     return "\n".join([*lines, "--min-agreement and --warn-agreement set the limits."])
+
+
+def layer_lines(errors: Sequence[LayerError]) -> list[str]:
+    width = max((len(layer.layer) for layer in errors), default=0) + 2
+    return ["Each layer's error, as a share of its RMS:"] * bool(errors) + [
+        f"  {layer.layer:<{width}}{layer.dtype:<7}{layer.error:6.1f}%"
+        + "  <- the largest rise" * (layer is largest_rise(errors))
+        for layer in errors
+    ]

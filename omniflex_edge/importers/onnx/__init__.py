@@ -1,0 +1,1 @@
+"""ONNX files: float, QDQ and QLinear."""

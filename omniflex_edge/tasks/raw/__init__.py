@@ -1,0 +1,1 @@
+"""Any inputs and outputs, as a model's file has them."""
