@@ -1,4 +1,4 @@
-"""Public model files as C libraries: their errors, and their cost on a Cortex-M4 beside TFLite Micro's.
+"""Public model files as C libraries: their errors, and their cost beside TFLite Micro's.
 
 OMNIFLEX_EDGE_SHARED names the folder with the files and the pictures. Arguments choose some files
 by name. Each is exported as a user would, and checked on other inputs against LiteRT or
@@ -13,14 +13,15 @@ from typing import NamedTuple
 
 import click
 import numpy as np
-import omniflex_edge
 import onnxruntime
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from PIL import Image
+from scipy.ndimage import gaussian_filter
+
+import omniflex_edge
 from omniflex_edge import datasets
 from omniflex_edge.reports.tables import Table, to_terminal
 from omniflex_edge.support.units import format_count, format_size
-from PIL import Image
-from scipy.ndimage import gaussian_filter
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 MOST_ERROR, KERNELS_DIFFER, PART = 0.2, 1.5, "stm32f446"

@@ -196,7 +196,7 @@ class ModelFile:
         )
         oracle = (
             ClassifierOracle(file.oracle, end, taken, self._ending)
-            if held and file.oracle and not content
+            if file.oracle and not content
             else None
         )
         return ModelSource(

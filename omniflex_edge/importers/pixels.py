@@ -73,7 +73,11 @@ def picture_shape(end: End, graph: Graph) -> Shape:
             for node in graph.readers[name]
         )
 
-    return (*end.sample, 1) if len(end.sample) == 2 and is_flattened(IMAGE) else graph.input_shape
+    return (
+        (*end.sample, 1)
+        if len(end.sample) == 2 and is_flattened(next(iter(graph.inputs)))
+        else graph.input_shape
+    )
 
 
 def to_values(images: Floats, pixel_range: PixelRange, end: End) -> Floats:

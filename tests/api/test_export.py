@@ -101,8 +101,9 @@ def test_a_failed_check_exits_1_and_keeps_the_bundle(cli, copy, digits_run, argu
 def test_a_wrong_float_export_is_caught(digits_run, digits, tmp_path, monkeypatch):
     arrays = digits_run.weights.arrays
     bias = arrays["head_bias"] + np.float32(0.01) * np.eye(10, dtype=np.float32)[0]
-    wrong = floats.to_onnx(Weights(digits_run.weights.spec, arrays | {"head_bias": bias}).folded)
-    monkeypatch.setattr(floats, "to_onnx", lambda model: wrong)
+    other = model_of(Weights(digits_run.weights.spec, arrays | {"head_bias": bias}))
+    wrong = floats.to_onnx(other.served, other.ends)
+    monkeypatch.setattr(floats, "to_onnx", lambda *model: wrong)
     job = ExportJob.create(model_of(digits_run.weights, digits), digits, ExportOptions(), tmp_path)
     with pytest.raises(CheckFailedError, match="differs from Keras"):
         pipeline.produce(job, ["onnx"])

@@ -12,7 +12,7 @@ import omniflex_edge
 from omniflex_edge import Bundle, PoorModelError
 from omniflex_edge.exporters import licences, pipeline
 from omniflex_edge.exporters.job import ExportJob, ExportOptions
-from omniflex_edge.exporters.verify import Verifier
+from omniflex_edge.exporters.verify import ClassifyVerifier
 from omniflex_edge.firmware.library import Library
 from omniflex_edge.models import backbones
 from omniflex_edge.models.spec import ModelSpec
@@ -134,4 +134,4 @@ def test_a_loss_counts_only_beyond_the_noise(
             return np.roll(super().run(images), int(images[0].tobytes() in marked))
 
     written = dataclasses.replace(written, session=Spoilt(tmp_path / "c"))
-    assert Verifier(job).check("c", written).passed == passes
+    assert ClassifyVerifier(job).check("c", written).passed == passes

@@ -9,6 +9,7 @@ from omniflex_edge.graph import passes
 from omniflex_edge.runtimes.onnx import OnnxSession
 from omniflex_edge.tasks.classify.task import with_softmax
 from tests.graph.random_graphs import VARIANTS, random_network, random_pixels
+from tests.helpers import classifying
 
 SEEDS = [*VARIANTS, *range(24)]
 
@@ -42,6 +43,7 @@ def test_tensorflow(case):
 @pytest.mark.parametrize("case", SEEDS[:16], indirect=True)
 def test_onnx(case, tmp_path):
     network, images, expected = case
-    (tmp_path / "model.onnx").write_bytes(floats.to_onnx(passes.fold(network)))
+    ends = classifying(images.shape[1:], expected.shape[1]).served_ends(network.graph)
+    (tmp_path / "model.onnx").write_bytes(floats.to_onnx(passes.fold(network), ends))
     found = OnnxSession(tmp_path / "model.onnx").run(images)
     np.testing.assert_allclose(found, expected, atol=2e-5)

@@ -150,7 +150,7 @@ def emulated_selftest(folder, sources, core, cc=None):
     sources = [folder / "app.c", *sources]
     built = firmware.build(sources, folder / "app.h", core, find_compiler(cc), folder / "build")
     assert built.static_bytes == 0
-    return with_unicorn.run(built, b"\0", 10**8, lambda _: None).logits
+    return with_unicorn.run(built, b"\0", 10**8, lambda _: None).outputs
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def emulate_program(folder, core, body, *sources):
     built = cases.firmware(folder, core, sources=("app.c", *sources), header="app.h")
     return (
         built,
-        lambda: measurement.emulate(built, b"\0", Lowering(cases.SMALL.folded_graph).graph).logits,
+        lambda: measurement.emulate(built, b"\0", Lowering(cases.SMALL.folded_graph).graph).outputs,
     )
 
 

@@ -100,7 +100,8 @@ def pair(s, x):
 def constant(s, x):
     shape = [n if s.number(0, 1) else 1 for n in s.shape(x)]
     kind = str(s.rng.choice(["Add", "Sub", "Mul", "Div"]))
-    return s.add(kind, x, s.rng.uniform(0.7, 1.5, shape))
+    x = s.add(kind, x, s.rng.uniform(0.7, 1.5, shape))
+    return s.add("Mul", x, s.rng.uniform(0.7, 1.5, s.shape(x)[2:]))
 
 
 def shuffle(s, x):
@@ -208,6 +209,15 @@ def inputs_for(model, count, seed=0):
         levels = rng.uniform(0.3, 1, (count, *[1] * len(shape)))
         found.append((levels * rng.uniform(-2, 2, (count, *shape))).astype(np.float32))
     return found
+
+
+def end_to_end(arrays):
+    return np.hstack([x.reshape(len(x), -1) for x in arrays])
+
+
+def share_of_spread(found, expected):
+    """The RMS error, against how much the outputs vary from sample to sample."""
+    return np.sqrt(np.mean((found - expected) ** 2) / expected.var(0).mean())
 
 
 def _feeds(model, inputs):

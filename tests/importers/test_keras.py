@@ -17,7 +17,7 @@ from omniflex_edge.importers.keras import translate, vocabulary
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.tasks.classify.task import with_softmax
 from tests import paper_layers
-from tests.helpers import imported, probabilities
+from tests.helpers import imported, probabilities, read
 from tests.importers import foreign_models
 from tests.importers.foreign_models import KERAS2, MODELS, PIXELS
 
@@ -121,25 +121,24 @@ def test_everything_unsupported_is_named_at_once(tmp_path):
         tmp_path / "m.keras",
         layers.Conv2D(4, 1, activation="sparsemax", name="smooth"),
         layers.Lambda(lambda y: y * 2, name="double"),
-        layers.Conv2D(4, 3, dilation_rate=2, name="wide"),
-        *(layers.LeakyReLU(name=f"leak{n}") for n in range(5)),
+        layers.Reshape((8, -1)),
+        layers.GRU(4, return_sequences=True, name="memory"),
+        *(layers.LSTM(4, return_sequences=True, name=f"cell{n}") for n in range(5)),
     )
     with pytest.raises(InputError) as error:
         imported(path)
     assert sorted(line.strip() for line in str(error.value).splitlines()[1:4]) == [
-        "Conv2D with dilation_rate=[2, 2] ('wide')",
         "Conv2D with the activation sparsemax ('smooth')",
+        "GRU ('memory')",
         "Lambda ('double')",
     ]
-    assert "LeakyReLU ('leak0', 'leak1', 'leak2' and 2 more)" in str(error.value)
+    assert "LSTM ('cell0', 'cell1', 'cell2' and 2 more)" in str(error.value)
 
 
 @pytest.mark.parametrize(
     ("middle", "options", "cause"),
     [
         (lambda x: x, {"activation": "sigmoid"}, "ends in 3 sigmoids"),
-        (lambda x: x, {"shape": (9,)}, r"shape \(9,\), which is not that of a picture"),
-        (lambda x: x, {"shape": (513, 2, 1)}, "up to 512 pixels a side"),
         (lambda x: layers.GlobalAvgPool2D()(x), {"shape": (None, None, 1)}, "fixed size"),
         (lambda x: layers.Conv2D(16385, 8)(x), {}, "16,385 channels in one layer; the limit"),
     ],
@@ -147,6 +146,24 @@ def test_everything_unsupported_is_named_at_once(tmp_path):
 def test_what_is_no_classifier_of_ours_is_refused(tmp_path, middle, options, cause):
     with pytest.raises(InputError, match=cause):
         imported(saved(tmp_path / "m.keras", middle, **options))
+
+
+def test_the_layers_of_newer_networks_and_several_ends(tmp_path):
+    image, window = keras.Input((8, 8, 3)), keras.Input((20, 2))
+    x = layers.Conv2D(6, 3, padding="same", dilation_rate=2, activation="hard_swish")(image)
+    gate = layers.Conv2D(6, 1, activation="sigmoid")(layers.GlobalAvgPool2D(keepdims=True)(x))
+    x = layers.PReLU("normal", shared_axes=[1, 2])(layers.Conv2D(4, 3, 2, groups=2)(x * gate))
+    larger = layers.UpSampling2D(interpolation="bilinear")(x), layers.Conv2DTranspose(4, 2, 2)(x)
+    x = layers.Concatenate()([layers.Maximum()(larger), layers.LeakyReLU()(larger[0])])
+    x = layers.Softmax(axis=1)(layers.Permute((2, 1, 3))(layers.Cropping2D(1)(x)))
+    y = layers.Conv1D(4, 3, padding="causal", activation="gelu")(window)
+    y = layers.SeparableConv1D(3, 3, activation="swish")(layers.MaxPooling1D()(y))
+    (model := keras.Model([image, window], [x, y])).save(tmp_path / "m.keras")
+    rng = np.random.default_rng(0)
+    inputs = [rng.normal(size=(3, *end.shape[1:])).astype(np.float32) for end in model.inputs]
+    found = read(tmp_path / "m.keras").network.run(*inputs)
+    for ours, theirs in zip(found, model(inputs), strict=True):
+        np.testing.assert_allclose(ours, np.reshape(theirs, (3, -1)), atol=1e-5)
 
 
 def test_too_many_layers(tmp_path):

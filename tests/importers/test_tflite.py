@@ -4,7 +4,6 @@ import random
 
 import numpy as np
 import pytest
-from ai_edge_litert import schema_py_generated as schema
 
 from omniflex_edge import InputError
 from omniflex_edge.api.importing import ModelFile
@@ -123,7 +122,7 @@ def test_public_files(shared, file, shape, classes):
     spec = helpers.imported(path).origin
     assert (spec.input_shape, spec.classes) == (shape, classes)
     assert sum(spec.graph.macs.values()) == read.load(path).macs
-    assert (helpers.read(path).content == path.read_bytes()) == ("mlperf" in file)
+    assert (helpers.read(path).tflite == path.read_bytes()) == ("mlperf" in file)
 
 
 def test_float_ends_are_left_to_the_caller(imported):
@@ -155,28 +154,23 @@ def test_a_file_of_another_range_gets_plain_pixels(tmp_path, pixel_range):
 
 def test_everything_unsupported_is_named_at_once(imported):
     sketch = Sketch()
-    x = sketch.conv(sketch.input(1, 8, 8, 3), 4, dilation=2)
-    x = sketch.conv(sketch.unary("HARD_SWISH", x), 4, groups=2)
-    x = sketch.unary("HARD_SWISH", sketch.binary("MUL", x, sketch.conv(x, 4)))
-    sketch.operators[-3].builtinOptions.fusedActivationFunction = schema.ActivationFunctionType.TANH
-    sketch.dense(sketch.reshape(sketch.binary("ADD", x, constant(sketch, 8, 8, 4)), 1, 256), 3)
+    x = sketch.lstm(sketch.lstm(sketch.input(1, 8, 4), 4), 4)
+    sketch.unary("ARG_MAX", sketch.svdf(sketch.reshape(x, 1, 32), 4, 3))
     with pytest.raises(InputError) as error:
         imported(sketch.content())
     assert [line.strip() for line in str(error.value).splitlines()[1:]] == [
-        "CONV_2D with dilation (operator 0)",
-        "HARD_SWISH (operator 1, operator 5)",
-        "CONV_2D with groups (operator 2)",
-        "CONV_2D with the activation TANH (operator 3)",
+        "UNIDIRECTIONAL_SEQUENCE_LSTM (operator 0, operator 1)",
+        "SVDF (operator 3)",
+        "ARG_MAX (operator 4)",
     ]
 
 
 @pytest.mark.parametrize(
     ("dtype", "shape", "depth", "cause"),
     [
-        ("float32", (1, 4, 4, 1), 1, "does not compute in int8"),
+        ("int16", (1, 4, 4, 1), 1, "int16"),
         ("int8", (2, 4, 4, 1), 1, "not that of one map"),
         ("int8", (1, 4, 4, 1), 2100, "2,101 operators; the limit is 2,048"),
-        ("int8", (1, 600, 1, 1), 1, "up to 512 pixels a side"),
     ],
 )
 def test_what_is_no_classifier_of_ours_is_refused(imported, dtype, shape, depth, cause):

@@ -4,7 +4,7 @@ import numpy as np
 
 from omniflex_edge.graph import ops
 from omniflex_edge.graph.draft import Draft, DraftNode
-from omniflex_edge.graph.quantization import Quantization, Quantized, real
+from omniflex_edge.graph.quantization import Quantization, Quantized, compact, real
 
 
 def merge_bias(draft: Draft, node: DraftNode) -> None:
@@ -20,35 +20,56 @@ def merge_bias(draft: Draft, node: DraftNode) -> None:
 
 
 def attach(draft: Draft) -> bool:
-    """Whether the file computes wholly in int8. If it does not, its roundings are dropped."""
+    """Whether the file computes wholly in int8. If it does not, it becomes a float network."""
     held: dict[str, Quantization] = {}
     for node in list(draft.nodes):
         if isinstance(node.op, ops.Quantize):
             (source,) = node.inputs
             if source not in held and _rounded_alike(draft, source):
                 _give(draft, source, node.op.to, held)
-            if held.get(source) == node.op.to:
-                draft.bypass(node)
-            else:
-                held[node.name] = node.op.to
+            held[node.name] = node.op.to
         elif isinstance(node.op, ops.Constant):
             held[node.name] = _covering(real(node.weights["value"]))
         elif _keeps_scale(draft, node, held):
             held[node.name] = held[node.inputs[0]]
         elif not _rounded_alike(draft, node.name) and (reach := _reach(node, held)):
             held[node.name] = reach
-    kernels = [node.weights["kernel"] for node in draft.nodes if "kernel" in node.weights]
     values = [*draft.inputs, *(node.name for node in draft.nodes)]
-    whole = held.keys() >= set(values) and all(isinstance(k, Quantized) for k in kernels)
+    whole = held.keys() >= set(values)
     for node in list(draft.nodes):
-        if isinstance(node.op, ops.Quantize):
+        if isinstance(node.op, ops.Quantize) and whole:
             node.op = ops.Scale()
-            if not whole:
+            if held[node.inputs[0]] == held[node.name]:
                 draft.bypass(node)
+        elif isinstance(node.op, ops.Quantize):
+            _leave_clamp(draft, node, node.op.to)
         elif not whole:
             node.weights = {part: real(weight) for part, weight in node.weights.items()}
+        elif isinstance(kernel := node.weights.get("kernel"), np.ndarray):
+            node.weights["kernel"] = _rounded(kernel, draft.shapes[node.name][2])
     draft.quantization = held if whole else {}
     return whole
+
+
+def _rounded(kernel: np.ndarray, channels: int) -> Quantized:
+    """A layer that the converter left in float, between two roundings."""
+    steps = np.abs(kernel.reshape(-1, channels)).max(0).clip(1e-20) / 127
+    scale = compact(np.resize(steps, kernel.shape))
+    return Quantized(np.round(kernel / scale).astype(np.int8), scale)
+
+
+def _leave_clamp(draft: Draft, node: DraftNode, to: Quantization) -> None:
+    """Converters leave a ReLU or a clip to the saturation of the rounding after it."""
+    low, high = to.span
+    before = draft.producer(node.inputs[0])
+    if not before or before.op.KEEPS_SCALE or isinstance(before.op, ops.Table | ops.Softmax):
+        draft.bypass(node)
+    elif low == 0:
+        node.op = ops.Activate(activation="relu6" if abs(high - 6) < to.scale / 2 else "relu")
+    elif all(abs(end - round(end)) < to.scale * 0.51 for end in to.span) and high - low < 13:
+        node.op = ops.Table(function="clip", alpha=low, beta=high)
+    else:
+        draft.bypass(node)
 
 
 def _give(draft: Draft, name: str, to: Quantization, held: dict[str, Quantization]) -> None:

@@ -48,16 +48,13 @@ class QuantizedTranslation(OnnxTranslation):
             return [self._real(node.input[0], s.get("axis", 1), *inputs)]
         if node.op_type in _QLINEAR:
             return [self._qlinear(node, inputs, s)]
-        if (
-            node.input
-            and (kind := self.stored.get(node.input[0]))
-            and kind.scale != 1
-            and node.op_type != "Shape"
-        ):
-            self.stored |= dict.fromkeys(
-                node.output, kind
-            )  # Pooling and moves work on integers too.
-        return super().node(node, inputs, s)
+        found, kind = super().node(node, inputs, s), self.stored.get(next(iter(node.input), ""))
+        if kind and kind.scale != 1 and node.op_type != "Shape":
+            self.stored |= dict.fromkeys(node.output, kind)  # Pooling and moves keep the integers.
+            if node.op_type == "Resize" and s.get("mode", "nearest") != "nearest":
+                found = [self.computed(self.quantize(found[0], _quantization(kind)))]
+                self.rounded[self.computed(found[0])] = node.output[0]
+        return found
 
     def _qlinear(self, node: onnx.NodeProto, inputs: list[Any], s: Settings) -> Tensor:
         kind, named = _QLINEAR[node.op_type], list(zip(node.input, inputs, strict=True))

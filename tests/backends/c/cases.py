@@ -97,6 +97,6 @@ def firmware(folder, core, cc=None, flags=(), sources=("model.c",), header="mode
 def assert_equals_reference(model, built, images):
     for image, expected in zip(images, model.run(images), strict=True):
         run = measurement.emulate(built, image.tobytes(), model.graph)
-        assert run.logits == expected.tolist()
+        assert run.outputs == expected.tolist()
         assert run.answer == expected.argmax()
         assert not run.overran_workspace

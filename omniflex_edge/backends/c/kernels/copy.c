@@ -22,8 +22,9 @@ ALWAYS_INLINE void copy_run(int8_t *to, const int8_t *from, int32_t count)
     typedef struct __attribute__((may_alias)) { uint32_t word; } piece_t;
     const int by_words = !(((uintptr_t)to | (uintptr_t)from) & 3);
 #endif
+    const int32_t least = by_words ? 8 : INT32_MAX;
     UNROLL(1)
-    for (; by_words && count >= 8; count -= 8, from += 8, to += 8) {
+    for (; count >= least; count -= 8, from += 8, to += 8) {
         const uint32_t a = ((const piece_t *)(const void *)from)[0].word;
         const uint32_t b = ((const piece_t *)(const void *)from)[1].word;
         ((piece_t *)(void *)to)[0].word = a, ((piece_t *)(void *)to)[1].word = b;
