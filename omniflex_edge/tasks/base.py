@@ -32,6 +32,8 @@ class Call(NamedTuple):
     type: str
     length: str
     """The macro for the number of outputs."""
+    others: str = ""
+    """Other functions that `model.c` defines, with spaces between."""
 
     def named(self, name: str) -> "Call":
         return Call(*(text.format(name=name, NAME=name.upper()) for text in self))

@@ -19,10 +19,13 @@ from omniflex_edge.backends.c.constants import Constants
 from omniflex_edge.backends.c.layout import Layout
 from omniflex_edge.backends.c.lowering import Lowering
 from omniflex_edge.backends.c.paths import PATHS
+from omniflex_edge.backends.c.program import PICTURE_TO_SUMS, Interface
 from omniflex_edge.graph import Graph
 from omniflex_edge.support.errors import InputError
 
 FITTED = Path(__file__).with_name("cost.json")
+_UNFITTED = {"code": 1024, "stack": 32}
+"""Bytes for a kernel that no fitted shape had."""
 
 
 @dataclass(frozen=True)
@@ -36,26 +39,33 @@ class Estimate:
     """At zero wait states, on the cores whose cycles can be counted."""
 
 
-def estimate(folded: Graph, core: str) -> Estimate:
+def estimate(folded: Graph, core: str, interface: Interface = PICTURE_TO_SUMS) -> Estimate:
     """The cost of one sample on a core such as `cortex-m4`."""
     fitted = _fitted(core)
-    layout = layout_of(folded, fitted["path"])
+    layout = layout_of(folded, fitted["path"], interface)
     turns, present = loops(layout), parts(layout)
 
-    def total(weights: dict[str, float], counts: Counter[str]) -> int:
-        return math.ceil(sum(weights[name] * count for name, count in counts.items() if count))
+    def time(weights: dict[str, float]) -> int:
+        def weight(loop: str) -> float:
+            """A kernel that no fitted shape had is priced as an add."""
+            return weights.get(loop, weights.get(f"add.add.{loop.rpartition('.')[2]}", 0))
 
-    cycles, stack = fitted["cycles"].get(core), total(fitted["stack"], present)
+        return math.ceil(sum(weight(loop) * count for loop, count in turns.items()))
+
+    def size(figure: str) -> int:
+        return sum(fitted[figure].get(part, _UNFITTED[figure]) * n for part, n in present.items())
+
+    cycles = fitted["cycles"].get(core)
     return Estimate(
-        instructions=total(fitted["instructions"], turns),
-        ram_bytes=layout.graph.input_bytes + layout.workspace_bytes + stack,
-        flash_bytes=constant_bytes(layout) + total(fitted["code"], present),
-        cycles=total(cycles, turns) if cycles else None,
+        instructions=time(fitted["instructions"]),
+        ram_bytes=layout.graph.input_bytes + layout.workspace_bytes + size("stack"),
+        flash_bytes=constant_bytes(layout) + size("code"),
+        cycles=time(cycles) if cycles else None,
     )
 
 
-def layout_of(folded: Graph, path: str) -> Layout:
-    return Layout(Lowering(folded).graph, PATHS[path])
+def layout_of(folded: Graph, path: str, interface: Interface = PICTURE_TO_SUMS) -> Layout:
+    return Layout(Lowering(folded, interface=interface).graph, PATHS[path])
 
 
 def loops(layout: Layout) -> Counter[str]:

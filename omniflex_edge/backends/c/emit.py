@@ -2,7 +2,7 @@
 
 from omniflex_edge.backends.c import arithmetic
 from omniflex_edge.backends.c.constants import Constants
-from omniflex_edge.backends.c.layout import RING_SHIFT, Layout
+from omniflex_edge.backends.c.layout import RING_SHIFT, Layout, Optimize
 from omniflex_edge.backends.c.ops import KINDS, STEPS
 from omniflex_edge.backends.c.ops.product import Product
 from omniflex_edge.backends.c.paths import PATHS
@@ -17,15 +17,25 @@ _NUMBERED_STAGES = (
 """Firmware may rely on their numbers. Other steps' stages follow them."""
 
 
-def layouts(program: Program) -> dict[str, Layout]:
+def layouts(program: Program, optimize: Optimize = "balanced") -> dict[str, Layout]:
     """By the name of the kernel path."""
-    return {name: Layout(program.graph, path, program.numbers) for name, path in PATHS.items()}
+    return {
+        name: Layout(program.graph, path, program.numbers, optimize) for name, path in PATHS.items()
+    }
 
 
 def source(
-    program: Program, paths: dict[str, Layout], name: str, summary: str, function: str
+    program: Program,
+    paths: dict[str, Layout],
+    name: str,
+    summary: str,
+    function: str,
+    reserved: int = 0,
 ) -> str:
-    """The text of `<name>.c`. `function` is the public one, which calls `forward`."""
+    """The text of `<name>.c`. `function` is the public one, which calls `forward`.
+
+    It keeps the last `reserved` bytes of the header's workspace for itself.
+    """
     graph, steps = program.graph, [step for layout in paths.values() for step in layout.steps]
     used = {type(step) for step in steps} | {type(step.node) for step in steps}
     constants = {
@@ -50,4 +60,5 @@ def source(
         kernels=[kernel for kernel in STEPS if kernel in used],
         stages=dict.fromkeys([*_NUMBERED_STAGES, *(kernel.STAGE for kernel in STEPS)]),
         function=function,
+        reserved=reserved,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Literal
 
 from omniflex_edge.backends.c.arithmetic import Numbers
 from omniflex_edge.backends.c.ops import Input
@@ -10,6 +11,9 @@ from omniflex_edge.backends.c.paths import KernelPath
 from omniflex_edge.backends.c.program import IntegerGraph
 from omniflex_edge.backends.c.schedule import Place, Schedule, plan
 
+Optimize = Literal["balanced", "speed"]
+"""`speed` spends flash and RAM where that saves cycles. The outputs are the same."""
+
 RING_SHIFT = 20  # exact for maps of up to 1,024 rows
 
 
@@ -17,9 +21,14 @@ class Layout:
     """Without `numbers`, every node is taken to suit its fastest kernel."""
 
     def __init__(
-        self, graph: IntegerGraph, path: KernelPath, numbers: Mapping[str, Numbers] | None = None
+        self,
+        graph: IntegerGraph,
+        path: KernelPath,
+        numbers: Mapping[str, Numbers] | None = None,
+        optimize: Optimize = "balanced",
     ) -> None:
         self.graph, self.path, self.numbers = graph, path, numbers or {}
+        self.for_speed = optimize == "speed"
         steps: list[Step] = []
         # Those that need a whole input come as late as they can, so that more can share rings.
         phases: dict[str, int] = {}
