@@ -133,7 +133,8 @@ class OnnxTranslation(Translation):
     def node(self, node: onnx.NodeProto, inputs: list[Any], s: Settings) -> list[Tensor]:
         s = s | {"outputs": len(node.output)}
         found = self.operator(node.op_type, inputs, s)
-        return found if isinstance(found, list) else [found]
+        listed = found if isinstance(found, list) else [found]
+        return [np.asarray(x) if isinstance(x, np.generic) else x for x in listed]
 
     def operator(self, kind: str, inputs: list[Any], s: Settings) -> Tensor | list[Tensor]:
         if kind in _ON_CONSTANTS and all(isinstance(x, np.ndarray) for x in inputs):
