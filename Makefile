@@ -51,7 +51,7 @@ small-environments: $(VENV)/.ready
 
 schemas: $(VENV)/.ready
 	mkdir -p docs/schemas
-	for name in manifest run profile budget predict evaluate fit study saliency doctor; do \
+	for name in manifest run profile budget predict predict-raw evaluate fit study saliency doctor; do \
 		$(BIN)/omniflex-edge schema $$name >docs/schemas/$$name.json || exit 1; done
 
 # Needs uv. Keeps the present versions where it can; delete the file's lines to upgrade them.

@@ -18,6 +18,7 @@ from omniflex_edge.api.options import (
 from omniflex_edge.api.reading import Numbers, normalized_range, parse_pixel_range, read_model
 from omniflex_edge.api.sources import ModelSource, is_plain_folder, located
 from omniflex_edge.api.train import ensure_run
+from omniflex_edge.backends.c.layout import Optimize
 from omniflex_edge.backends.c.text import check_prefix
 from omniflex_edge.cortexm import targets
 from omniflex_edge.datasets import Dataset
@@ -55,6 +56,7 @@ def export(
     out: PathLike | None = None,
     name: str | None = None,
     precision: Precision = "auto",
+    optimize: Optimize | None = None,
     max_arena: str | int | None = None,
     target: PathLike | None = None,
     min_agreement: float | None = None,
@@ -80,7 +82,7 @@ def export(
     `package` also wraps the C library for a build system, and so adds the `c` format. A C library
     that these weights already have stays as it is, unless `requantize` is set.
 
-    A bundle keeps its `name`, class names and pixel range unless they are given anew.
+    A bundle keeps its `name`, `optimize`, class names and pixel range unless they are given anew.
     Raises `PoorModelError` if the model is no better than guessing, or clearly worse in integers.
     """
     settings = ExportOptions(
@@ -99,6 +101,9 @@ def export(
     )
     names, training = several(format), train_options(options)
     formats = _formats(names, settings)
+    check_choice("optimization", optimize or "balanced", get_args(Optimize))
+    if optimize == "speed" and "c" not in formats:
+        raise InputError("--optimize shapes only the C library: add --format c")
     path = None if weights is None else located(weights)
     described = Description(task, class_names, _pixel_range(pixel_range, mean, std))
     if described != Description() and not (path and path.is_file()):
@@ -140,9 +145,12 @@ def export(
         data = load_dataset("digits" if dataset is None else dataset, options)
         source = ModelSource.of_run(ensure_run(model, data, options))
     folder = _folder(source, data) if out is None else Path(out)
-    if name is None:
-        origin = source.bundle.manifest if source.bundle else None
-        settings = dataclasses.replace(settings, name=kept_name(previous_manifest(folder), origin))
+    held = previous_manifest(folder), source.bundle.manifest if source.bundle else None
+    libraries = (each.artifacts["c"] for each in held if each and "c" in each.artifacts)
+    optimize = optimize or next((library.optimize for library in libraries), None)
+    settings = dataclasses.replace(
+        settings, name=name or kept_name(*held), optimize=optimize or "balanced"
+    )
     bundle = export_bundle(
         source.model_for(data), data, formats, settings, folder, source.provenance(data)
     )

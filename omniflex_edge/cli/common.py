@@ -90,6 +90,12 @@ allow_poor_option = click.option(
 sample_pictures_option = click.option(
     "--sample-pictures", is_flag=True, help="Put real test pictures into the self-test and samples."
 )
+optimize_option = click.option(
+    "--optimize",
+    type=click.Choice(["balanced", "speed"], case_sensitive=False),
+    help="speed spends flash and RAM on fewer cycles, on Cortex-M4, M7 and M33. The outputs are "
+    "the same.  [default: export keeps the bundle's, or balanced; fit takes speed if it fits]",
+)
 cc_option = click.option(
     "--cc", metavar="COMPILER", help="Cross-compile the C with this arm-none-eabi-gcc or clang."
 )

@@ -10,6 +10,7 @@ from omniflex_edge.cli.common import (
     MODEL,
     allow_poor_option,
     command,
+    optimize_option,
     run_options,
     sample_pictures_option,
     show,
@@ -58,6 +59,7 @@ from omniflex_edge.store.formats import FORMATS, PACKAGES
     show_default=True,
     help="Of the TFLite activations.",
 )
+@optimize_option
 @click.option("--logits", is_flag=True, help="Make TFLite give logits, not int8 probabilities.")
 @click.option("--requantize", is_flag=True, help="Calibrate a bundle's C library again.")
 @click.option("--max-arena", metavar="SIZE", help="Tile attention to fit this TFLite Micro arena.")

@@ -42,7 +42,7 @@ def write(job: ExportJob) -> Written:
     program = prune(quantizer.program) if quantizer else Library.load(cast(Path, kept)).program
     golden = min(max(_GOLDEN_BYTES // program.graph.input_bytes, 1), _GOLDEN_IMAGES)
     write_library(
-        Library(program, LibraryInfo.of(model, name)),
+        Library(program, LibraryInfo.of(model, name, job.options.optimize)),
         folder,
         program.encode(real(job.samples[:golden])),
     )
@@ -62,6 +62,7 @@ def write(job: ExportJob) -> Written:
         name=name,
         layer_errors=lambda: _layer_errors(quantizer, job) if quantizer else (),
         flash_bytes=_flash_bytes(folder, name, model.task.CALL),
+        optimize=job.options.optimize,
     )
 
 
@@ -102,15 +103,18 @@ def _layer_errors(quantizer: Quantizer, job: ExportJob) -> tuple[LayerError, ...
 
 
 def _restore(kept: Bundle, job: ExportJob) -> None:
-    """Put the earlier library's files back, byte for byte. Under a new name, its integers stay.
+    """Put the earlier library's files back, byte for byte. Under new options, its integers stay.
 
     The self-test's inputs follow this export's options.
     """
     earlier = kept.manifest.artifacts["c"]
-    same_name = earlier.name == job.options.name
-    what = "C library" if same_name else "integers of the C library"
+    is_same = (earlier.name, earlier.optimize or "balanced") == (
+        job.options.name,
+        job.options.optimize,
+    )
+    what = "C library" if is_same else "integers of the C library"
     log.info(f"Keeping the {what} in {kept.path}; --requantize would calibrate it again.")
-    for name in earlier.files if same_name else ():
+    for name in earlier.files if is_same else ():
         if name.split("/")[0] == earlier.path and not name.startswith(f"{earlier.path}/selftest/"):
             write_bytes(job.folder / name, (kept.path / name).read_bytes())
 

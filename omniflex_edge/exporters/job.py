@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from omniflex_edge.backends.c.layout import Optimize
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.datasets import Dataset, Split
 from omniflex_edge.exporters.images import Inputs, calibration_images, verification_count
@@ -42,6 +43,7 @@ class ExportOptions:
     requantize: bool = False
     sample_pictures: bool = False
     allow_poor: bool = False
+    optimize: Optimize = "balanced"
 
     def __post_init__(self) -> None:
         for limit in (self.min_agreement, self.warn_agreement):
@@ -137,6 +139,7 @@ class Written:
     layer_errors: Callable[[], tuple[LayerError, ...]] = tuple
     """Called only if they are to be shown."""
     flash_bytes: int | None = None
+    optimize: Optimize | None = None
 
     @classmethod
     def in_float(cls, job: ExportJob, path: Path, session: Session, *packages: str) -> "Written":

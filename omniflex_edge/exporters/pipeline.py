@@ -152,6 +152,7 @@ def produce(
             name=written.name,
             plan=written.plan,
             flash_bytes=written.flash_bytes,
+            optimize=written.optimize,
             empty_frames=verifier.empty_frames(written),
             verification=verifier.check(format, written),
             versions=versions("numpy", *written.packages),

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from omniflex_edge.backends.c import emit
-from omniflex_edge.backends.c.layout import Layout
+from omniflex_edge.backends.c.layout import Layout, Optimize
 from omniflex_edge.backends.c.program import Program
 from omniflex_edge.backends.c.text import check_prefix, templates
 from omniflex_edge.store import migrations
@@ -34,11 +34,18 @@ class LibraryInfo(Document):
     summary: str = ""
     weights_id: str = Field(default="", pattern="^[0-9a-f]{0,64}$")
     """The start of the weights' digest, if that is known."""
+    optimize: Optimize = "balanced"
 
     @classmethod
-    def of(cls, model: Model, name: str) -> "LibraryInfo":
+    def of(cls, model: Model, name: str, optimize: Optimize = "balanced") -> "LibraryInfo":
         weights_id = model.digest[:WEIGHTS_ID_DIGITS]
-        return cls(name=name, task=model.task, summary=model.summary, weights_id=weights_id)
+        return cls(
+            name=name,
+            task=model.task,
+            summary=model.summary,
+            weights_id=weights_id,
+            optimize=optimize,
+        )
 
     @classmethod
     def migrate(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
@@ -64,7 +71,7 @@ class Library:
 
     @cached_property
     def layouts(self) -> dict[str, Layout]:
-        return emit.layouts(self.program)
+        return emit.layouts(self.program, self.info.optimize)
 
     def sources(self) -> dict[str, str]:
         """The text of the source file and the header, by file name."""

@@ -53,6 +53,8 @@ def bundle_table(bundle: Bundle) -> Table:
             )
         if artifact.flash_bytes:
             notes.append("The size of c is its flash on a Cortex-M4; `budget` gives other parts'.")
+        if artifact.optimize == "speed":
+            notes.append("The C is optimized for speed. --optimize balanced takes less memory.")
         if plan := artifact.plan:
             tiles = f" with {plan.tiles} tiles" if plan.tiles > 1 else ""
             notes.append(

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, computed_field
 
+from omniflex_edge.backends.c.layout import Optimize
 from omniflex_edge.datasets import Preprocessing
 from omniflex_edge.models.origin import ImportedFile
 from omniflex_edge.store import migrations
@@ -121,6 +122,8 @@ class Artifact(Record):
     """The folders that hold the C library in each ecosystem's layout."""
     flash_bytes: int | None = None
     """Of the C library, built for a Cortex-M4."""
+    optimize: Optimize | None = None
+    """Of the C library. One that does not say is balanced."""
     empty_frames: tuple[EmptyFrames, ...] = ()
     verification: Verification
     versions: dict[str, str]

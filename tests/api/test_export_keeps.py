@@ -9,6 +9,7 @@ import pytest
 
 import omniflex_edge
 from omniflex_edge import Bundle, InputError
+from omniflex_edge.firmware.library import Library
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures/v1/bundle"
 
@@ -39,6 +40,20 @@ def test_a_package_leaves_the_library_unless_asked(bundle, dim, caplog):
     assert (after.path / "arduino/omniflex_model/src/model.c").read_bytes().endswith(before)
     again = omniflex_edge.export(weights=bundle, dataset=dim, requantize=True, **options)
     assert source(again) != before
+
+
+def test_speed_keeps_the_integers_and_stays_until_it_is_undone(bundle):
+    def exported(**options):
+        made = omniflex_edge.export(weights=bundle.path, out=bundle.path, format="c", **options)
+        library = Library.load(made.path / "c")
+        assert library.info.optimize == made.manifest.artifacts["c"].optimize
+        assert source(made).decode() == library.sources()["model.c"]
+        return library.info.optimize, library.program.run(made.samples()).tolist()
+
+    logits = Library.load(bundle.path / "c").program.run(bundle.samples()).tolist()
+    assert exported(optimize="speed") == exported(package="arduino") == ("speed", logits)
+    with pytest.raises(InputError, match="--format c"):
+        omniflex_edge.export(weights=bundle, format="onnx", optimize="speed")
 
 
 def test_a_version_1_library_is_packaged_as_it_is(tmp_path):
