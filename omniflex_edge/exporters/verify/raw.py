@@ -73,7 +73,8 @@ class RawVerifier(Verifier):
             for error, most in zip(errors, allowed, strict=True)
             if error.rms > most and error.spread and not (is_quantized and (error.steps or 0) < 1.5)
         ]
-        layers = written.layer_errors()
+        # A quantized file's own rounding is in its reference too.
+        layers = () if is_quantized else written.layer_errors()
         if faults:
             log.warning("\n".join([f"Warning: {faults[0]}.", *diagnosis.layer_lines(layers)]))
         return result.model_copy(
