@@ -20,6 +20,7 @@ from scipy.ndimage import gaussian_filter
 
 import omniflex_edge
 from omniflex_edge import datasets
+from omniflex_edge.graph import Graph, Network, ops
 from omniflex_edge.reports.tables import Table, to_terminal
 from omniflex_edge.support.units import format_count, format_size
 
@@ -36,6 +37,8 @@ class Case(NamedTuple):
     agreement: float | None = None
     """The bar for a classifier. Other files are exported as raw models."""
     normalization: dict = {}  # noqa: RUF012
+    most: tuple = ()
+    """Bars for its cycles and RAM. Such a model is also sent through the stock converter."""
 
 
 FLOWERS, SIGNS, CHESS = "photos/flowers", "photos/signs", "boxes/chess"
@@ -53,6 +56,7 @@ CASES = {
     "signs.onnx": Case(SIGNS, agreement=98),
     "signs-opset13.onnx": Case(SIGNS, agreement=98),
     "flowers-mobilenetv3.onnx": Case(FLOWERS, agreement=94, normalization=IMAGENET),
+    "mnist-vit.onnx": Case("mnist", agreement=98, most=(7e6, 24 * 1024)),
 }
 
 
@@ -115,9 +119,11 @@ def rms(values):
 def check(path, case, shared, folder):
     """The bundle, its error in words, and whether that meets the bar."""
     shape, run = (onnx if path.suffix == ".onnx" else litert)(path)
-    test = natural_inputs(case, shape, shared, "test", 1000 if case.agreement else CHECKING)
+    test = natural_inputs(case, shape, shared, "test", 10_000 if case.agreement else CHECKING)
     np.save(folder / "test.npy", test)
     given = {"dataset": shared / case.inputs, **(case.normalization or {"pixel_range": "0..1"})}
+    if case.inputs == "mnist":
+        given |= {"dataset": "mnist", "data_dir": shared / "data"}
     if not case.agreement:
         given = {"task": "raw", "calibration": folder / "train.npy"}
         np.save(given["calibration"], natural_inputs(case, shape, shared, "train", CALIBRATING))
@@ -142,6 +148,29 @@ def check(path, case, shared, folder):
         limits = MOST_ERROR * spread, KERNELS_DIFFER * rms(other - theirs), end.scale * is_quantized
         met &= error <= max(limits)
     return bundle, f"{', '.join(shares)} of the spread", met
+
+
+def through_stock_converter(bundle, case, shared, path):
+    """TFLite Micro lacks GELU, so a hard swish stands in for it."""
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    from omniflex_edge.backends.tensorflow import stock
+    from omniflex_edge.backends.tensorflow.framework import tf
+
+    network, cheap = bundle.model().served, {"op": ops.Table(function="hard_swish")}
+    nodes = [n.model_copy(update=cheap) if n.op.kind == "table" else n for n in network.graph.nodes]
+    graph = Graph(inputs=network.graph.inputs, nodes=nodes, outputs=network.graph.outputs)
+    model = stock.from_network(Network(graph, network.arrays), "stock")
+    samples = natural_inputs(case, shape := model.input_shape[1:], shared, "train", CALIBRATING)
+    fixed = tf.function(model).get_concrete_function(tf.TensorSpec((1, *shape)))
+    frozen = convert_variables_to_constants_v2(fixed)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([frozen])
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([x[None]] for x in samples)
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+    converter.inference_input_type = converter.inference_output_type = tf.int8
+    path.write_bytes(converter.convert())
+    return path
 
 
 def cost(artifact, engine):
@@ -172,8 +201,13 @@ def main(names, keep):
             ours, theirs = cost(bundle.path, "c"), (None,) * 3
             if "tflite" in bundle.manifest.artifacts:
                 theirs = cost(path, "tflm")
+            elif case.most:
+                stock = through_stock_converter(bundle, case, Path(shared), folder / "stock.tflite")
+                theirs = cost(stock, "tflm")
         rows.append((path.name, error, *shown(ours), *shown(theirs)))
         missed += [f"{path.name}: {error}"] * (not met)
+        for what, own, most in zip(("cycles", "RAM"), ours, case.most, strict=False):
+            missed += [f"{path.name}: {what} within {most:,.0f}"] * (own > most)
         for what, own, other in zip(("cycles", "RAM"), ours, theirs, strict=False):
             missed += [f"{path.name}: less {what} than TFLite Micro"] * bool(other and own >= other)
     columns = ("file", "error", ">cycles", ">RAM", ">flash", ">TFLM cycles", ">RAM", ">flash")

@@ -5,6 +5,7 @@ Nothing here looks at more than one layer. The transposes and reshapes that this
 """
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -360,7 +361,7 @@ class Translation:
         )
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
-        """As NumPy's, where one side is a constant matrix."""
+        """As NumPy's."""
         if not isinstance(b, str) and math.prod(b.shape[:-2]) == 1:
             kernel = moved(
                 b, lambda array: array.reshape(array.shape[-2:] if array.ndim > 1 else (-1, 1))
@@ -371,7 +372,43 @@ class Translation:
             return self.move_axis(
                 self.dense(self.move_axis(b, -2, -1), moved(a, np.transpose)), -1, -2
             )
-        raise ValueError("of two computed values")
+        if min(ranks := [len(self.shape(x)) for x in (a, b)]) < 2:
+            raise ValueError("of two computed vectors")
+        sides = [
+            self.reshape(x, (1,) * (max(ranks) - n) + self.shape(x))
+            for x, n in zip((a, b), ranks, strict=True)
+        ]
+        for axis, length in enumerate(np.broadcast_shapes(*(self.shape(x)[:-2] for x in sides))):
+            sides = [self.repeat(x, length // self.shape(x)[axis], axis) for x in sides]
+        return self.add(ops.MatMul(), *sides)
+
+    def einsum(self, equation: str, a: Tensor, b: Tensor) -> Tensor:
+        """Of two operands, as a matrix product."""
+        if not (
+            match := re.fullmatch(
+                r"([a-zA-Z.]+),([a-zA-Z.]+)->([a-zA-Z.]+)", equation.replace(" ", "")
+            )
+        ):
+            raise ValueError(f"with the equation {refusals.printable(equation)}")
+        unnamed = "012345"[: len(self.shape(a)) - len(match[1]) + 3]
+        first, second, result = (part.replace("...", unnamed) for part in match.groups())
+        lengths = dict(zip(first + second, self.shape(a) + self.shape(b), strict=True))
+        shared = [axis for axis in first if axis in second and axis in result]
+        summed = [axis for axis in first if axis not in result]
+        rows, columns = ([x for x in own if x not in shared + summed] for own in (first, second))
+
+        def arranged(x: Tensor, axes: str, *groups: list[str]) -> Tensor:
+            x = self.transpose(x, [axes.index(axis) for group in groups for axis in group])
+            return self.reshape(x, [math.prod(map(lengths.__getitem__, g)) for g in groups])
+
+        leading = [[axis] for axis in shared or rows[:-1]]
+        product = self.matmul(
+            arranged(a, first, *leading, rows if shared else rows[-1:], summed),
+            arranged(b, second, *leading[: len(shared)], summed, columns),
+        )
+        axes = shared + rows + columns
+        y = self.reshape(product, [lengths[axis] for axis in axes])
+        return self.transpose(y, [axes.index(axis) for axis in result])
 
     def dense(self, x: Tensor, kernel: Weight, bias: Weight | None = None) -> Tensor:
         """Along the last axis, with an (inputs, outputs) kernel."""

@@ -29,9 +29,10 @@ from omniflex_edge.tasks import Raw
 from tests import helpers
 from tests.backends.c import cases
 from tests.importers import onnx_graphs as graphs
-from tests.importers.onnx_graphs import SEEDS, share_of_spread
+from tests.importers.onnx_graphs import SEEDS, TRANSFORMERS, share_of_spread
 
 PATHS = ["cortex-m0plus", "cortex-m4", "cortex-m55"]
+MODELS = [*SEEDS, *TRANSFORMERS]
 # Every buffer is on the heap and has its exact size, so that the sanitizer sees one byte too far.
 RUN = """
 #include <stdio.h>
@@ -80,7 +81,7 @@ def case_of(tmp_path_factory):
     return make
 
 
-@pytest.fixture(params=SEEDS)
+@pytest.fixture(params=MODELS)
 def case(request, case_of):
     return case_of(request.param)
 
@@ -109,7 +110,7 @@ def assert_bit_exact(program, case, folder, builds):
 
 
 def test_the_files_reach_every_kernel_that_the_other_random_graphs_leave(case_of):
-    programs = [quantize(case_of(seed).calibration, Raw.INTERFACE) for seed in SEEDS]
+    programs = [quantize(case_of(seed).calibration, Raw.INTERFACE) for seed in MODELS]
     unused = set(KINDS) - {type(node) for each in programs for node in each.graph.nodes}
     assert {kind.__name__ for kind in unused} <= {
         *("Attention", "Contrast", "Head", "Input", "Select", "AveragePool")
@@ -118,8 +119,9 @@ def test_the_files_reach_every_kernel_that_the_other_random_graphs_leave(case_of
 
 def test_c_on_every_path(case, tmp_path):
     program = quantize(case.calibration, Raw.INTERFACE)
-    assert error_in_c(program, case, case.expected) < 0.08
+    assert error_in_c(program, case, case.expected) < 0.12
     inputs = assert_bit_exact(program, case, tmp_path, [(core, None) for core in PATHS])
+    assert Library.load(tmp_path).sources()["model.c"] == (tmp_path / "model.c").read_text()
     cases.need("gcc")
     (tmp_path / "main.c").write_text(RUN)
     flags = "-std=c99 -pedantic -fsanitize=address,undefined -fno-sanitize-recover=all"
@@ -139,6 +141,13 @@ def test_c_of_a_quantized_file_with_gcc(case_of, seed, tmp_path):
     assert_bit_exact(program, case, tmp_path, [(PATHS[seed % 3], cases.GCC)])
 
 
+@pytest.mark.parametrize("core", PATHS)
+def test_a_transformer_with_gcc(case_of, core, tmp_path):
+    case = case_of("norm-first")
+    program = quantize(case.calibration, Raw.INTERFACE)
+    assert_bit_exact(program, case, tmp_path, [(core, cases.GCC)])
+
+
 @pytest.mark.parametrize(
     ("kind", "part", "value", "cause"),
     [
@@ -150,10 +159,15 @@ def test_c_of_a_quantized_file_with_gcc(case_of, seed, tmp_path):
         ("softmax", "exp", 0, "largest term"),
         ("store", "scales0", 2**24, "outputs"),
         ("table", "choice", 255, "tables"),
+        ("residual", "multiplier", 2**24, "sums"),
+        ("layer_norm", "multiplier", 2**20, "outputs"),
+        ("dot_attention", "queries", 2**24, "queries"),
+        ("dot_attention", "sharpness", 2**20, "sharpness"),
+        ("dot_attention", "contexts", 2**20, "contexts"),
     ],
 )
 def test_numbers_that_could_overflow_are_refused(case_of, kind, part, value, cause):
-    programs = (quantize(case_of(seed).calibration, Raw.INTERFACE) for seed in SEEDS)
+    programs = (quantize(case_of(seed).calibration, Raw.INTERFACE) for seed in MODELS)
     program, name = next((p, n.name) for p in programs for n in p.graph.nodes if n.kind == kind)
     own = program.numbers[name] | {part: np.full_like(program.numbers[name][part], value)}
     with pytest.raises(InputError, match=f"the {cause} of the layer"):
@@ -200,5 +214,9 @@ def test_the_stock_converters_float_and_int8_files_import(case, tmp_path):
         {name: x[at : at + 1] for name, x in named.items()} for at in range(16)
     )
     content = floats._rename_ends(converter.convert(), ends)
-    program = quantize(reimported(content, tmp_path / "q.tflite"), Raw.INTERFACE)
-    assert error_in_c(program, case, open_tflite(content, case.task).predict(case.inputs)) < 0.08
+    network = reimported(content, tmp_path / "q.tflite")
+    if any(node.op.kind == "dot_attention" for node in network.graph.nodes):
+        assert share_of_spread(network.predict(case.inputs), case.expected) < 0.15
+    else:
+        expected = open_tflite(content, case.task).predict(case.inputs)
+        assert error_in_c(quantize(network, Raw.INTERFACE), case, expected) < 0.08

@@ -175,6 +175,61 @@ def sequence(s, x):
     return s.add("Reshape", line, [1, -1, rows, columns])
 
 
+def dense(s, x, width):
+    return s.add(
+        "Add", s.add("MatMul", x, s.weights(width, s.shape(x)[-1]).T), s.weights(width, fan_in=25)
+    )
+
+
+def layer_norm(s, x):
+    """As one operator, or spelt as opsets before 17 spell it."""
+    gamma, beta = s.rng.uniform(0.5, 1.5, (2, s.shape(x)[-1])) - [[0], [1]]
+    if s.number(0, 1):
+        return s.add("LayerNormalization", x, gamma, beta)
+    centred = s.add("Sub", x, s.add("ReduceMean", x, [-1]))
+    spread = s.add(
+        "Sqrt", s.add("Add", s.add("ReduceMean", s.add("Pow", centred, 2.0), [-1]), 1e-6)
+    )
+    return s.add("Add", s.add("Mul", s.add("Div", centred, spread), gamma), beta)
+
+
+def attention(s, x):
+    (_, tokens, width), heads, depth = s.shape(x), s.number(1, 3), s.number(3, 18)
+    joined = s.add("Reshape", dense(s, x, 3 * heads * depth), [1, tokens, 3, heads, depth])
+    turned = s.add("Transpose", joined, perm=[2, 0, 3, 1, 4])
+    queries, keys, values = (s.add("Gather", turned, part) for part in range(3))
+    keys = s.add("Transpose", keys, perm=[0, 1, 3, 2])
+    scores = s.add("Div", s.add("MatMul", s.add("Mul", queries, 2.0), keys), depth**0.5)
+    context = s.add(
+        "Transpose", s.add("MatMul", s.add("Softmax", scores), values), perm=[0, 2, 1, 3]
+    )
+    return dense(s, s.add("Reshape", context, [1, tokens, -1]), width)
+
+
+def mlp(s, x):
+    hidden = dense(s, x, s.number(8, 24))
+    if s.number(0, 1):
+        return dense(s, s.add("Relu", hidden), s.shape(x)[-1])
+    gate = s.add("Add", s.add("Erf", s.add("Div", hidden, 2**0.5)), 1.0)
+    return dense(s, s.add("Mul", s.add("Mul", hidden, gate), 0.5), s.shape(x)[-1])
+
+
+def transformer(norm_first, class_token, seed=0, side=10):
+    """Two layers of different shapes. Without a class token, the tokens are averaged."""
+    s, width = Sketch(seed, x=(2, side, side)), 14 + seed
+    x = s.conv("x", width, 2, strides=[2, 2], pads=[0] * 4)
+    x = s.add("Transpose", s.add("Reshape", x, [1, width, -1]), perm=[0, 2, 1])
+    x = s.add("Concat", s.weights(1, 1, width), x, axis=1) if class_token else x
+    x = s.add("Add", x, s.weights(*s.shape(x), fan_in=9))
+    for block in (attention, mlp) * 2:
+        x = s.add("Add", x, block(s, layer_norm(s, x) if norm_first else x))
+        x = x if norm_first else layer_norm(s, x)
+    x = layer_norm(s, x) if norm_first else x
+    x = s.add("Gather", x, 0, axis=1) if class_token else s.add("ReduceMean", x, [1], keepdims=0)
+    return s.model(dense(s, x, 4))
+
+
+TRANSFORMERS = {"norm-first": (True, True, 0), "norm-after": (False, False, 2)}
 BLOCKS = (
     *(activation, shuffle, pool, excitation, resize, pair, swish, concat, dilated, prelu, cut),
     *(transposed_conv, softmax, pad, grouped, constant, transpose, sequence),
@@ -185,6 +240,8 @@ SEEDS = range(len(BLOCKS) // 3)
 
 def random_model(seed, blocks=None):
     """Three blocks, and one of three ends. Every third model has a second input and output."""
+    if seed in TRANSFORMERS:
+        return transformer(*TRANSFORMERS[seed])
     rng = np.random.default_rng(seed)
     shape = (int(rng.choice([1, 3, 5])), *rng.integers(7, 13, 2).tolist())
     s = Sketch(seed, x=shape, **{"side": (4,)} if seed % 3 == 2 else {})

@@ -49,6 +49,9 @@ class Lowering:
     def shape(self, name: str) -> Shape:
         return self.folded.shapes[name]
 
+    def has(self, name: str) -> bool:
+        return name in self._nodes
+
     def append(self, node: IntegerOp) -> str:
         self._nodes[node.name] = node
         return node.name

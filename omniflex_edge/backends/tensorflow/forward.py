@@ -92,6 +92,8 @@ def _lower(
             if training is not None:
                 training.statistics |= zip(map(node.key, op.STATISTICS), moments, strict=True)
             return y
+        case ops.LayerNorm():
+            return _normalize(x, op.epsilon) * w["gamma"] + w["beta"]
         case ops.Gain():
             return x * w["gamma"][0, 0, :, 0]
         case ops.Scale():
@@ -164,9 +166,12 @@ def _attend(
     context = weigh(queries, tokens)
     context = tf.reshape(context[..., :c] if gated else context, (-1, wide))
     residual = context @ w["output_kernel"] + w["output_bias"] + rows
-    centred = residual - tf.reduce_mean(residual, -1, keepdims=True)
-    variance = tf.reduce_mean(centred * centred, -1, keepdims=True)
-    return tf.reshape(centred * tf.math.rsqrt(variance + LAYER_NORM_EPSILON), (-1, *shape))
+    return tf.reshape(_normalize(residual, LAYER_NORM_EPSILON), (-1, *shape))
+
+
+def _normalize(x: tf.Tensor, epsilon: float) -> tf.Tensor:
+    centred = x - tf.reduce_mean(x, -1, keepdims=True)
+    return centred * tf.math.rsqrt(tf.reduce_mean(centred * centred, -1, keepdims=True) + epsilon)
 
 
 def _weigh_in_tiles(queries: tf.Tensor, tokens: tf.Tensor) -> tf.Tensor:

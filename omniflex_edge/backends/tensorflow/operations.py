@@ -23,6 +23,8 @@ def lower(op: ops.AnyOp, inputs: list[Any], shape: Shape) -> Any:
             return getattr(k, op.function)(*inputs)
         case ops.Softmax():
             return getattr(k, op.function)(x)
+        case ops.DotAttention():
+            return _attend(op, *inputs)
         case ops.Concat():
             return k.concatenate(inputs, op.axis + 1)
         case ops.Reshape():
@@ -48,6 +50,19 @@ def lower(op: ops.AnyOp, inputs: list[Any], shape: Shape) -> Any:
         case ops.MaxPool() | ops.AveragePool():
             return _pool(op, x, shape)
     return None
+
+
+def _attend(op: ops.DotAttention, *inputs: Any) -> Any:
+    def by_head(x: Any, order: Shape) -> Any:
+        _, rows, columns, channels = x.shape
+        return k.transpose(
+            k.reshape(x, (-1, rows * columns, op.heads, channels // op.heads)), order
+        )
+
+    queries, keys, values = map(by_head, inputs, [(0, 2, 1, 3), (0, 2, 3, 1), (0, 2, 1, 3)])
+    context = k.matmul(k.softmax(k.matmul(k.multiply(queries, op.scale), keys)), values)
+    shape = -1, *inputs[0].shape[1:3], inputs[2].shape[3]
+    return k.reshape(k.transpose(context, (0, 2, 1, 3)), shape)
 
 
 def _take(x: Any, index: ArrayLike, axis: int) -> Any:

@@ -89,6 +89,8 @@ def _lower(node: Node, inputs: list[Any], shape: Shape, activation: str) -> Any:
             x = PositionBias(name=name)(keras.ops.add(zero, np.zeros(op.shape, np.float32)))
         case ops.BatchNorm():
             x = layers.BatchNormalization(epsilon=op.epsilon, name=name)(x)
+        case ops.LayerNorm():
+            x = layers.LayerNormalization(epsilon=op.epsilon, name=name)(x)
         case ops.Gain():
             gain = layers.DepthwiseConv2D(
                 1, use_bias=False, depthwise_initializer="ones", name=name

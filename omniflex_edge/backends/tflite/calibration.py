@@ -107,8 +107,12 @@ def _ranges(calibration: Calibration) -> dict[str, tuple[float, float]]:
     # Only values near a row's best reach a softmax's output, so the rest may saturate.
     lowest, highest = spans[f"{graph.output}/peak"]
     spans[LOGITS] = lowest - _LOGIT_REACH, highest + (highest - lowest) / 4
-    for name in (node.name for node in graph.nodes if isinstance(node.op, ops.Attention)):
-        (lowest, highest), (rows, columns, _) = spans[f"{name}/best_score"], graph.shapes[name]
+    for node in graph.nodes:
+        if not isinstance(node.op, ops.Attention | ops.DotAttention):
+            continue
+        name, (rows, columns, _) = node.name, graph.shapes[node.inputs[-1]]
+        lowest, highest = spans[f"{name}/best_score"]
+        spans.setdefault(f"{name}/context", spans[name])
         reach = _LOGIT_REACH + np.log(rows * columns)
         spans[f"{name}/scores"] = max(lowest - reach, spans[f"{name}/scores"][0]), highest
         # Clipping the few sharpest rows costs far less than rounding every flat one to zero.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from omniflex_edge.backends.tflite import moves
-from omniflex_edge.backends.tflite.attention import attention
+from omniflex_edge.backends.tflite.attention import attention, dot_attention, layer_norm
 from omniflex_edge.backends.tflite.calibration import LOGITS, TfliteCalibration
 from omniflex_edge.backends.tflite.operators import PROBABILITIES, Operators
 from omniflex_edge.backends.tflite.table import table
@@ -16,6 +16,8 @@ from omniflex_edge.graph.ends import End, Ends
 from omniflex_edge.support.errors import InputError
 
 _ONLY_INT8 = ops.PRelu | ops.Resize
+_FINE = ops.Table | ops.LayerNorm | ops.DotAttention
+"""One int8 scale for all channels is often too coarse for what these read."""
 _AFTER_FEATURES = ops.Attention | ops.Mean | ops.Concat
 
 
@@ -28,7 +30,7 @@ def build(
 ) -> bytes:
     """The file, with attention in `tiles` parts.
 
-    A plain network's activations have `bits` after the feature map; those of one with tables, all
+    A plain network's activations have `bits` after the feature map; those of any other, all
     through. It has the `ends` given. Without any, it takes an image, and gives the int8 softmax of
     its output or, with `logits`, that output itself.
     """
@@ -41,8 +43,7 @@ class _Lowering:
         self.add, self.tiles, self.logits = Operators(calibration), tiles, logits
         self.values: dict[str, TensorHandle] = {}
         self.attention_bits = bits
-        # One scale for all channels is too coarse for what a table reads.
-        is_plain = not any(isinstance(node.op, ops.Table) for node in self.graph.nodes)
+        is_plain = not any(isinstance(node.op, _FINE) for node in self.graph.nodes)
         # A node's result is wide only if all that follow it can be.
         self.bits: dict[str, int] = {}
         for node in reversed(self.graph.nodes):
@@ -151,7 +152,13 @@ class _Lowering:
             case ops.Attention():
                 x, *gate = (self.tokens(each, self.attention_bits) for each in node.inputs)
                 y = attention(add, name, x, gate[0] if gate else None, op.heads, self.tiles)
-                return y if y.quant.bits == bits else add.quantize(y, self.quant(name))
+                return self.narrowed(y, name)
+            case ops.DotAttention():
+                inputs = [self.tokens(each, bits) for each in node.inputs]
+                return self.narrowed(dot_attention(add, name, op, inputs, self.tiles), name)
+            case ops.LayerNorm():
+                w = self.network.weights_of(node)
+                return layer_norm(add, name, op, w, self.tokens(source, bits))
             case ops.Table():
                 return table(add, op, self.map(source, bits), name)
             case ops.Mean():
@@ -167,6 +174,9 @@ class _Lowering:
                 parts = [add.quantize(self.map(x, bits), self.quant(name)) for x in node.inputs]
                 return add.concatenate(parts, name, op.axis + 1)
         raise InputError(f"integer TFLite has no form of this {op.kind} ({node.label or name})")
+
+    def narrowed(self, x: TensorHandle, name: str) -> TensorHandle:
+        return x if x.quant.bits == self.bits[name] else self.add.quantize(x, self.quant(name))
 
     def is_last_dense(self, node: Node) -> bool:
         return node.name == self.graph.output and isinstance(node.op, ops.Dense)

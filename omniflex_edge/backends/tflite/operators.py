@@ -70,7 +70,7 @@ class Operators:
         )
 
     def matmul(self, left: TensorHandle, right: TensorHandle, name: str) -> TensorHandle:
-        shape = (1, left.shape[1], right.shape[1])
+        shape = (*left.shape[:2], right.shape[1])
         quant = self.quant(name, left.quant.bits, left.quant.scale * right.quant.scale)
         return self.apply("BATCH_MATMUL", [left, right], shape, quant, name, adjY=True)
 

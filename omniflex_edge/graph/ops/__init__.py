@@ -17,6 +17,7 @@ from omniflex_edge.graph.ops.dropout import Dropout
 from omniflex_edge.graph.ops.gather import Gather
 from omniflex_edge.graph.ops.identity import Identity
 from omniflex_edge.graph.ops.layer_norm import LayerNorm
+from omniflex_edge.graph.ops.matmul import MatMul
 from omniflex_edge.graph.ops.mean import Mean
 from omniflex_edge.graph.ops.pad import Pad
 from omniflex_edge.graph.ops.pool import AveragePool, MaxPool, Pool
@@ -33,8 +34,8 @@ from omniflex_edge.graph.ops.table import Table
 AnyOp = (
     Activate | Add | Attention | AveragePool | BatchNorm | Concat | Constant | Contrast | Conv
     | Dense | DepthwiseConv | DotAttention | Dropout | Extreme | Gain | Gather | Identity
-    | LayerNorm | MaxPool | Mean | Multiply | Pad | PositionBias | PRelu | Quantize | Reduce
-    | Reshape | Resize | Scale | SelfAttention | Softmax | Subtract | Table | Transpose
+    | LayerNorm | MatMul | MaxPool | Mean | Multiply | Pad | PositionBias | PRelu | Quantize
+    | Reduce | Reshape | Resize | Scale | SelfAttention | Softmax | Subtract | Table | Transpose
 )  # fmt: skip
 
 

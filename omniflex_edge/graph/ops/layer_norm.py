@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, FiniteFloat
 
 from omniflex_edge.graph.arrays import Floats, Shape
-from omniflex_edge.graph.ops.base import Arrays, Channelwise, WeightShapes
+from omniflex_edge.graph.ops.base import Arrays, Channelwise, Observation, WeightShapes
 
 
 class LayerNorm(Channelwise):
@@ -17,6 +17,11 @@ class LayerNorm(Channelwise):
         return dict.fromkeys(("gamma", "beta"), shapes[0][-1:])
 
     def compute(self, w: Arrays, *inputs: Floats) -> Floats:
+        return self.observe(w, *inputs).output
+
+    def observe(self, w: Arrays, *inputs: Floats) -> Observation:
         centred = inputs[0] - inputs[0].mean(-1, keepdims=True)
         variance = (centred * centred).mean(-1, keepdims=True) + self.epsilon
-        return centred / np.sqrt(variance) * w["gamma"] + w["beta"]
+        scaled = (normalized := centred / np.sqrt(variance)) * w["gamma"]
+        inner = {"centred": centred, "variance": variance, "normalized": normalized}
+        return Observation(scaled + w["beta"], inner | {"scaled": scaled})

@@ -31,6 +31,7 @@ def fold(network: Network) -> Network:
         _fold_attention,
         _to_depthwise,
         _merge_backwards,
+        _gather_earlier,
         _hoist_mean,
         _merge_forwards,
         _reorder_dense,
@@ -184,6 +185,32 @@ def _merge_backwards(draft: Draft, node: DraftNode) -> None:
         w["bias"] = w["bias"] * gain + node.weights["bias"]
         before.change(activation=node.activation)
         draft.bypass(node)
+
+
+def _gather_earlier(draft: Draft, node: DraftNode) -> None:
+    """Positions that nothing reads are not computed, as all but a last layer's class token."""
+    before = draft.feeder(node)
+    if not (isinstance(node.op, ops.Gather) and before and node.op.indices[2] is None):
+        return
+    own, whole = draft.shapes[node.name], draft.shapes[before.name]
+    count = 1 if isinstance(before.op, ops.DotAttention) else len(before.inputs)
+    alike = all(draft.shapes[name][:2] == whole[:2] for name in before.inputs[:count])
+    if not (before.op.ELEMENTWISE or before.op.positionwise) or not alike or own[:2] >= whole[:2]:
+        return
+    gathers = []
+    for place, name in enumerate(before.inputs[:count]):
+        same = (each for each in draft.nodes if (each.op, each.inputs) == (node.op, [name]))
+        if gather := next(same, None):  # It may come later, for another reader.
+            at = min(draft.nodes.index(gather), draft.nodes.index(before))
+            draft.nodes.remove(gather)
+            draft.nodes.insert(at, gather)
+        gathers.append(gather or draft.add(node.op, [name], before=before))
+        before.inputs[place] = gathers[-1].name
+    draft.shapes[before.name] = own
+    draft.bypass(node)
+    for gather in gathers:
+        if gather in draft.nodes:
+            _gather_earlier(draft, gather)
 
 
 def _hoist_mean(draft: Draft, node: DraftNode) -> None:

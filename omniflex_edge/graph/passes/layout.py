@@ -18,6 +18,7 @@ from omniflex_edge.graph.quantization import compact
 from omniflex_edge.graph.window import Window
 
 _ROWS, _COLUMNS, _CHANNELS = range(3)
+_MAX_ROWS = 1024
 _Groups = list[list[int]]
 """The axes of a value that make up a map's rows, its columns and its channels."""
 
@@ -41,6 +42,7 @@ class _Layout:
     def __init__(self, draft: Draft) -> None:
         self.maps = Draft({name: map_shape(shape) for name, shape in draft.inputs.items()})
         self._mover = Mover(self.maps)
+        self._has_tokens = any(isinstance(node.op, ops.DotAttention) for node in draft.nodes)
         self._views = {name: _View(name, _counting(s)) for name, s in draft.inputs.items()}
         for node in draft.nodes:
             self._node, self._shape = node, draft.shapes[node.name]
@@ -85,8 +87,11 @@ class _Layout:
     def _positionwise(self, views: list[_View]) -> _View:
         def positions(view: _View) -> np.ndarray:
             shape, last = self.maps.shapes[view.source], view.places.ndim - 1
-            if self._is_whole(view) and _keeps_channels(view.places, shape[2]):
-                return view.places[..., 0].ravel().argsort().reshape(*shape[:2], 1)
+            at = view.places // shape[2]
+            each_once = np.array_equal(np.sort(at[..., 0], None), range(shape[0] * shape[1]))
+            if each_once and (at == at[..., :1]).all():
+                sides = (shape[1], 1) if self._stands(*shape[:2]) else shape[:2]
+                return at[..., 0].ravel().argsort().reshape(*sides, 1)
             rows, columns, channels = self._natural(view)
             groups = [[a for a in group if a != last] for group in (rows, columns + channels)]
             return _order(view.places.shape[:-1], [*groups, []])
@@ -163,7 +168,13 @@ class _Layout:
             moves = [np.ptp(at) > 0 for at in np.unravel_index(line, self.maps.shapes[view.source])]
             spans[axis] = np.ptp(line)
             groups[max((n for n in range(3) if moves[n]), default=_COLUMNS)].append(axis)
+        if self._stands(*(math.prod(index.shape[a] for a in group) for group in groups[:2])):
+            groups[:2] = groups[_COLUMNS], groups[_ROWS]
         return [sorted(group, key=lambda axis: -spans[axis]) for group in groups]
+
+    def _stands(self, rows: int, columns: int) -> bool:
+        """Whether a row becomes a column. Tokens do, so that layers can pass on a few at a time."""
+        return self._has_tokens and rows == 1 and 1 < columns <= _MAX_ROWS
 
     def _led_by(self, axis: int, views: list[_View]) -> tuple[_Groups, int]:
         """Groups in which an axis comes first in its own, and the number of that one."""

@@ -1,26 +1,36 @@
 """What every importer's layer-by-layer translation goes through, to become a network of maps."""
 
-from typing import Any
-
 import numpy as np
 
 from omniflex_edge.graph import ops
 from omniflex_edge.graph.draft import Draft, DraftNode
 from omniflex_edge.graph.network import Network
-from omniflex_edge.graph.ops.attention import LAYER_NORM_EPSILON
-from omniflex_edge.graph.passes import scales
+from omniflex_edge.graph.passes import attention, scales
 from omniflex_edge.graph.passes.fold import drop_identity, fuse_activation
 from omniflex_edge.graph.passes.functions import find_function
 from omniflex_edge.graph.passes.layout import to_maps
-from omniflex_edge.graph.quantization import compact, real
+from omniflex_edge.graph.passes.norms import find_layer_norm
+from omniflex_edge.graph.quantization import compact
+
+_ONLY_IN_FLOAT = ops.MatMul | ops.DotAttention | ops.LayerNorm
+"""Their integers are ours to choose, so a quantized file with one of these is calibrated anew."""
 
 
 def simplify(translated: Network) -> Network:
-    draft = to_maps(Draft.of(translated))
-    draft.apply(
-        _reshape_inputs, _constant_operands, drop_identity, _find_contrast, _find_self_attention
-    )
+    draft = Draft.of(translated)
+    if any(isinstance(node.op, _ONLY_IN_FLOAT) for node in draft.nodes):
+        scales.drop(draft)
+    draft.apply(find_layer_norm, attention.find_attention)
+    if left := [node.label or node.name for node in draft.nodes if isinstance(node.op, ops.MatMul)]:
+        raise ValueError(
+            f"it multiplies two computed matrices ({left[0]}), which is supported only in "
+            "attention without a mask or a bias"
+        )
+    draft = to_maps(draft)
+    draft.apply(_reshape_inputs, _constant_operands, drop_identity, _find_contrast)
     draft.apply(find_function, _activate_earlier, scales.merge_bias, fuse_activation)
+    draft.apply(attention.split_projection)
+    attention.find_self_attention(draft)
     if not scales.attach(draft):
         draft.apply(fuse_activation)
     return draft.network()
@@ -90,42 +100,3 @@ def _find_contrast(draft: Draft, node: DraftNode) -> None:
         contrast, (_, x) = ops.Contrast(size=before.op.window.size[0]), node.inputs
         if before.inputs == [x] and before.op == contrast.pool(draft.shapes[x]):
             node.op, node.inputs = contrast, [x]
-
-
-def _find_self_attention(draft: Draft, node: DraftNode) -> None:
-    """The paper's `LayerNorm(x + attention(x))`, whose every head is as wide as `x`."""
-    total = draft.feeder(node)
-    if node.op != ops.LayerNorm(epsilon=LAYER_NORM_EPSILON) or not total or total.op != ops.Add():
-        return
-    for x, attended in (total.inputs, total.inputs[::-1]):
-        output = _projection(draft, attended)
-        core, width = output and draft.feeder(output), draft.shapes[x][2]
-        if not (output and core and isinstance(core.op, ops.DotAttention)):
-            continue
-        heads, parts = core.op.heads, [_projection(draft, name) for name in core.inputs]
-        own = [
-            p for p in parts if p and p.inputs == [x] and draft.shapes[p.name][2] == heads * width
-        ]
-        if len(own) < 3:
-            continue
-        op, weights = ops.SelfAttention(heads=heads), dict[str, Any]()
-        gains = core.op.scale * width**0.5, 1, 1, 1
-        for name, part, gain in zip(
-            ("query", "key", "value", "output"), (*own, output), gains, strict=True
-        ):
-            bias = part.weights.get("bias", np.zeros(draft.shapes[part.name][2]))
-            weights |= {
-                f"{name}_kernel": gain * real(part.weights["kernel"]),
-                f"{name}_bias": gain * real(bias),
-            }
-        weights |= {f"norm_{part}": array for part, array in node.weights.items()}
-        shapes = op.weight_shapes(draft.shapes[x])
-        node.op, node.inputs = op, [x]
-        node.weights = {part: weights[part].reshape(shape) for part, shape in shapes.items()}
-        return
-
-
-def _projection(draft: Draft, name: str) -> DraftNode | None:
-    node = draft.sole_producer(name)
-    linear = node and isinstance(node.op, ops.Conv) and node.activation == "linear"
-    return node if node and linear and node.op.positionwise else None

@@ -35,20 +35,26 @@ def attach(draft: Draft) -> bool:
         elif not _rounded_alike(draft, node.name) and (reach := _reach(node, held)):
             held[node.name] = reach
     values = [*draft.inputs, *(node.name for node in draft.nodes)]
-    whole = held.keys() >= set(values)
+    if not held.keys() >= set(values):
+        drop(draft)
+        return False
     for node in list(draft.nodes):
-        if isinstance(node.op, ops.Quantize) and whole:
+        if isinstance(node.op, ops.Quantize):
             node.op = ops.Scale()
             if held[node.inputs[0]] == held[node.name]:
                 draft.bypass(node)
-        elif isinstance(node.op, ops.Quantize):
-            _leave_clamp(draft, node, node.op.to)
-        elif not whole:
-            node.weights = {part: real(weight) for part, weight in node.weights.items()}
         elif isinstance(kernel := node.weights.get("kernel"), np.ndarray):
             node.weights["kernel"] = _rounded(kernel, draft.shapes[node.name][2])
-    draft.quantization = held if whole else {}
-    return whole
+    draft.quantization = held
+    return True
+
+
+def drop(draft: Draft) -> None:
+    """Make it a float network."""
+    for node in list(draft.nodes):
+        node.weights = {part: real(weight) for part, weight in node.weights.items()}
+        if isinstance(node.op, ops.Quantize):
+            _leave_clamp(draft, node, node.op.to)
 
 
 def _rounded(kernel: np.ndarray, channels: int) -> Quantized:
@@ -62,7 +68,9 @@ def _leave_clamp(draft: Draft, node: DraftNode, to: Quantization) -> None:
     """Converters leave a ReLU or a clip to the saturation of the rounding after it."""
     low, high = to.span
     before = draft.producer(node.inputs[0])
-    if not before or before.op.KEEPS_SCALE or isinstance(before.op, ops.Table | ops.Softmax):
+    while before and before.op.MOVES:
+        before = draft.producer(before.inputs[0])
+    if not (before and isinstance(before.op, ops.Activated | ops.Scale)):
         draft.bypass(node)
     elif low == 0:
         node.op = ops.Activate(activation="relu6" if abs(high - 6) < to.scale / 2 else "relu")

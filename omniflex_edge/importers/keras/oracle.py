@@ -101,8 +101,8 @@ def _safe(value: Any) -> Any:
             is_index = str(value["config"]["dtype"]).startswith("int")
             config = {"value": vocabulary.plain(value), "dtype": "int32" if is_index else "float32"}
             return {"class_name": "__numpy__", "config": config}
-        case {"class_name": "__slice__" | "__ellipsis__"}:
-            return vocabulary.plain(value)
+        case {"class_name": "__slice__" | "__ellipsis__" as kind}:
+            return {"class_name": kind, "config": _safe(value["config"])}
         case {"class_name": "function", "config": str(name)}:
             return name
         case {"class_name": kind, "config": config}:

@@ -62,6 +62,12 @@ class KerasTranslation(Translation):
                 return self.dense(x, *w)
             case "Matmul":
                 return self.matmul(*inputs)
+            case "Einsum":
+                return self.einsum(s["subscripts"], *inputs)
+            case "EinsumDense":
+                return reduce(
+                    partial(self.combine, ops.Add()), w[1:], self.einsum(s["equation"], x, w[0])
+                )
             case "BatchNormalization":
                 return self._batch_norm(x, s, w)
             case "Normalization":

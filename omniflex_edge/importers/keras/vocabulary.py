@@ -44,6 +44,7 @@ _IN_1D_AND_2D = {
 _KEPT: dict[str, tuple[str, ...]] = {
     **{kind.format(rank): kept for kind, kept in _IN_1D_AND_2D.items() for rank in (1, 2)},
     "Dense": ("units", "activation", "use_bias"),
+    "EinsumDense": ("equation", "output_shape", "bias_axes", "activation"),
     "BatchNormalization": ("axis", "epsilon", "center", "scale"),
     "Normalization": ("axis", "mean", "variance"),
     "Rescaling": ("scale", "offset"),
@@ -62,6 +63,7 @@ _KEPT: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("Mean", "Sum", "Max", "Min"), ("axis", "keepdims")),
     **dict.fromkeys(("Repeat", "Tile"), ("repeats", "axis")),
     **dict.fromkeys(("GetItem", "Negative", "Matmul"), ()),
+    "Einsum": ("subscripts",),
     "Transpose": ("axes",),
     "Split": ("indices_or_sections", "axis"),
     "Pad": ("pad_width", "mode"),
@@ -74,6 +76,7 @@ _REQUIRED: dict[str, tuple[object, ...]] = {
     "invert": (False,),
     "lora_rank": (None,),
     "quantization_config": (None,),
+    "gptq_unpacked_column_size": (None,),
     "crop_to_aspect_ratio": (False,),
     "pad_to_aspect_ratio": (False,),
     "rms_scaling": (False,),
@@ -171,7 +174,7 @@ def normalize(kind: str, config: Settings, version: tuple[int, ...]) -> tuple[st
     for key, value in config.items():
         if key == "dtype":
             allowed = kind == "InputLayer" or policy(value) in FLOAT_POLICIES
-        elif key in _REQUIRED:
+        elif key in _REQUIRED and key not in known:
             allowed = not isinstance(value, dict) or value.get("class_name") == "__tuple__"
             allowed = allowed and plain(value) in _REQUIRED[key]
         else:
@@ -200,6 +203,8 @@ def weight_counts(kind: str, settings: Settings) -> tuple[int, int]:
             return 1 + kind.startswith("Separable") + bool(settings["use_bias"]), 0
         case "BatchNormalization" | "LayerNormalization":
             return bool(settings["scale"]) + bool(settings["center"]), 2 * kind.startswith("Batch")
+        case "EinsumDense":
+            return 1 + bool(settings["bias_axes"]), 0
         case "MultiHeadAttention":
             return 8 if settings["use_bias"] else 4, 0
         case "Normalization":

@@ -245,18 +245,24 @@ class OnnxTranslation(Translation):
     def _MatMul(self, s: Settings, a: Tensor, b: Tensor) -> Tensor:
         return self.matmul(a, b)
 
+    def _Einsum(self, s: Settings, a: Tensor, b: Tensor) -> Tensor:
+        return self.einsum(s["equation"], a, b)
+
     def _Reshape(self, s: Settings, x: Tensor, shape: Tensor) -> Tensor:
         lengths, own = self.constant(shape).tolist(), self.shape(x)
         lengths = [
             own[axis] if n == 0 and not s.get("allowzero") else n for axis, n in enumerate(lengths)
         ]
         if isinstance(x, str) and self.batch > 1:
-            lengths = self._for_one_sample(lengths, math.prod(own))
+            lengths = self._for_one_sample(lengths, own)
         return self.reshape(x, lengths)
 
-    def _for_one_sample(self, lengths: list[int], size: int) -> list[int]:
-        """A fixed batch is written into the file's shapes."""
+    def _for_one_sample(self, lengths: list[int], own: Shape) -> list[int]:
+        """A fixed batch is written into the file's shapes, alone or as a factor of a length."""
         holding = [axis for axis, n in enumerate(lengths) if n > 0 and n % self.batch == 0]
+        before = math.prod(own[: own.index(1)]) if 1 in own else 1
+        holding.sort(key=lambda axis: math.prod(lengths[:axis]) != before)
+        size = math.prod(own)
         has_batch = lengths[0] == self.batch if -1 in lengths else math.prod(lengths) != size
         axis = lengths.index(self.batch) if self.batch in lengths else (*holding, -1)[0]
         return [n // self.batch if a == axis and has_batch else n for a, n in enumerate(lengths)]
