@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from omniflex_edge.backends.c.arithmetic import AFFINE_SHIFT, Affine, Integers, largest_sums
 from omniflex_edge.backends.c.schedule import round_up
@@ -66,8 +67,9 @@ class Dsp(KernelPath):
     def matrix(self, weights: Integers, *, wide: bool = False) -> Integers:
         return self._tiles(self._rows(weights), len(weights))
 
-    def can_blend(self, weights: Integers) -> bool:
-        return bool(weights.min() > -128 and largest_sums(weights).max() < 2**23)
+    def can_blend(self, weights: Integers, bias: ArrayLike = 0) -> bool:
+        sums = largest_sums(weights) + np.abs(np.asarray(bias, np.int64))
+        return bool(weights.min() > -128 and sums.max() < 2**23)
 
     def blend(self, weights: Integers) -> Integers:
         """The bytes that `multiply_blended` reads."""
@@ -75,13 +77,22 @@ class Dsp(KernelPath):
         rows[1::2] -= rows[::2] < 0  # the even row borrows, as an int16's low byte
         return self._tiles(rows, len(weights))
 
-    def fuse(self, layer: Affine, sliding_rows: int = 0) -> Integers:
+    def fuse(self, layer: Affine, short: bool, sliding_rows: int = 0) -> Integers:
         """The same for `multiply_fused`, or `multiply_sliding` with a window of so many rows."""
         tiles = self.blend(layer.weights)
         if sliding_rows:
             tiles = tiles.reshape(len(tiles), sliding_rows, 3, -1, 4).swapaxes(2, 3)
-        scales = self.scales(layer.multiplier, layer.bias, short=False).astype("<i4")
-        return side_by_side([tiles, scales], len(tiles))
+        multiplier, bias = self.scales(layer.multiplier, layer.bias, short).astype("<i4").T
+        if short:
+            return side_by_side([tiles, multiplier, bias], len(tiles))
+        bias[1::2] = 256 * bias[1::2] + bias[::2]
+        return side_by_side([bias, tiles, multiplier], len(tiles))
+
+    def halves(self, weights: Integers) -> Integers:
+        """An int16 (depth, rows) matrix as bytes, with each two rows' in a row."""
+        rows = self._rows(weights).astype("<i2")
+        tiles = rows.reshape(len(rows) // 2, 2, -1, 2, 2).transpose(0, 2, 4, 1, 3)
+        return side_by_side([tiles], len(tiles))
 
     def _tiles(self, rows: Integers, depth: int) -> Integers:
         tiles = rows.reshape(len(rows) // 2, 2, -1, 2, 2).transpose(0, 2, 4, 3, 1)

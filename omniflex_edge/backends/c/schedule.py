@@ -36,6 +36,7 @@ class Task:
     reads: tuple[Sequence[range], ...] = ()
     """In place of a window: for each input, the rows that each of its own rows reads."""
     lanes: int = 1
+    """Positions that it computes at a time."""
     reads_lanes: bool = False
     """Whether it reads its lanes side by side, even across the end of a row."""
 
@@ -184,7 +185,7 @@ class _Planner:
 
     def _lanes(self, index: int) -> int:
         side_by_side = any(self.tasks[reader].reads_lanes for reader in self.readers[index])
-        return LANES if side_by_side else self.tasks[index].lanes
+        return math.lcm(self.tasks[index].lanes, LANES if side_by_side else 1)
 
 
 def reading(first: ArrayLike, stop: ArrayLike) -> list[range]:

@@ -57,7 +57,7 @@ def quantized(spec, sharpness=1.0, brightest=255):
     return calibrated(Network(spec.graph, arrays), noise(spec, 4, brightest))
 
 
-def as_int8_file(network):
+def as_int8_file(network, large_multipliers=True):
     """As a converter would leave a model, but with room past each activation's own limits."""
     network = passes.fold(network)
     graph, arrays = network.graph, dict(network.arrays)
@@ -70,7 +70,7 @@ def as_int8_file(network):
         if (key := node.key("kernel")) in arrays:
             kernel = arrays[key].reshape(-1, graph.shapes[node.name][2])
             steps = np.abs(kernel).max(0) / 127
-            steps[0] = np.abs(kernel[:, 0]).max()  # few bits, and so a large multiplier
+            steps[0] *= 127 if large_multipliers else 1  # by way of few bits
             both = np.broadcast_arrays(np.round(kernel / steps).astype(np.int8), steps)
             arrays[key] = Quantized(*(each.reshape(arrays[key].shape) for each in both))
     return Network(graph, arrays, held)
@@ -82,9 +82,10 @@ def logit_error(program, network, pixels):
     return np.std(found - expected) / np.std(expected)
 
 
-def write(program, folder, name="model", class_names=None):
+def write(program, folder, name="model", class_names=None, optimize="balanced"):
     task = classifying(program.graph.inputs[IMAGE], *program.graph.output_sizes, class_names)
-    write_library(Library(program, LibraryInfo(name=name, task=task)), folder, noise(program))
+    info = LibraryInfo(name=name, task=task, optimize=optimize)
+    write_library(Library(program, info), folder, noise(program))
     return folder
 
 

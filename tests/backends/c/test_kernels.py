@@ -118,7 +118,8 @@ def every_kernel():
 def test_the_other_cores(tmp_path):
     for model in every_kernel():
         check(model, tmp_path, ["cortex-m3", "cortex-m33"])
-    check(every_kernel()[0], tmp_path, ["cortex-m7", "cortex-m85"])
+        check(model, tmp_path, ["cortex-m7"], flags=("-DOMNIFLEX_DUAL_ISSUE=1",))
+    check(every_kernel()[0], tmp_path, ["cortex-m85"])
 
 
 @pytest.mark.parametrize(

@@ -224,11 +224,71 @@ ALWAYS_INLINE void multiply_wide(const uint8_t *weights, int32_t rows, int32_t d
 /* ---- Attention: DSP path -----------------------------------------------------------------------
  *
  * Tokens: [token / 2][pair of channels][2][token % 2], plus 128. One copy serves both products.
+ *         For speed they are halves, twice over: as a matrix, and as its transpose.
  */
 
 #define WIDE_WORDS(depth) (2 * (depth))
 
 #define TOKEN_PAIRS ((TOKEN_COUNT + 1) / 2)
+
+typedef int16_t __attribute__((may_alias)) half_t;
+
+/* A product whose depth is a constant. It enters its loop without a jump, or needs no loop. */
+#define FIXED_PRODUCT(product, pairs, FETCH, WIDEN, skip) \
+    WITH_ALL_REGISTERS(product, \
+        "ldm r0, {r0-r7}\n mov r12, r0\n push {r1-r7}\n" \
+        "1: ldr lr, [sp, #4]\n" NO_BIASES FIRST_STEP(START, FETCH, WIDEN, skip) \
+        ".rept (" TEXT(pairs) " - 1) & 15\n" NEXT_STEP(FETCH, WIDEN, skip) ".endr\n" \
+        ".if " TEXT(pairs) " > 16\n 2: .rept 16\n" NEXT_STEP(FETCH, WIDEN, skip) ".endr\n" \
+        "ldr r10, [sp, #8]\n cmp lr, r10\n bne 2b\n .endif\n" LAST_STEP STORE_SUMS \
+        "bne 1b\n add sp, #28\n")
+
+#if TOKEN_HALVES
+
+#define TRANSPOSED (2 * TOKEN_SLOTS * TOKEN_PITCH)
+
+ALWAYS_INLINE void store_token(uint8_t *store, uint32_t token, const int8_t *from)
+{
+    word_t *row = (word_t *)(void *)store + token / 2 * TOKEN_PITCH + token % 2;
+    half_t *column = (half_t *)(void *)(store + TRANSPOSED) + token / 2 * 4 + token % 2;
+    for (int c = 0; c < TOKEN_PITCH; c += 4, row += 4, column += 8 * TOKEN_PAIRS) {
+        const uint32_t bytes = word_at(from + c) ^ 0x80808080;
+        const uint32_t even = row[0] = bytes & 0x00FF00FF, odd = row[2] = bytes >> 8 & 0x00FF00FF;
+        column[0] = (int16_t)even, column[2] = (int16_t)(even >> 16);
+        column[4 * TOKEN_PAIRS] = (int16_t)odd, column[4 * TOKEN_PAIRS + 2] = (int16_t)(odd >> 16);
+    }
+}
+
+ALWAYS_INLINE void load_token(const uint8_t *store, uint32_t token, int8_t *to)
+{
+    const word_t *row = (const word_t *)(const void *)store + token / 2 * TOKEN_PITCH + token % 2;
+    for (int i = 0; i < TOKEN_PITCH / 4; ++i, row += 4) {
+        ((word_t *)(void *)to)[i] = (row[0] | row[2] << 8) ^ 0x80808080;
+    }
+}
+
+ALWAYS_INLINE void score(const uint8_t *store, int32_t *queries, int32_t *scores)
+{
+    const product_t product =
+        plan(store, TOKEN_PITCH / 2, queries, 4, scores, scores + 8 * TOKEN_PAIRS);
+    FIXED_PRODUCT(product, TOKEN_PITCH / 2, FETCH_HALVES, WIDEN_HALVES, 16);
+}
+
+NEVER_INLINE void weighted_sums(const uint8_t *store, int32_t *weights, int32_t *sums)
+{
+    const product_t product =
+        plan(store + TRANSPOSED, TOKEN_PAIRS, weights, 8, sums, sums + 4 * TOKEN_PITCH);
+    FIXED_PRODUCT(product, TOKEN_PAIRS, FETCH_HALVES, WIDEN_HALVES, 32);
+}
+
+NEVER_INLINE void multiply_wide(const uint8_t *weights, int32_t rows, int32_t depth,
+                                int32_t *vectors, int32_t *sums)
+{
+    const product_t product = plan(weights, depth >> 1, vectors, 4, sums, sums + 4 * rows);
+    PRODUCT(product, FETCH_HALVES, WIDEN_HALVES, 16, STORE_SUMS);
+}
+
+#else
 
 ALWAYS_INLINE void store_token(uint8_t *store, uint32_t token, const int8_t *from)
 {
@@ -249,9 +309,45 @@ ALWAYS_INLINE void load_token(const uint8_t *store, uint32_t token, int8_t *to)
     }
 }
 
+ALWAYS_INLINE void score(const uint8_t *store, int32_t *queries, int32_t *scores)
+{
+    const product_t product =
+        plan(store, TOKEN_PITCH / 2, queries, 4, scores, scores + 8 * TOKEN_PAIRS);
+#define WIDEN_TOKENS "uxtb16 r8, r9\n uxtb16 r9, r9, ror #8\n"
+#if TOKEN_PITCH <= 32
+    FIXED_PRODUCT(product, TOKEN_PITCH / 2, FETCH_BYTES, WIDEN_TOKENS, 16);
+#else /* in less flash */
+    PRODUCT(product, FETCH_BYTES, WIDEN_TOKENS, 16, STORE_SUMS);
+#endif
+}
+
+#if TOKEN_PITCH < 128
+#define FETCH_DOWN "ldr r9, [r12], #2 * " TEXT(TOKEN_PITCH) "\n"
+#else
+#define FETCH_DOWN "ldr.w r9, [r12]\n addw r12, r12, #2 * " TEXT(TOKEN_PITCH) "\n"
+#endif
+
+/* Here the pair is two tokens, so each tile is transposed as it is widened. */
+NEVER_INLINE void weighted_sums(const uint8_t *store, int32_t *weights, int32_t *sums)
+{
+    product_t product = plan(store, TOKEN_PAIRS, weights, 8, sums, sums + 4 * TOKEN_PITCH);
+    product.gap = 4 - TOKEN_PAIRS * 2 * TOKEN_PITCH;
+    PRODUCT(product, FETCH_DOWN,
+            "pkhbt r8, r9, r9, lsl #8\n pkhtb r9, r9, r9, asr #8\n"
+            "uxtb16 r9, r9, ror #8\n uxtb16 r8, r8\n",
+            32, "ldr r8, [sp, #20]\n add r12, r8\n" STORE_SUMS);
+}
+
+ALWAYS_INLINE void multiply_wide(const uint8_t *weights, int32_t rows, int32_t depth,
+                                 int32_t *vectors, int32_t *sums)
+{
+    multiply(weights, rows, depth, vectors, sums);
+}
+
+#endif
+
 ALWAYS_INLINE void pack_queries(const int32_t *sums, const int32_t *scales, int32_t *vectors)
 {
-    typedef int16_t __attribute__((may_alias)) half_t;
     UNROLL(1)
     for (int c = 0; c < TOKEN_PITCH; ++c, sums += 4, scales += 2) {
         half_t *to = (half_t *)vectors + c / 4 * 16 + c % 2 * 8 + c / 2 % 2;
@@ -259,19 +355,38 @@ ALWAYS_INLINE void pack_queries(const int32_t *sums, const int32_t *scales, int3
     }
 }
 
-ALWAYS_INLINE void score(const uint8_t *store, int32_t *queries, int32_t *scores)
-{
-    const product_t product =
-        plan(store, TOKEN_PITCH / 2, queries, 4, scores, scores + 8 * TOKEN_PAIRS);
-    PRODUCT(product, "ldr r9, [r12], #4\n uxtb16 r8, r9\n uxtb16 r9, r9, ror #8\n" LOAD_LANES, 8,
-            STORE_SUMS);
-}
-
 ALWAYS_INLINE uint32_t weight(int32_t score, uint32_t sharpness, uint32_t best)
 {
     const uint32_t gap = best - (uint32_t)score * sharpness;
     return exp_table[ARM1("usat %0, #8, %1, asr #" TEXT(SCORE_SHIFT), gap)];
 }
+
+/* The weights of the four tokens from `at` on, as two pairs. Loads go together, in fewer cycles. */
+#define GAP(word) "mls " word ", " word ", %[factor], %[best]\n"
+#define INDEX(word) "usat " word ", #8, " word ", asr #" TEXT(SCORE_SHIFT) "\n"
+#define WEIGHT(word) "ldrb " word ", [%[table], " word "]\n"
+#define EACH(DO) DO("%[a]") DO("%[b]") DO("%[c]") DO("%[d]")
+
+ALWAYS_INLINE int32_t *four_weights(int32_t *at, uint32_t factor, uint32_t best, uint32_t *total)
+{
+    uint32_t a, b, c, d;
+    __asm__ volatile("ldr %[a], [%[at]]\n ldr %[b], [%[at], #16]\n"
+                     "ldr %[c], [%[at], #32]\n ldr %[d], [%[at], #48]\n"
+                     EACH(GAP) EACH(INDEX) EACH(WEIGHT)
+                     "orr %[a], %[a], %[b], lsl #16\n orr %[c], %[c], %[d], lsl #16\n"
+                     "usada8 %[total], %[a], %[zero], %[total]\n str %[c], [%[at], #32]\n"
+                     "usada8 %[total], %[c], %[zero], %[total]\n str %[a], [%[at]], #64\n"
+                     : [at] "+&r"(at), [total] "+&r"(*total), [a] "=&r"(a), [b] "=&r"(b),
+                       [c] "=&r"(c), [d] "=&r"(d)
+                     : [factor] "r"(factor), [best] "r"(best), [table] "r"(exp_table), [zero] "r"(0)
+                     : "memory");
+    return at;
+}
+
+#undef GAP
+#undef INDEX
+#undef WEIGHT
+#undef EACH
 
 /* Two tokens' weights take the place of the first one's score. */
 ALWAYS_INLINE void softmax(int32_t *scores, int32_t sharpness, int32_t *totals)
@@ -287,33 +402,15 @@ ALWAYS_INLINE void softmax(int32_t *scores, int32_t sharpness, int32_t *totals)
         const uint32_t factor = (uint32_t)sharpness;
         uint32_t best = (uint32_t)totals[lane] * factor + (1u << SCORE_SHIFT >> 1), total = 0;
         int32_t *at = scores + lane;
-        OPAQUE(best);
-        UNROLL(8)
-        for (int pair = 0; pair < TOKEN_COUNT / 2; ++pair, at += 8) {
-            const uint32_t both = weight(at[0], factor, best) | weight(at[4], factor, best) << 16;
-            __asm__ volatile("usada8 %0, %1, %2, %0" : "+r"(total) : "r"(both), "r"(0));
-            *at = (int32_t)both;
+        UNROLL(4)
+        for (int i = 0; i < TOKEN_COUNT / 4; ++i) at = four_weights(at, factor, best, &total);
+        if (TOKEN_COUNT % 4 >= 2) {
+            const uint32_t first = weight(at[0], factor, best), second = weight(at[4], factor, best);
+            *at = (int32_t)(first | second << 16), total += first + second, at += 8;
         }
         if (TOKEN_COUNT % 2) total += (uint32_t)(*at = (int32_t)weight(*at, factor, best));
         totals[lane] = (int32_t)total;
     }
-}
-
-#if TOKEN_PITCH < 128
-#define LOAD_DOWN "ldr r9, [r12], #2 * " TEXT(TOKEN_PITCH) "\n"
-#else
-#define LOAD_DOWN "ldr.w r9, [r12]\n addw r12, r12, #2 * " TEXT(TOKEN_PITCH) "\n"
-#endif
-
-/* Here the pair is two tokens, so each tile is transposed as it is widened. */
-NEVER_INLINE void weighted_sums(const uint8_t *store, int32_t *weights, int32_t *sums)
-{
-    product_t product = plan(store, TOKEN_PAIRS, weights, 8, sums, sums + 4 * TOKEN_PITCH);
-    product.gap = 4 - TOKEN_PAIRS * 2 * TOKEN_PITCH;
-    PRODUCT(product,
-            LOAD_DOWN "pkhbt r8, r9, r9, lsl #8\n pkhtb r9, r9, r9, asr #8\n"
-                      "uxtb16 r8, r8\n uxtb16 r9, r9, ror #8\n" LOAD_LANES,
-            24, "ldr r8, [sp, #20]\n add r12, r8\n" STORE_SUMS);
 }
 
 /* `weighted_sums` leaves its rows in the order 0 2 1 3, so neighbours already form the pairs. */
@@ -334,12 +431,6 @@ ALWAYS_INLINE void pack_contexts(const int32_t *restrict sums, const divisors_t 
             to[4] = weighted_mean(from[8], &divisor) | weighted_mean(from[12], &divisor) << 16;
         }
     }
-}
-
-ALWAYS_INLINE void multiply_wide(const uint8_t *weights, int32_t rows, int32_t depth,
-                                 int32_t *vectors, int32_t *sums)
-{
-    multiply(weights, rows, depth, vectors, sums);
 }
 
 #else

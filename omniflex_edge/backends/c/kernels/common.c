@@ -65,6 +65,9 @@ typedef struct {
 #if HAS_DILATION
     int16_t dilation_y, dilation_x;
 #endif
+#if FOR_SPEED
+    int16_t in_triples; /* whether its product is `multiply_triples` */
+#endif
     int16_t clear_end; /* the first output column whose window passes the right edge */
     int16_t end;       /* the number of the model's input or output that it reads or writes */
     map_t input, output, other;

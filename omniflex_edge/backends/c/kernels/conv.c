@@ -16,6 +16,12 @@ ALWAYS_INLINE void project(int8_t *work, const step_t *step, int32_t x, int32_t 
     const int32_t pitch = step->output.pitch, depth = step->depth;
     int32_t *vectors = words_at(work, step->scratch), *sums = after_vectors(work, step);
     int8_t *to = row_at(work, &step->output, y) + x * pitch;
+#if TRIPLE_STEPS
+    if (step->in_triples || !(FUSED_STEPS || UNFUSED_STEPS)) {
+        multiply_triples(weights, step->channels, pitch, depth, vectors, to, step->zero_point);
+        return;
+    }
+#endif
 #if FUSED_STEPS
     if (!UNFUSED_STEPS || !step->scales) {
         multiply_fused(weights, pitch, depth, vectors, to, step->zero_point);
@@ -96,8 +102,8 @@ NEVER_INLINE void stage_stem_pixels(const uint8_t *image, int8_t *work, int inde
             if (++x == step->output.columns) x = 0, ++y;
             if (PIXELS_STEPS > 1) OPAQUE(patch);
         }
-        pack(words_at(work, step->scratch), patches, patches + size, patches + 2 * size,
-             patches + 3 * size, size);
+        pack_for(step, words_at(work, step->scratch), patches, patches + size, patches + 2 * size,
+                 patches + 3 * size, size);
         project(work, step, column, row);
     } while (y == row);
     at->x = (int16_t)x, at->y = (int16_t)y;
@@ -126,7 +132,7 @@ NEVER_INLINE void gather_clear(int8_t *work, int index, int32_t x, int32_t y)
         const int32_t count = runs > 1 ? pitch : step->window_columns * pitch;
         const int8_t *from = row_at(work, &step->input, y) + left;
         for (int32_t run = 0; run < runs; ++run, from += DILATION(step, x) * pitch) {
-            to = pack(to, from, from + gap, from + 2 * gap, from + 3 * gap, count);
+            to = pack_for(step, to, from, from + gap, from + 2 * gap, from + 3 * gap, count);
         }
     }
 }
@@ -159,7 +165,7 @@ NEVER_INLINE void gather_edges(int8_t *work, int index, int32_t x, int32_t y)
     ((uint32_t)(lefts[lane] + along) < widths[lane] ? rows[lane] + (lefts[lane] + along) : fill)
         UNROLL(1)
         for (int32_t along = 0; along != step->window_columns * gap; along += gap) {
-            to = pack(to, TAP(0), TAP(1), TAP(2), TAP(3), pitch);
+            to = pack_for(step, to, TAP(0), TAP(1), TAP(2), TAP(3), pitch);
         }
 #undef TAP
     }
@@ -190,33 +196,59 @@ ALWAYS_INLINE void pack_columns(int32_t *to, const int8_t *a, const int8_t *b, c
     uint32_t x, y, z, even;
     do {
         __asm__ volatile("ldr %[x], [%[a]], #4\n ldr %[y], [%[b]], #4\n ldr %[z], [%[c]], #4\n"
-                         WIDEN("%[y]", 28) "str %[even], [%[to], #4]\n"
-                         WIDEN("%[z]", 32) "str %[even], [%[to], #8]\n"
-                         WIDEN("%[x]", 24) "str %[even], [%[to]], #48\n"
+                         STORE_ODD("%[y]", 28) "str %[even], [%[to], #4]\n"
+                         STORE_ODD("%[z]", 32) "str %[even], [%[to], #8]\n"
+                         STORE_ODD("%[x]", 24) "str %[even], [%[to]], #48\n"
                          : [to] "+r"(to), [a] "+r"(a), [b] "+r"(b), [c] "+r"(c),
                            [x] "=r"(x), [y] "=r"(y), [z] "=r"(z), [even] "=r"(even)
                          : : "memory");
     } while (a != stop);
 }
 
+/* Here lane 2 starts last. */
+#undef BIAS_OF_r8
+#undef BIAS_OF_r9
+#define BIAS_OF_r8 "r2"
+#define BIAS_OF_r9 "r6"
+
 /* Each tap begins with the two columns that the one before left in r10 and r11. */
+#if OMNIFLEX_DUAL_ISSUE
+/* Each load goes beside the last use of what it replaces. The last tap leaves lane 3 undone. */
+#define LAST_LANE(DO, even, odd, LOAD) \
+    DO(odd, r9, r11) FETCH_BYTES DO(even, r8, r11) LOAD WIDEN_BLENDED
+#define MOST_OF_THREE_TAPS(DO) \
+    TWO_ROWS(DO, r0, r4, r10) "ldr r10, [lr, #-4]\n" TWO_ROWS(DO, r3, r7, r11) "ldr r11, [lr]\n" \
+    TWO_ROWS(DO, r1, r5, r10) LAST_LANE(DO, r2, r6, "") \
+    TWO_ROWS(ADD, r0, r4, r10) "ldr r10, [lr, #4]\n" TWO_ROWS(ADD, r1, r5, r11) "ldr r11, [lr, #8]\n" \
+    TWO_ROWS(ADD, r2, r6, r10) LAST_LANE(ADD, r3, r7, "") \
+    TWO_ROWS(ADD, r2, r6, r11) "ldr r11, [lr, #12]\n" TWO_ROWS(ADD, r1, r5, r10) \
+    "ldr r10, [lr], #24\n" TWO_ROWS(ADD, r0, r4, r10)
+#define FIRST_TAPS(DO) \
+    FETCH_BYTES "ldr r10, [lr, #-8]\n ldr r11, [lr, #4]\n" WIDEN_BLENDED MOST_OF_THREE_TAPS(DO)
+#define NEXT_TAPS \
+    "ldr r10, [lr, #-8]\n" LAST_LANE(ADD, r3, r7, "ldr r11, [lr, #4]\n") MOST_OF_THREE_TAPS(ADD)
+#define LAST_TAPS TWO_ROWS(ADD, r3, r7, r11)
+#else
 #define LANES(DO, even_a, odd_a, even_b, odd_b) \
-    DO(even_a, r8, r10) DO(odd_a, r9, r10) DO(even_b, r8, r11) DO(odd_b, r9, r11)
-#define NEXT_TAP "ldr r9, [r12], #4\n sxtb16 r8, r9\n"
-#define THREE_TAPS(DO) \
-    "ldr r9, [r12], #4\n ldr r10, [lr, #-8]\n ldr r11, [lr, #4]\n sxtb16 r8, r9\n" \
-    LANES(DO, r0, r4, r3, r7) "ldrd r10, r11, [lr, #-4]\n" LANES(DO, r1, r5, r2, r6) \
-    NEXT_TAP LANES(ADD, r0, r4, r1, r5) "ldrd r10, r11, [lr, #4]\n" LANES(ADD, r2, r6, r3, r7) \
-    NEXT_TAP LANES(ADD, r1, r5, r2, r6) \
+    TWO_ROWS(DO, even_a, odd_a, r10) TWO_ROWS(DO, even_b, odd_b, r11)
+#define FIRST_TAPS(DO) \
+    FETCH_BYTES "ldr r10, [lr, #-8]\n ldr r11, [lr, #4]\n" WIDEN_BLENDED LANES(DO, r0, r4, r3, r7) \
+    "ldrd r10, r11, [lr, #-4]\n" LANES(DO, r1, r5, r2, r6) \
+    FETCH_BYTES WIDEN_BLENDED LANES(ADD, r0, r4, r1, r5) \
+    "ldrd r10, r11, [lr, #4]\n" LANES(ADD, r2, r6, r3, r7) \
+    FETCH_BYTES WIDEN_BLENDED LANES(ADD, r1, r5, r2, r6) \
     "ldr r10, [lr, #12]\n ldr r11, [lr], #24\n" LANES(ADD, r3, r7, r0, r4)
+#define NEXT_TAPS FIRST_TAPS(ADD)
+#define LAST_TAPS ""
+#endif
 
 NEVER_INLINE void multiply_sliding(const uint8_t *weights, int32_t pitch, int32_t pairs,
                                    const int32_t *vectors, int8_t *to, int32_t zero_point)
 {
-    product_t product = plan(weights, pairs, vectors + 2, 6, to, to + pitch);
+    product_t product = plan(weights, pairs, vectors, 6, to, to + pitch);
     product.entry = (uint32_t)(pairs - 1) % 6;
     product.gap = pitch, product.zero_point = zero_point;
-    UNROLLED_PRODUCT(product, THREE_TAPS(START), THREE_TAPS(ADD), 6, REQUANTIZE);
+    UNROLLED_PRODUCT(product, LOAD_BIASES FIRST_TAPS(START_FUSED), NEXT_TAPS, 6, LAST_TAPS REQUANTIZE);
 }
 
 /* A convolution three wide at a stride of 1, whose rows are whole groups of four positions. */
@@ -256,8 +288,8 @@ NEVER_INLINE void stage_pointwise(int8_t *work, int index, cursor_t *at)
     const int8_t *from = row_at(work, &step->input, row) + x * pitch;
     OMNIFLEX_STAGE(STAGE_POINTWISE);
     for (; x < columns; x += 4, from += 4 * pitch) {
-        pack(words_at(work, step->scratch), from, from + pitch, from + 2 * pitch, from + 3 * pitch,
-             pitch);
+        pack_for(step, words_at(work, step->scratch), from, from + pitch, from + 2 * pitch,
+                 from + 3 * pitch, pitch);
         project(work, step, x, row);
     }
     move_to(at, x, columns);

@@ -116,7 +116,7 @@ typedef struct {
     "ldr r8, [r5, #4]\n ldr r9, [r5, #8]\n ldr r10, [r5, #12]\n ldr r7, [r5], #16\n"
 #define DESTINATION "ldr r11, [sp, #8]\n ldr r12, [sp, #16]\n"
 #if LONG_MULTIPLIERS
-#define FIRST_TAPS TWO_TAPS(ADD)
+#define OPENING_TAPS TWO_TAPS(ADD)
 #define BIASES "ldr r1, [r5, #4]\n ldr r2, [r5, #8]\n ldr r3, [r5, #12]\n ldr r0, [r5], #16\n"
 #define ZEROS ""
 #define RESCALE \
@@ -125,7 +125,7 @@ typedef struct {
     "smmlar r0, r0, r7, r6\n smmlar r1, r1, r8, r6\n" \
     "smmlar r2, r2, r9, r6\n smmlar r3, r3, r10, r6\n"
 #else
-#define FIRST_TAPS TWO_TAPS(START)
+#define OPENING_TAPS TWO_TAPS(START)
 #define BIASES ""
 #define ZEROS "movs r0, #0\n movs r1, #0\n movs r2, #0\n movs r3, #0\n"
 #define RESCALE \
@@ -145,7 +145,7 @@ typedef struct {
 
 NEVER_INLINE void depthwise_nine(const depthwise_t *arguments)
 {
-    DEPTHWISE(*arguments, FIRST_TAPS TWO_TAPS(ADD) TWO_TAPS(ADD) TWO_TAPS(ADD) ONE_TAP);
+    DEPTHWISE(*arguments, OPENING_TAPS TWO_TAPS(ADD) TWO_TAPS(ADD) TWO_TAPS(ADD) ONE_TAP);
 }
 
 NEVER_INLINE void depthwise_any(const depthwise_t *arguments)
@@ -165,7 +165,7 @@ ALWAYS_INLINE void depthwise(const step_t *step, const int8_t *from, const int32
         to + positions * pitch, (step->stride_x - 1) * pitch,
         step->zero_point, step->shift, count & 1, from,
     };
-    if (ONLY_3X3 || count == 9) depthwise_nine(&arguments);
+    if (ONLY_3X3 || (SOME_3X3 && count == 9)) depthwise_nine(&arguments);
     else depthwise_any(&arguments);
 }
 
@@ -217,17 +217,13 @@ ALWAYS_INLINE void depthwise(const step_t *step, const int8_t *from, const int32
 NEVER_INLINE void stage_depthwise(int8_t *work, int index, int32_t y)
 {
     const step_t *step = STEP_OF(DEPTHWISE, index);
-    const int32_t pitch = step->output.pitch, fill = step->scratch + 4 * step->depth;
+    const int32_t pitch = step->output.pitch;
     int8_t *to = row_at(work, &step->output, y);
     OMNIFLEX_STAGE(STAGE_DEPTHWISE);
-    if (step->fill) {
-        const int32_t *from = (const int32_t *)(const void *)step->fill;
-        volatile int32_t *copy = words_at(work, fill);
-        UNROLL(4)
-        for (int32_t i = 0; i < pitch >> 2; ++i) copy[i] = from[i];
-    }
+    copy_fill(work, step);
     for (int32_t x = 0, run; x < step->output.columns; x += run) {
-        find_taps(work, step, x, y, fill, ONLY_3X3);
+        find_taps(work, step, x, y, 1, ONLY_3X3 ? 3 : step->window_rows,
+                  ONLY_3X3 ? 3 : step->window_columns);
         run = run_length(step, x, y);
         depthwise(step, work, words_at(work, step->scratch), run, to + x * pitch);
     }

@@ -87,7 +87,8 @@ ALWAYS_INLINE void pool(int8_t *work, const step_t *step, int32_t y, int average
     const int32_t pitch = step->output.pitch, *taps = words_at(work, step->scratch);
     int8_t *to = row_at(work, &step->output, y);
     for (int32_t x = 0; x < step->output.columns;) {
-        const int32_t count = find_taps(work, step, x, y, 0, 0), stop = x + run_length(step, x, y);
+        const int32_t count = find_taps(work, step, x, y, 0, step->window_rows, step->window_columns);
+        const int32_t stop = x + run_length(step, x, y);
         for (const int8_t *from = work; x != stop; ++x, to += pitch, from += step->stride_x * pitch) {
             if (average) average_pool(step, from, taps, count, to);
             else max_pool(step, from, taps, count, to);

@@ -65,7 +65,8 @@ class Tokens(Step):
 
     def task(self) -> Task:
         path = self.layout.path
-        size = path.padded(math.prod(self.extent[:2])) * self.pitch * (1 + isinstance(path, Helium))
+        each = 4 if _in_halves(self.layout) else 1 + isinstance(path, Helium)
+        size = path.padded(math.prod(self.extent[:2])) * self.pitch * each
         return replace(super().task(), position_bytes=0, total_bytes=size)
 
 
@@ -94,8 +95,10 @@ class Attend(Step):
         heads = [Affine(*parts) for parts in zip(*map(by_head, query), strict=True)]
         output = path.by_pitch(numbers["output_weights"], node.channels)
         arrays = {"output_weights": path.matrix(pad(output, 1, path.multiple), wide=True)}
+        if isinstance(path, Dsp) and _in_halves(self.layout):
+            arrays["output_weights"] = path.halves(output)
         if isinstance(path, Dsp) and not node.wide_queries:
-            arrays["query_weights"] = np.stack([path.fuse(head) for head in heads])
+            arrays["query_weights"] = np.stack([path.fuse(head, short=True) for head in heads])
         else:
             arrays["query_weights"] = np.stack([path.matrix(head.weights) for head in heads])
             scales = [path.scales(h.multiplier, h.bias, not node.wide_queries) for h in heads]
@@ -171,6 +174,7 @@ class Attention(IntegerOp):
         first, tokens = nodes[0], layout.graph.positions(nodes[0])
         return {
             "TRANSPOSED_PRODUCTS": 1,
+            "TOKEN_HALVES": _in_halves(layout),
             "TOKEN_COUNT": tokens,
             "TOKEN_CHANNELS": first.channels,
             "TOKEN_BITS": (tokens - 1).bit_length(),
@@ -396,6 +400,11 @@ class Attention(IntegerOp):
     def steps(self, layout: "Layout") -> Iterable[Step]:
         yield Tokens(layout, self, self.inputs[:1], tokens := f"{self.name}/tokens")
         yield Attend(layout, self, (tokens, *self.inputs[1:]), self.name)
+
+
+def _in_halves(layout: "Layout") -> bool:
+    """Whether the matrices are int16, so that the products need not widen them."""
+    return layout.for_speed and isinstance(layout.path, Dsp)
 
 
 def _samples(maps: list[Integers]) -> Iterable[tuple[Integers, ...]]:

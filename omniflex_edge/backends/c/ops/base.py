@@ -155,6 +155,8 @@ class Step:
     """Under which a profile counts it."""
     CALL: ClassVar[str]
     """In `forward.c`."""
+    FILES: ClassVar[tuple[str, ...]] = ()
+    """In `kernels/`, beside its node's."""
     WHOLE: ClassVar[bool] = False
     """Whether it reads all its inputs at once, in one turn."""
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from omniflex_edge.backends.c import triples
 from omniflex_edge.backends.c.arithmetic import (
     AFFINE_SHIFT,
     POSITION_SHIFT,
@@ -20,6 +21,7 @@ from omniflex_edge.backends.c.linear import Linear
 from omniflex_edge.backends.c.ops.base import Arrays, ArrayTypes, Fields, Step, Values
 from omniflex_edge.backends.c.ops.product import Product
 from omniflex_edge.backends.c.ops.window import WindowStep
+from omniflex_edge.backends.c.ops.winograd import Winograd
 from omniflex_edge.backends.c.paths import Dsp, pad
 from omniflex_edge.backends.c.schedule import LANES, Task, round_up
 from omniflex_edge.graph import Node, Window, ops
@@ -61,18 +63,24 @@ class ConvStep(WindowStep):
     def packed(self, numbers: Numbers, weights: Integers) -> Arrays:
         node, path = self.node, self.layout.path
         layer = Affine.of(numbers)._replace(weights=weights)
+        short = not self.layout.graph.long_multipliers
+        if node.in_triples(self.layout):
+            return {"weights": triples.pack(layer, self.depth)}
         if isinstance(path, Dsp) and node.fused(self.layout):
-            return {"weights": path.fuse(layer, node.window.size[0] * isinstance(self, Sliding))}
+            sliding_rows = node.window.size[0] * isinstance(self, Sliding)
+            return {"weights": path.fuse(layer, short, sliding_rows)}
         pack = path.blend if isinstance(path, Dsp) and _all_blend(self.layout) else path.matrix
         position = None
         if node.position:
             position = pad(numbers["position"].reshape(-1, node.channels), 1, path.multiple)
             position = pad(position, 0, LANES).reshape(-1, LANES, position.shape[1]).swapaxes(1, 2)
-        scales = path.scales(layer.multiplier, layer.bias, not self.layout.graph.long_multipliers)
+        scales = path.scales(layer.multiplier, layer.bias, short)
         return {"weights": pack(weights), "scales": scales, "position": position}
 
     def fields(self, numbers: Numbers, constants: "Constants") -> Fields:
         own = self.node.scaling | {"channels": round_up(self.node.channels, 4)}
+        if self.node.in_triples(self.layout):
+            own |= {"channels": self.node.channels, "in_triples": 1}
         return super().fields(numbers, constants) | own
 
     def loops(self, turns: int) -> dict[str, int]:
@@ -105,7 +113,8 @@ class Pixels(ConvStep):
 
     @property
     def depth(self) -> int:
-        return self.layout.path.padded_depth(self.node.depth(self.layout.graph))
+        depth = self.node.depth(self.layout.graph)
+        return depth if self.node.in_triples(self.layout) else self.layout.path.padded_depth(depth)
 
     @property
     def scratch_bytes(self) -> int:
@@ -141,7 +150,7 @@ class Sliding(ConvStep):
 
 class Conv(Product):
     LOWERS = ops.Conv, ops.DepthwiseConv
-    STEPS, FILES = (Pixels, Pointwise, ConvStep, Sliding), ("conv",)
+    STEPS, FILES = (Pixels, Pointwise, ConvStep, Sliding, Winograd), ("triples", "conv")
 
     kind: Literal["conv"] = "conv"
     position: bool = False
@@ -163,24 +172,30 @@ class Conv(Product):
 
     @classmethod
     def defines(cls, nodes: list, layout: "Layout") -> Fields:
+        nodes = [step.node for step in layout.steps if isinstance(step, ConvStep)]
+        in_triples = sum(node.in_triples(layout) for node in nodes)
         fused = sum(node.fused(layout) for node in nodes)
         return {
             "HAS_POSITION": any(node.position for node in nodes),
             "ROWS_AT_ONCE": layout.path.rows_at_once,
-            "FUSED_STEPS": fused,
+            "TRIPLE_STEPS": in_triples,
+            "FUSED_STEPS": fused - in_triples,
             "UNFUSED_STEPS": len(nodes) - fused,
             "BLENDED_SUMS": _all_blend(layout),
         }
 
-    def blends(self, layout: "Layout") -> bool:
-        path, numbers = layout.path, layout.numbers
-        return isinstance(path, Dsp) and (
-            not numbers or path.can_blend(numbers[self.name]["weights"])
-        )
-
     def fused(self, layout: "Layout") -> bool:
         """Whether it is requantized within the product."""
-        return not (self.position or self.shift) and self.blends(layout)
+        return not (self.position or self.shift) and self.blends(
+            layout, layout.graph.long_multipliers
+        )
+
+    def in_triples(self, layout: "Layout") -> bool:
+        numbers = layout.numbers.get(self.name)
+        if not (layout.for_speed and self.fused(layout)):
+            return False
+        fit = not numbers or triples.fit(numbers["weights"])
+        return fit and triples.pay(self.depth(layout.graph), self.channels)
 
     def check(self, graph: "IntegerGraph") -> None:
         super().check(graph)
@@ -221,8 +236,11 @@ class Conv(Product):
             and not window.dilated
         ):
             yield Pixels(layout, self, (), self.name)
+        elif Winograd.suits(self, layout):
+            yield Winograd(layout, self, self.inputs, self.name)
         else:
-            kind = Sliding if slides and not window.dilated and self.fused(layout) else ConvStep
+            slides &= not window.dilated and self.fused(layout) and not self.in_triples(layout)
+            kind = Sliding if slides else ConvStep
             yield (Pointwise if window == Window() else kind)(layout, self, self.inputs, self.name)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -11,12 +12,13 @@ from omniflex_edge.backends.c.linear import Linear
 from omniflex_edge.backends.c.ops.base import Arrays, Fields, Step, Values
 from omniflex_edge.backends.c.ops.head import Head
 from omniflex_edge.backends.c.ops.product import Product
-from omniflex_edge.backends.c.paths import pad
-from omniflex_edge.backends.c.schedule import round_up
+from omniflex_edge.backends.c.paths import Dsp, pad
+from omniflex_edge.backends.c.schedule import Task, round_up
 from omniflex_edge.graph import Node, Shape, Window, ops
 
 if TYPE_CHECKING:
     from omniflex_edge.backends.c.constants import Constants
+    from omniflex_edge.backends.c.layout import Layout
     from omniflex_edge.backends.c.lowering import Lowering
     from omniflex_edge.backends.c.program import IntegerGraph
     from omniflex_edge.backends.c.quantizer import Quantizer
@@ -34,12 +36,21 @@ class DenseStep(Step):
     def depth(self) -> int:
         return self.layout.graph.positions(self.node) * self.layout.pitch(self.inputs[0])
 
+    def task(self) -> Task:
+        rows = _rows_at_once(self.layout)
+        if _widens(self.layout):
+            return replace(super().task(), scratch_bytes=4 * rows + 2 * self.depth)
+        return replace(super().task(), scratch_bytes=4 * min(round_up(self.node.channels, 4), rows))
+
     def arrays(self, numbers: Numbers) -> Arrays:
         path = self.layout.path
         weights = path.by_pitch(numbers["weights"], self.layout.graph.input_of(self.node)[2])
+        scales = pad(np.stack([numbers["multiplier"], numbers["bias"]], axis=1), 0, 2)
+        if isinstance(path, Dsp) and _all_blend(self.layout):
+            tiles = path.blend(weights).reshape(-1, 2, len(weights) // 2, 4)
+            return {"weights": tiles.swapaxes(1, 2), "scales": scales}
         block = {"portable": 1, "dsp": 4, "helium": 16}[path.name]
         blocks = pad(weights, 1, 4).reshape(len(weights) // block, block, -1, 4)
-        scales = np.stack([numbers["multiplier"], numbers["bias"]], axis=1)
         return {"weights": blocks.transpose(2, 0, 3, 1), "scales": scales}
 
     def fields(self, numbers: Numbers, constants: "Constants") -> Fields:
@@ -65,6 +76,15 @@ class Dense(Product):
                 to.outputs[node.name] = node.name
         return not Head.suits(node, to)
 
+    @classmethod
+    def defines(cls, nodes: list, layout: "Layout") -> Fields:
+        return {
+            "BLENDED_DENSE": _all_blend(layout),
+            "DENSE_ROWS": _rows_at_once(layout),
+            "WIDE_DENSE": _widens(layout),
+            "DENSE_UNROLL": 16 if _widens(layout) else 4,
+        }
+
     def depth(self, graph: "IntegerGraph") -> int:
         return math.prod(graph.input_of(self))
 
@@ -88,3 +108,16 @@ class Dense(Product):
             q.add(self, layer.round(scales[0]).named(), scales)
         else:
             super().round(q, layer, numbers)
+
+
+def _all_blend(layout: "Layout") -> bool:
+    return all(node.blends(layout) for node in layout.graph.nodes if isinstance(node, Dense))
+
+
+def _widens(layout: "Layout") -> bool:
+    """Whether the input is widened once, and not again for each four rows."""
+    return layout.for_speed and _all_blend(layout)
+
+
+def _rows_at_once(layout: "Layout") -> int:
+    return 128 if _widens(layout) else 16

@@ -1,5 +1,6 @@
 """Depthwise convolution."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING, Literal
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from omniflex_edge.backends.c.arithmetic import Affine, Integers, Numbers
-from omniflex_edge.backends.c.ops.base import Arrays, Fields, Values
+from omniflex_edge.backends.c.ops.base import Arrays, Fields, Step, Values
 from omniflex_edge.backends.c.ops.conv import FEW_CHANNELS
 from omniflex_edge.backends.c.ops.product import Product
 from omniflex_edge.backends.c.ops.select import Select
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
     from omniflex_edge.backends.c.layout import Layout
     from omniflex_edge.backends.c.lowering import Lowering
     from omniflex_edge.backends.c.program import IntegerGraph
+
+_TILE_CYCLES = {4: 88, 5: 104, 6: 119}
+"""By a tile's width, for one channel on an M4."""
 
 
 class DepthwiseStep(TapStep):
@@ -61,9 +65,60 @@ class DepthwiseStep(TapStep):
         return 8 if isinstance(self.layout.path, Helium) else 4
 
 
+class Tiles(DepthwiseStep):
+    """Three by three at a stride of 1, so that neighbouring outputs share their inputs."""
+
+    KERNEL, CALL, FILES = "tiles", "stage_depthwise_tiles(work, index, at->y++)", ("tiles",)
+
+    @classmethod
+    def suits(cls, node: "Depthwise", layout: "Layout") -> bool:
+        window, columns = node.window, layout.graph.shapes[node.name][1]
+        plain = (window.size, window.stride[1]) == ((3, 3), 1) and not window.dilated
+        shifts_fit = node.shift <= 8  # into int16 weights
+        return (
+            isinstance(layout.path, Dsp) and plain and shifts_fit and columns >= min(_TILE_CYCLES)
+        )
+
+    @property
+    def width(self) -> int:
+        columns = self.extent[1]
+        widths = (width for width in _TILE_CYCLES if width <= columns)
+        return min(widths, key=lambda width: -(-columns // width) * _TILE_CYCLES[width])
+
+    @property
+    def depth(self) -> int:
+        return 3 * (self.width + 2)
+
+    def arrays(self, numbers: Numbers) -> Arrays:
+        layer, shift = Affine.of(numbers), self.node.shift * self.layout.graph.long_multipliers
+        taps = (pad(layer.weights.T, 0, 4).astype(np.int32) << shift).astype("<i2")
+        multiplier, bias = (
+            pad(a, 0, 4).astype("<i4") for a in (layer.multiplier, layer.bias << shift)
+        )
+        parts = [taps[:, [0, 3, 1, 4, 2, 5]], taps[:, [6, 7, 7, 8]], multiplier]
+        parts.insert(1 if self.layout.graph.long_multipliers else len(parts), bias)
+        fill = pad(numbers["fill"], 0, 4) if "fill" in numbers else None
+        return {"weights": side_by_side(parts, len(taps)), "fill": fill}
+
+    def fields(self, numbers: Numbers, constants: "Constants") -> Fields:
+        fields = super().fields(numbers, constants)
+        clear_end = max(int(fields["clear_end"]) - self.width + 1, 0)
+        return fields | {"window_columns": self.width + 2, "clear_end": clear_end}
+
+    def loops(self, turns: int, channels: int = 0) -> dict[str, int]:
+        across = -(-self.extent[1] // self.width)
+        tiles, edge_rows = turns * across, self.extent[0] - self.clear[0]
+        found = {"tiles": tiles, "lists": turns * min(across, 3) + edge_rows * max(across - 3, 0)}
+        outputs = tiles * self.width * self.pitch
+        return found | {"tile_channels": tiles * self.pitch, "outputs": outputs}
+
+    def traits(self) -> set[str]:
+        return {self.KERNEL, f"tiles_of_{self.width}"}
+
+
 class Depthwise(Product):
     LOWERS, CHANNELWISE = (ops.DepthwiseConv,), True
-    STEPS, FILES = (DepthwiseStep,), ("window", "depthwise")
+    STEPS, FILES = (DepthwiseStep, Tiles), ("window", "depthwise")
 
     kind: Literal["depthwise"] = "depthwise"
 
@@ -80,7 +135,17 @@ class Depthwise(Product):
 
     @classmethod
     def defines(cls, nodes: list, layout: "Layout") -> Fields:
-        return {"ONLY_3X3": all(node.window.size == (3, 3) for node in nodes)}
+        sizes = {step.node.window.size for step in layout.steps if type(step) is DepthwiseStep}
+        widths = {step.width for step in layout.steps if isinstance(step, Tiles)}
+        return {
+            "ONLY_3X3": sizes == {(3, 3)},
+            "SOME_3X3": (3, 3) in sizes,
+            "TILE_WIDTHS": sum(1 << width for width in widths),
+        }
+
+    def steps(self, layout: "Layout") -> Iterable[Step]:
+        kind = Tiles if Tiles.suits(self, layout) else DepthwiseStep
+        yield kind(layout, self, self.inputs, self.name)
 
     def compute(self, graph: "IntegerGraph", numbers: Numbers, values: Values) -> Integers:
         taps = self.window.shifted(values[self.inputs[0]].astype(np.int32), numbers.get("fill", 0))

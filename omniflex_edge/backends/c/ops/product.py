@@ -17,11 +17,13 @@ from omniflex_edge.backends.c.arithmetic import (
 from omniflex_edge.backends.c.linear import Linear
 from omniflex_edge.backends.c.ops.base import VARIES, ArrayTypes, Masks, Values
 from omniflex_edge.backends.c.ops.scaled import Scaled
+from omniflex_edge.backends.c.paths import Dsp
 from omniflex_edge.graph import Node, Quantized, Shape, Window, ops
 from omniflex_edge.graph.quantization import real
 from omniflex_edge.support.errors import InputError
 
 if TYPE_CHECKING:
+    from omniflex_edge.backends.c.layout import Layout
     from omniflex_edge.backends.c.program import IntegerGraph
     from omniflex_edge.backends.c.quantizer import Quantizer
 
@@ -44,6 +46,13 @@ class Product(Scaled):
         }
         return types | (
             {"fill": ("int8", graph.input_of(self)[2:])} if any(self.window.padding) else {}
+        )
+
+    def blends(self, layout: "Layout", with_bias: bool = False) -> bool:
+        """Whether two outputs can share a register, as `paths/dsp.c` describes."""
+        path, numbers = layout.path, layout.numbers.get(self.name)
+        return isinstance(path, Dsp) and (
+            not numbers or path.can_blend(numbers["weights"], numbers["bias"] * with_bias)
         )
 
     def check_bounds(self, graph: "IntegerGraph", numbers: Numbers) -> None:

@@ -9,10 +9,25 @@
  * Blended:    the same, but two such bytes are the int16 256 * odd row + even row. That needs no
  *             widening, and the odd row's sum, which export proves to fit 24 bits, is what remains
  *             when the even row's is taken away.
- * Fused:      blended, and each two rows end with their scales.
+ * Fused:      blended, and each two rows end with their multipliers. Their biases follow those if
+ *             short. If long, they come first, and are blended too.
  * Sliding:    fused, for windows three wide at a stride of 1. Four of them span six columns, so the
  *             vectors are [window row][pair][column], and depth runs [window row][pair][tap].
+ * Halves:     int16 [row / 2][pair][row % 2][2], which needs no widening either.
+ *
+ * An M4 runs loads fastest one after another, and an M7 when each lies beside a multiplication. The
+ * two have one architecture, so an M7 is known by its floating-point unit or its platform's macros.
  */
+
+#ifndef OMNIFLEX_DUAL_ISSUE
+#if defined(__ARM_ARCH_7EM__) && \
+    ((defined(__ARM_FP) && (__ARM_FP & 8)) || defined(__ARM_FPV5__) || defined(ARM_MATH_CM7) || \
+     defined(CORE_CM7) || defined(CONFIG_CPU_CORTEX_M7) || defined(__IMXRT1062__))
+#define OMNIFLEX_DUAL_ISSUE 1
+#else
+#define OMNIFLEX_DUAL_ISSUE 0
+#endif
+#endif
 
 #define VECTOR_WORDS(depth) (2 * (depth))
 
@@ -54,7 +69,7 @@ ALWAYS_INLINE void copy_pixels(int8_t *restrict to, const uint8_t *restrict from
 }
 
 /* Stores a word's odd bytes as a pair, and leaves its even ones in `even`. */
-#define WIDEN(word, offset) \
+#define STORE_ODD(word, offset) \
     "sxtb16 %[even], " word "\n sxtb16 " word ", " word ", ror #8\n" \
     "str " word ", [%[to], #" #offset "]\n"
 
@@ -66,10 +81,10 @@ ALWAYS_INLINE int32_t *pack(int32_t *to, const int8_t *a, const int8_t *b, const
     do {
         __asm__ volatile("ldr %[w], [%[a]], #4\n ldr %[x], [%[b]], #4\n"
                          "ldr %[y], [%[c]], #4\n ldr %[z], [%[d]], #4\n"
-                         WIDEN("%[x]", 20) "str %[even], [%[to], #4]\n"
-                         WIDEN("%[y]", 24) "str %[even], [%[to], #8]\n"
-                         WIDEN("%[z]", 28) "str %[even], [%[to], #12]\n"
-                         WIDEN("%[w]", 16) "str %[even], [%[to]], #32\n"
+                         STORE_ODD("%[x]", 20) "str %[even], [%[to], #4]\n"
+                         STORE_ODD("%[y]", 24) "str %[even], [%[to], #8]\n"
+                         STORE_ODD("%[z]", 28) "str %[even], [%[to], #12]\n"
+                         STORE_ODD("%[w]", 16) "str %[even], [%[to]], #32\n"
                          : [to] "+r"(to), [a] "+r"(a), [b] "+r"(b), [c] "+r"(c), [d] "+r"(d),
                            [w] "=r"(w), [x] "=r"(x), [y] "=r"(y), [z] "=r"(z), [even] "=r"(even)
                          : : "memory");
@@ -92,31 +107,65 @@ typedef struct {
 
 #define START(sum, row, lane) "smuad " #sum ", " #row ", " #lane "\n"
 #define ADD(sum, row, lane) "smlad " #sum ", " #row ", " #lane ", " #sum "\n"
-/* `LOAD` leaves a tile's rows in r8 and r9, and two lanes in r10 and r11. */
-#define STEP(DO, LOAD, skip) \
-    LOAD DO(r0, r8, r10) DO(r1, r8, r11) DO(r4, r9, r10) DO(r5, r9, r11) \
-    "ldrd r10, r11, [lr], #" #skip "\n" \
-    DO(r2, r8, r10) DO(r3, r8, r11) DO(r6, r9, r10) DO(r7, r9, r11)
-/* `FIRST` starts the sums, and `NEXT` adds to them. The loop holds `times` of the latter. */
-#define UNROLLED_PRODUCT(product, FIRST, NEXT, times, FINISH_ROWS) \
+/* The rows' biases wait in lane 3's sums, which start last. */
+#define START_BIASED(sum, row, lane) "smlad " #sum ", " #row ", " #lane ", " BIAS_OF_##row "\n"
+#define BIAS_OF_r8 "r3"
+#define BIAS_OF_r9 "r7"
+
+/* A form of matrix is two macros. `FETCH` loads a tile into r9, and `WIDEN` leaves its even row in
+ * r8 and its odd row in r9. */
+#define FETCH_BYTES "ldr r9, [r12], #4\n"
+#define WIDEN_BYTES "sxtb16 r8, r9\n sxtb16 r9, r9, ror #8\n"
+#define WIDEN_BLENDED "sxtb16 r8, r9\n"
+#define FETCH_HALVES "ldr r9, [r12, #4]\n"
+#define WIDEN_HALVES "ldr r8, [r12], #8\n"
+
+/* Lanes pass through r10 and r11. lr points to lane 2, and goes `skip` bytes to the next pair's. */
+#define TWO_ROWS(DO, even, odd, lane) DO(odd, r9, lane) DO(even, r8, lane)
+#if OMNIFLEX_DUAL_ISSUE
+/* A step leaves lane 3 to the next one, whose first loads go beside it. */
+#define THREE_LANES(DO, skip) \
+    TWO_ROWS(DO, r0, r4, r10) "ldr r10, [lr]\n" TWO_ROWS(DO, r1, r5, r11) \
+    "ldr r11, [lr, #4]\n add lr, lr, #" #skip "\n" TWO_ROWS(DO, r2, r6, r10)
+#define NO_BIASES "movs r3, #0\n movs r7, #0\n"
+#define FIRST_STEP(DO, FETCH, WIDEN, skip) \
+    FETCH "ldr r10, [lr, #-8]\n ldr r11, [lr, #-4]\n" WIDEN THREE_LANES(DO, skip)
+#define NEXT_STEP(FETCH, WIDEN, skip) \
+    "ldr r10, [lr, #-8]\n" ADD(r7, r9, r11) FETCH ADD(r3, r8, r11) "ldr r11, [lr, #-4]\n" \
+    WIDEN THREE_LANES(ADD, skip)
+#define LAST_STEP TWO_ROWS(ADD, r3, r7, r11)
+#else
+#define NO_BIASES ""
+#define FIRST_STEP(DO, FETCH, WIDEN, skip) \
+    FETCH "ldr r10, [lr, #-8]\n ldr r11, [lr, #-4]\n" WIDEN TWO_ROWS(DO, r0, r4, r10) \
+    TWO_ROWS(DO, r1, r5, r11) "ldrd r10, r11, [lr], #" #skip "\n" \
+    TWO_ROWS(DO, r2, r6, r10) TWO_ROWS(DO, r3, r7, r11)
+#define NEXT_STEP(FETCH, WIDEN, skip) FIRST_STEP(ADD, FETCH, WIDEN, skip)
+#define LAST_STEP ""
+#endif
+
+/* `FIRST` starts the sums, and `NEXT` adds to them. The loop holds `times` of the latter. `FINISH`
+ * ends with a comparison, which is equal after the last rows. */
+#define UNROLLED_PRODUCT(product, FIRST, NEXT, times, FINISH) \
     WITH_ALL_REGISTERS(product, \
         "ldm r0, {r0-r7}\n mov r12, r0\n" \
         "adr.w r0, 2f\n adr.w r8, 3f\n sub r0, r8, r0\n muls r1, r0\n" \
         "movs r0, #" #times "\n udiv r1, r1, r0\n sub r1, r8, r1\n adds r1, #1\n push {r1-r7}\n" \
         "1: ldr lr, [sp, #4]\n" FIRST "ldr pc, [sp]\n" \
         "2: .rept " #times "\n" NEXT ".endr\n" \
-        "3: ldr r8, [sp, #8]\n cmp lr, r8\n bne 2b\n" FINISH_ROWS \
-        "str r8, [sp, #12]\n cmp r8, r9\n bne 1b\n add sp, #28\n")
-#define PRODUCT(product, LOAD, skip, FINISH_ROWS) \
-    UNROLLED_PRODUCT(product, STEP(START, LOAD, skip), STEP(ADD, LOAD, skip), 16, FINISH_ROWS)
-#define LOAD_LANES "ldrd r10, r11, [lr], #8\n"
-#define STORE_SUMS "ldrd r8, r9, [sp, #12]\n stm r8!, {r0-r7}\n"
+        "3: ldr r10, [sp, #8]\n cmp lr, r10\n bne 2b\n" FINISH "bne 1b\n add sp, #28\n")
+#define PRODUCT(product, FETCH, WIDEN, skip, FINISH) \
+    UNROLLED_PRODUCT(product, NO_BIASES FIRST_STEP(START, FETCH, WIDEN, skip), \
+                     NEXT_STEP(FETCH, WIDEN, skip), 16, LAST_STEP FINISH)
+#define MOVE_ON "str r8, [sp, #12]\n cmp r8, r9\n"
+#define STORE_SUMS "ldrd r8, r9, [sp, #12]\n stm r8!, {r0-r7}\n" MOVE_ON
 
 ALWAYS_INLINE product_t plan(const uint8_t *matrix, int32_t pairs, const int32_t *vectors,
                              int32_t pair_words, void *to, void *to_end)
 {
     const product_t product = {
-        matrix, (uint32_t)(pairs - 1) % 16, vectors, vectors + pairs * pair_words, to, to_end, 0, 0,
+        matrix, (uint32_t)(pairs - 1) % 16, vectors + 2, vectors + 2 + pairs * pair_words,
+        to, to_end, 0, 0,
     };
     return product;
 }
@@ -126,8 +175,7 @@ NEVER_INLINE void multiply(const uint8_t *weights, int32_t rows, int32_t depth,
                            const int32_t *vectors, int32_t *sums)
 {
     const product_t product = plan(weights, depth >> 1, vectors, 4, sums, sums + 4 * rows);
-    PRODUCT(product, "ldr r9, [r12], #4\n sxtb16 r8, r9\n sxtb16 r9, r9, ror #8\n" LOAD_LANES, 8,
-            STORE_SUMS);
+    PRODUCT(product, FETCH_BYTES, WIDEN_BYTES, 16, STORE_SUMS);
 }
 
 #define UNBLEND(even, odd) "subs " #odd ", " #even "\n asrs " #odd ", #8\n"
@@ -136,41 +184,46 @@ NEVER_INLINE void multiply_blended(const uint8_t *weights, int32_t rows, int32_t
                                    const int32_t *vectors, int32_t *sums)
 {
     const product_t product = plan(weights, depth >> 1, vectors, 4, sums, sums + 4 * rows);
-    PRODUCT(product, "ldr r9, [r12], #4\n sxtb16 r8, r9\n" LOAD_LANES, 8,
+    PRODUCT(product, FETCH_BYTES, WIDEN_BLENDED, 16,
             UNBLEND(r0, r4) UNBLEND(r1, r5) UNBLEND(r2, r6) UNBLEND(r3, r7) STORE_SUMS);
 }
 
-/* With an even row's multiplier and bias in r8 and r9, and the odd row's in r10 and r11. */
+/* `SCALE` adds a short multiplier's bias, or a long one's zero point. */
 #if LONG_MULTIPLIERS
-#define LOAD_SCALES "ldm r12!, {r8-r11}\n ldr lr, [sp, #24]\n"
-#define SCALE(even, odd) \
-    "subs " #odd ", " #even "\n add " #odd ", r11, " #odd ", asr #8\n add " #even ", r9\n" \
-    "smmlar " #odd ", " #odd ", r10, lr\n smmlar " #even ", " #even ", r8, lr\n"
+#define SCALE(sum, multiplier, offset) "smmlar " #sum ", " #sum ", " #multiplier ", " #offset "\n"
 #define SATURATE(sum) "ssat " #sum ", #8, " #sum "\n"
+#define LOAD_BIASES "ldr " BIAS_OF_r9 ", [r12, #4]\n ldr " BIAS_OF_r8 ", [r12], #8\n"
+#define START_FUSED START_BIASED
+#define LOAD_SCALES "ldr r9, [r12, #4]\n ldr r8, [r12], #8\n ldr r10, [sp, #24]\n"
+#define SCALE_ODD(sum) SCALE(sum, r9, r10)
 #else
-#define LOAD_SCALES "ldm r12!, {r8-r11}\n"
-#define SCALE(even, odd) \
-    UNBLEND(even, odd) "mla " #even ", " #even ", r8, r9\n mla " #odd ", " #odd ", r10, r11\n"
+#define SCALE(sum, multiplier, offset) "mla " #sum ", " #sum ", " #multiplier ", " #offset "\n"
 #define SATURATE(sum) "ssat " #sum ", #8, " #sum ", asr #" TEXT(AFFINE_SHIFT) "\n"
+#define LOAD_BIASES NO_BIASES
+#define START_FUSED START
+#define LOAD_SCALES "ldm r12!, {r8-r11}\n"
+#define SCALE_ODD(sum) SCALE(sum, r9, r11)
 #endif
-#define STORE_ROW(a, b, c, d) \
-    SATURATE(a) SATURATE(b) SATURATE(c) SATURATE(d) "strb " #b ", [r8, r10]\n" \
-    "strb " #c ", [r8, r10, lsl #1]\n strb " #d ", [r8, r11]\n strb " #a ", [r8], #1\n"
+#define SCALE_EVEN(even, odd) "subs " #odd ", " #even "\n" SCALE(even, r8, r10)
+/* In an order that keeps each result a few instructions from its use. */
 #define REQUANTIZE \
-    LOAD_SCALES SCALE(r0, r4) SCALE(r1, r5) SCALE(r2, r6) SCALE(r3, r7) \
-    "ldr r10, [sp, #20]\n ldr r8, [sp, #12]\n ldr r9, [sp, #16]\n add r11, r10, r10, lsl #1\n" \
-    STORE_ROW(r0, r1, r2, r3) STORE_ROW(r4, r5, r6, r7)
+    LOAD_SCALES SCALE_EVEN(r0, r4) SCALE_EVEN(r1, r5) SCALE_EVEN(r2, r6) SCALE_EVEN(r3, r7) \
+    "asrs r4, #8\n asrs r5, #8\n" SATURATE(r0) SCALE_ODD(r4) "asrs r6, #8\n asrs r7, #8\n" \
+    SATURATE(r1) SCALE_ODD(r5) SATURATE(r2) SCALE_ODD(r6) SATURATE(r3) SCALE_ODD(r7) \
+    "ldr r10, [sp, #20]\n ldr r8, [sp, #12]\n ldr r9, [sp, #16]\n" \
+    SATURATE(r4) "add r11, r10, r10, lsl #1\n" SATURATE(r5) "strb r1, [r8, r10]\n" \
+    SATURATE(r6) "strb r2, [r8, r10, lsl #1]\n" SATURATE(r7) "strb r3, [r8, r11]\n" \
+    "strb r0, [r8], #1\n strb r5, [r8, r10]\n strb r6, [r8, r10, lsl #1]\n" \
+    "strb r7, [r8, r11]\n strb r4, [r8], #1\n" MOVE_ON
 
-/* `multiply_blended` and `requantize` at once. Three loads in a row take four cycles, where an LDR
- * and an LDRD take five. */
+/* `multiply_blended` and `requantize` at once. */
 NEVER_INLINE void multiply_fused(const uint8_t *weights, int32_t pitch, int32_t depth,
                                  const int32_t *vectors, int8_t *to, int32_t zero_point)
 {
-    product_t product = plan(weights, depth >> 1, vectors + 2, 4, to, to + pitch);
+    product_t product = plan(weights, depth >> 1, vectors, 4, to, to + pitch);
     product.gap = pitch, product.zero_point = zero_point;
-    PRODUCT(product,
-            "ldr r9, [r12], #4\n ldr r10, [lr, #-8]\n ldr r11, [lr, #-4]\n sxtb16 r8, r9\n", 16,
-            REQUANTIZE);
+    UNROLLED_PRODUCT(product, LOAD_BIASES FIRST_STEP(START_FUSED, FETCH_BYTES, WIDEN_BLENDED, 16),
+                     NEXT_STEP(FETCH_BYTES, WIDEN_BLENDED, 16), 16, LAST_STEP REQUANTIZE);
 }
 
 ALWAYS_INLINE uint32_t larger_bytes(uint32_t a, uint32_t b)
