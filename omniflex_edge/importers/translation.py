@@ -257,6 +257,13 @@ class Translation:
         y = self.add(op, self.reshape(x, self.map_shape(x)), **weights)
         return self.reshape(y, (1, *self.shape(y)))
 
+    def top_tokens(self, x: Tensor, ranked: Tensor, count: int) -> Tensor:
+        """Of two tensors of the shape (1, rows, columns, channels)."""
+        y = self.add(
+            ops.TopTokens(count=count), *(self.reshape(m, self.map_shape(m)) for m in (x, ranked))
+        )
+        return self.reshape(y, (1, *self.shape(y)))
+
     def pin(self, x: Tensor, shape: Shape) -> Tensor:
         """The same tensor, held as a map of that shape from here on."""
         return self.reshape(self.add(ops.Identity(), self.reshape(x, shape)), self.shape(x))

@@ -94,6 +94,8 @@ def _lower(
             return y
         case ops.LayerNorm():
             return _normalize(x, op.epsilon) * w["gamma"] + w["beta"]
+        case ops.TopTokens():
+            return operations.top_tokens(*map(_map, inputs), op.count)
         case ops.Gain():
             return x * w["gamma"][0, 0, :, 0]
         case ops.Scale():

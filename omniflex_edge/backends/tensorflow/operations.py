@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from omniflex_edge.backends.tensorflow.framework import keras
+from omniflex_edge.backends.tensorflow.framework import keras, tf
 from omniflex_edge.graph import Shape, ops
 
 k = keras.ops
@@ -50,6 +50,16 @@ def lower(op: ops.AnyOp, inputs: list[Any], shape: Shape) -> Any:
         case ops.MaxPool() | ops.AveragePool():
             return _pool(op, x, shape)
     return None
+
+
+def top_tokens(x: tf.Tensor, ranked: tf.Tensor, count: int) -> tf.Tensor:
+    """As a product, since a gather with a batch would compute its shapes at run time."""
+    _, rows, columns, channels = x.shape
+    ranks = tf.reshape(tf.reduce_mean(ranked, -1), (-1, rows * columns))
+    chosen = tf.one_hot(tf.math.top_k(ranks, count).indices, rows * columns)
+    return tf.reshape(
+        chosen @ tf.reshape(x, (-1, rows * columns, channels)), (-1, count, 1, channels)
+    )
 
 
 def _attend(op: ops.DotAttention, *inputs: Any) -> Any:

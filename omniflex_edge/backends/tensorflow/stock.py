@@ -28,6 +28,28 @@ class PositionBias(keras.layers.Layer):
         return features + self.bias
 
 
+@keras.saving.register_keras_serializable("omniflex_edge")
+class TopTokens(keras.layers.Layer):
+    """The `count` positions of a map whose mean in a second map is highest."""
+
+    def __init__(self, count: int, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.count = count
+
+    def call(self, maps: Sequence[Any]) -> Any:
+        k, (x, ranked) = keras.ops, maps
+        _, rows, columns, channels = x.shape
+        _, order = k.top_k(k.reshape(k.mean(ranked, -1), (-1, rows * columns)), self.count)
+        tokens = k.reshape(x, (-1, rows * columns, 1, channels))
+        return k.take_along_axis(tokens, order[..., None, None], 1)
+
+    def compute_output_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return shapes[0][0], self.count, 1, shapes[0][3]
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"count": self.count}
+
+
 def build(graph: Graph, name: str, ends: Ends | None = None) -> keras.Model:
     """An untrained model. The layer that holds a node's weights has the node's name."""
     shapes = [end.sample for end in ends.inputs] if ends else graph.inputs.values()
@@ -91,6 +113,8 @@ def _lower(node: Node, inputs: list[Any], shape: Shape, activation: str) -> Any:
             x = layers.BatchNormalization(epsilon=op.epsilon, name=name)(x)
         case ops.LayerNorm():
             x = layers.LayerNormalization(epsilon=op.epsilon, name=name)(x)
+        case ops.TopTokens():
+            x = TopTokens(op.count, name=name)([*map(_map, inputs)])
         case ops.Gain():
             gain = layers.DepthwiseConv2D(
                 1, use_bias=False, depthwise_initializer="ones", name=name

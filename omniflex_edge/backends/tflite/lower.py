@@ -10,12 +10,13 @@ from omniflex_edge.backends.tflite.attention import attention, dot_attention, la
 from omniflex_edge.backends.tflite.calibration import LOGITS, TfliteCalibration
 from omniflex_edge.backends.tflite.operators import PROBABILITIES, Operators
 from omniflex_edge.backends.tflite.table import table
+from omniflex_edge.backends.tflite.top_tokens import top_tokens
 from omniflex_edge.backends.tflite.write import ACTIVATIONS, PADDINGS, TensorHandle
 from omniflex_edge.graph import IMAGE, Node, Quantization, Shape, Window, ops
 from omniflex_edge.graph.ends import End, Ends
 from omniflex_edge.support.errors import InputError
 
-_ONLY_INT8 = ops.PRelu | ops.Resize
+_ONLY_INT8 = ops.PRelu | ops.Resize | ops.TopTokens
 _FINE = ops.Table | ops.LayerNorm | ops.DotAttention
 """One int8 scale for all channels is often too coarse for what these read."""
 _AFTER_FEATURES = ops.Attention | ops.Mean | ops.Concat
@@ -159,6 +160,9 @@ class _Lowering:
             case ops.LayerNorm():
                 w = self.network.weights_of(node)
                 return layer_norm(add, name, op, w, self.tokens(source, bits))
+            case ops.TopTokens():
+                tokens, ranked = (self.tokens(each, 8) for each in node.inputs)
+                return top_tokens(add, name, tokens, ranked, op.count)
             case ops.Table():
                 return table(add, op, self.map(source, bits), name)
             case ops.Mean():

@@ -16,10 +16,12 @@ _OPERATORS = {
     "ADD": ("AddOptions", 2, 4),
     "AVERAGE_POOL_2D": ("Pool2DOptions", 2, 3),
     "BATCH_MATMUL": ("BatchMatMulOptions", 2, 3),
+    "ARG_MAX": ("ArgMaxOptions", 2, 2),
     "CAST": (None, 3, 3),
     "CONCATENATION": ("ConcatenationOptions", 2, 3),
     "CONV_2D": ("Conv2DOptions", 3, 4),
     "DEPTHWISE_CONV_2D": ("DepthwiseConv2DOptions", 3, 5),
+    "EQUAL": (None, 1, 1),
     "FULLY_CONNECTED": ("FullyConnectedOptions", 5, 7),
     "GATHER": ("GatherOptions", 2, 4),
     "HARD_SWISH": (None, 1, 1),
@@ -38,6 +40,7 @@ _OPERATORS = {
     "RESIZE_BILINEAR": ("ResizeBilinearOptions", 3, 4),
     "RESIZE_NEAREST_NEIGHBOR": ("ResizeNearestNeighborOptions", 2, 4),
     "RSQRT": (None, 2, 3),
+    "SELECT_V2": (None, 1, 1),
     "SLICE": (None, 2, 4),
     "SOFTMAX": ("SoftmaxOptions", 2, 3),
     "STRIDED_SLICE": ("StridedSliceOptions", 2, 2),
@@ -77,8 +80,9 @@ class Writer:
         self._constants: dict[tuple[object, ...], int] = {}
 
     def activation(self, shape: Sequence[int], quant: Quantization, name: str = "") -> TensorHandle:
+        dtype, scales = f"INT{quant.bits}", [quant.scale] * (quant.bits in (8, 16))
         index = self._tensor(
-            shape, f"INT{quant.bits}", [quant.scale] * (quant.bits < 32), quant.zero_point, name
+            shape, "BOOL" if quant.bits == 1 else dtype, scales, quant.zero_point, name
         )
         return TensorHandle(index, tuple(shape), quant)
 

@@ -30,12 +30,14 @@ from omniflex_edge.graph.ops.resize import Resize
 from omniflex_edge.graph.ops.scale import Gain, Scale
 from omniflex_edge.graph.ops.softmax import Softmax
 from omniflex_edge.graph.ops.table import Table
+from omniflex_edge.graph.ops.top_tokens import TopTokens
 
 AnyOp = (
     Activate | Add | Attention | AveragePool | BatchNorm | Concat | Constant | Contrast | Conv
     | Dense | DepthwiseConv | DotAttention | Dropout | Extreme | Gain | Gather | Identity
     | LayerNorm | MatMul | MaxPool | Mean | Multiply | Pad | PositionBias | PRelu | Quantize
-    | Reduce | Reshape | Resize | Scale | SelfAttention | Softmax | Subtract | Table | Transpose
+    | Reduce | Reshape | Resize | Scale | SelfAttention | Softmax | Subtract | Table | TopTokens
+    | Transpose
 )  # fmt: skip
 
 

@@ -42,6 +42,8 @@ class Op(Record):
     """Whether it only picks or rearranges its input's elements."""
     KEEPS_SCALE: ClassVar[bool] = False
     """Whether its output can be held in its input's integers."""
+    JUMPS: ClassVar[bool] = False
+    """Whether the least change in its inputs can make a large one in its output."""
     STATISTICS: ClassVar[tuple[str, ...]] = ()
     """Weights that training measures rather than learns."""
     TRIES_SAMPLES: ClassVar[bool] = False

@@ -19,7 +19,15 @@ _PREPROCESSING = {"InputLayer", "Identity", "Dropout", "Resizing", "Reshape", "R
 _PREPROCESSING |= {"Normalization", *vocabulary.ARITHMETIC}
 SHAPE_KEYS = ("batch_shape", "batch_input_shape", "build_input_shape")
 _OPERANDS = ("x", "y", "x1", "x2", "bias", "inputs", "query", "value", "key", "constant_values")
-_SEVERAL_ARGUMENTS = ("MultiHeadAttention", "GetItem", "Take", "Pad", "Matmul", "Einsum")
+_SEVERAL_ARGUMENTS = (
+    "MultiHeadAttention",
+    "GetItem",
+    "Take",
+    "Pad",
+    "Matmul",
+    "Einsum",
+    "TopTokens",
+)
 _ATTENTION_PARTS = ("query_dense", "key_dense", "value_dense", "output_dense")
 
 

@@ -124,7 +124,7 @@ def _safe(value: Any) -> Any:
 def _class(kind: str) -> Any:
     kind = kind.removeprefix("omniflex_edge>")
     own = {"PositionBias": stock.PositionBias, "Sequential": keras.Sequential}
-    own["Functional"] = keras.src.models.Functional
+    own |= {"TopTokens": stock.TopTokens, "Functional": keras.src.models.Functional}
     return own.get(kind) or getattr(keras.layers, _RENAMED.get(kind, kind))
 
 

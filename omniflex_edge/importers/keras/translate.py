@@ -84,6 +84,8 @@ class KerasTranslation(Translation):
                 return self.prelu(x, w[0])
             case "PositionBias":
                 return self.on_map(x, ops.PositionBias(), bias=w[0])
+            case "TopTokens":
+                return self.top_tokens(x, inputs[1], s["count"])
             case "MultiHeadAttention":
                 return self._attention(s, w, *inputs)
             case "LayerNormalization":

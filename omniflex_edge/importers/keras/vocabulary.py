@@ -55,6 +55,7 @@ _KEPT: dict[str, tuple[str, ...]] = {
     "PReLU": ("shared_axes",),
     "Activation": ("activation",),
     "Dropout": ("rate",),
+    "TopTokens": ("count",),
     "MultiHeadAttention": ("num_heads", "key_dim", "value_dim", "use_bias", "attention_axes"),
     "LayerNormalization": ("axis", "epsilon", "center", "scale"),
     **dict.fromkeys(("InputLayer", "Identity", "Flatten", "PositionBias", *MERGES, *MODELS), ()),

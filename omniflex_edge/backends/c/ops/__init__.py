@@ -27,11 +27,12 @@ from omniflex_edge.backends.c.ops.softmax import Softmax
 from omniflex_edge.backends.c.ops.store import Store
 from omniflex_edge.backends.c.ops.sum import Sum
 from omniflex_edge.backends.c.ops.table import Table
+from omniflex_edge.backends.c.ops.top_tokens import TopTokens
 
 AnyNode = (
     Conv | Depthwise | Residual | Add | MaxPool | AveragePool | Select | Sum | Contrast | Attention
     | Dense | Rescale | Head | Table | Multiply | Extreme | Softmax | Resize | Gather | Concat
-    | Constant | Store | LayerNorm | DotAttention
+    | Constant | Store | LayerNorm | DotAttention | TopTokens
 )  # fmt: skip
 KINDS: tuple[type[IntegerOp], ...] = (*get_args(AnyNode), Input)
 STEPS = tuple(step for kind in KINDS for step in kind.STEPS)
