@@ -31,14 +31,16 @@ _TRIAL_MACS, _LEAST_TRIED, _MOST_TRIED = 4e9, 64, 400
 
 
 def is_classifier(file: Source, has_labels: bool) -> bool:
-    """Linear outputs are scores only behind a picture, and one alone is a regression."""
+    """Linear outputs are scores only behind a picture's shape, and one alone is a regression."""
     try:
         network, ending = logits_of(file)
     except InputError:
         return False
-    is_plausible = (
-        pixels.could_be_picture(network.graph.input_shape) and file.ends.outputs[0].size > 1
+    shape = file.ends.inputs[0].shape
+    is_map = pixels.could_be_picture(network.graph.input_shape) or (
+        len(shape) == 4 and shape[3] <= 4
     )
+    is_plausible = is_map and file.ends.outputs[0].size > 1
     last = network.graph.nodes[-1].op
     return bool(ending) or has_labels or (is_plausible and not isinstance(last, ops.Table))
 

@@ -79,7 +79,7 @@ def test_ordinary_variants_equal_the_clean_file(load, changes):
         ({"y": Y * np.nan}, "the label nan"),
         ({"y": np.full((12, 3), 1 / 3)}, "not one-hot"),
         ({"y_test": Y.astype(str)}, "names and others are numbers"),
-        ({"x": np.zeros((1001, 2, 2)), "y": np.arange(1001)}, "limit is 1,000"),
+        ({"x": np.zeros((4097, 2, 2)), "y": np.arange(4097)}, "limit is 4,096"),
         ({"class_names": ["a", "b"]}, "label 2 is not among"),
         ({"class_names": ["a", "b", "a"]}, "twice"),
         ({"x": X.repeat(2, 3), "options": {"gray": True}}, "2 channels"),

@@ -11,7 +11,9 @@ from omniflex_edge.cortexm.emulation import with_unicorn
 from omniflex_edge.cortexm.emulation.firmware import build
 from omniflex_edge.cortexm.toolchain import find_compiler
 from omniflex_edge.exporters.packages import layouts
+from omniflex_edge.models.weights import Weights
 from tests.backends.c import cases
+from tests.helpers import model_of
 
 CPU = "-mcpu=cortex-m4 -mthumb -mfloat-abi=soft"
 SPEC = cases.spec_of("omnivig", (6, 5, 3), "5x3s2")
@@ -105,7 +107,8 @@ def test_make_with_flags_on_its_command_line(tmp_path, library, measured):
 
 def test_a_package_built_for_size_is_optimized_for_speed_unless_told_not_to(tmp_path, library):
     shutil.copytree(library, tmp_path / "c")
-    source = tmp_path / layouts.write("arduino", tmp_path, "model", SPEC) / "src/model.c"
+    model = model_of(Weights.random(SPEC))
+    source = tmp_path / layouts.write("arduino", tmp_path, "model", model) / "src/model.c"
 
     def instructions(*flags):
         compiler = find_compiler(cases.GCC)

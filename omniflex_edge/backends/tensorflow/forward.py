@@ -95,7 +95,7 @@ def _lower(
         case ops.LayerNorm():
             return _normalize(x, op.epsilon) * w["gamma"] + w["beta"]
         case ops.TopTokens():
-            return operations.top_tokens(*map(_map, inputs), op.count)
+            return operations.top_tokens(_map(x), _map(inputs[1]), op.count)
         case ops.Gain():
             return x * w["gamma"][0, 0, :, 0]
         case ops.Scale():

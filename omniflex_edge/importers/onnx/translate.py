@@ -5,6 +5,7 @@ Whatever follows from constants and shapes is worked out here, and leaves no ope
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -62,7 +63,16 @@ _ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     "Max": np.maximum, "Min": np.minimum,
 }  # fmt: skip
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "edge", "wrap": "wrap"}
-_SEVERAL_OUTPUTS = ("Split",)
+_SEVERAL_OUTPUTS = ("Split", "TopK")
+
+
+@dataclass(frozen=True)
+class _Top:
+    """The places of the highest ranks. Only a product with their one-hot form can use them."""
+
+    ranks: Tensor
+    count: int
+    is_one_hot: bool = False
 
 
 class OnnxTranslation(Translation):
@@ -120,7 +130,7 @@ class OnnxTranslation(Translation):
         refused.check()
         outputs = [values.get(end.name) for end in graph.output]
         if not all(isinstance(each, str) for each in outputs):
-            raise InputError("one of its outputs does not depend on its inputs")
+            raise InputError("one of its outputs is a constant, or a result of TopK")
         return outputs  # type: ignore[return-value]
 
     def knows(self, node: onnx.NodeProto) -> bool:
@@ -137,6 +147,8 @@ class OnnxTranslation(Translation):
         return [np.asarray(x) if isinstance(x, np.generic) else x for x in listed]
 
     def operator(self, kind: str, inputs: list[Any], s: Settings) -> Tensor | list[Tensor]:
+        if any(isinstance(x, _Top) for x in inputs):
+            return self._use_top(kind, *inputs)
         if kind in _ON_CONSTANTS and all(isinstance(x, np.ndarray) for x in inputs):
             check_size(np.broadcast_shapes(*map(np.shape, inputs)))
             return np.asarray(_ON_CONSTANTS[kind](*inputs))
@@ -176,6 +188,9 @@ class OnnxTranslation(Translation):
 
     def _Shape(self, s: Settings, x: Tensor) -> Tensor:
         return np.array(self.shape(x)[s.get("start", 0) : s.get("end")], np.int64)
+
+    def _OneHot(self, s: Settings, *inputs: Tensor) -> Tensor:
+        raise ValueError("other than of TopK's places")
 
     def _Size(self, s: Settings, x: Tensor) -> Tensor:
         return np.array(math.prod(self.shape(x)))
@@ -244,6 +259,21 @@ class OnnxTranslation(Translation):
 
     def _MatMul(self, s: Settings, a: Tensor, b: Tensor) -> Tensor:
         return self.matmul(a, b)
+
+    def _TopK(self, s: Settings, x: Tensor, count: Tensor) -> list[Any]:
+        if len(self.shape(x)) != 2 or s.get("axis", 1) == 0 or not s.get("largest", 1):
+            raise ValueError("other than of the highest in a vector")
+        return [_Top(x, 0), _Top(x, self.constant(count).item())]
+
+    def _use_top(self, kind: str, top: Any, *others: Any) -> Any:
+        """As our own files keep their best tokens."""
+        if isinstance(top, _Top) and top.count and kind in ("Cast", "OneHot"):
+            return replace(top, is_one_hot=top.is_one_hot or kind == "OneHot")
+        if not (isinstance(top, _Top) and top.is_one_hot and kind == "MatMul"):
+            raise ValueError("on the results of TopK")
+        tokens = self.shape(top.ranks)[1]
+        maps = (self.reshape(x, (1, tokens, 1, -1)) for x in (others[0], top.ranks))
+        return self.reshape(self.top_tokens(next(maps), next(maps), top.count), (1, top.count, -1))
 
     def _Einsum(self, s: Settings, a: Tensor, b: Tensor) -> Tensor:
         return self.einsum(s["equation"], a, b)

@@ -17,6 +17,7 @@ from omniflex_edge.cortexm.board import runner, session, timing
 from omniflex_edge.cortexm.emulation import measure
 from omniflex_edge.profiling import machine
 from omniflex_edge.profiling.timings import Machine
+from omniflex_edge.tasks import Classify
 from tests.backends.c import cases
 
 pty, tty = pytest.importorskip("pty"), pytest.importorskip("tty")
@@ -87,7 +88,7 @@ class Cable:
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     folder = cases.write(cases.quantized(cases.SMALL), tmp_path_factory.mktemp("c"))
-    runner.write(folder, "model", "0123456789abcdef")
+    runner.write(folder, "model", "0123456789abcdef", Classify.CALL)
     return folder
 
 
@@ -186,7 +187,7 @@ def test_another_model_is_named(profile, firmware, library, digits_bundle, tmp_p
     other = cases.write(cases.quantized(cases.SMALL, brightest=40), tmp_path / "other")
     shutil.copytree(library / "runner", other / "runner")
     result = profile(firmware, path=other)
-    assert result.exit_code == 1 and "logits differ" in result.stderr
+    assert result.exit_code == 1 and "outputs differ" in result.stderr
 
 
 def unplug(cable, data):

@@ -73,7 +73,7 @@ def test_without_qemu_helium_has_sizes_but_no_time(library, monkeypatch):
 def test_results_are_cached_until_a_source_or_image_changes(library, tmp_path, monkeypatch):
     first = measure(library, "cortex-m4", IMAGES)
 
-    def build(*_):
+    def build(*_, **__):
         raise LookupError
 
     monkeypatch.setattr(measurement, "build", build)

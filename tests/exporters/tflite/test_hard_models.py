@@ -63,6 +63,6 @@ def test_only_tied_probabilities_give_way_to_logits(digits, tmp_path, factor, ou
     job = ExportJob.create(model_of(weights, digits), digits, ExportOptions(), tmp_path)
     written = writer.write(job)
     found = written.session.predict(job.test.floats())
-    assert written.output.name == output
+    assert written.outputs[0].name == output
     assert np.mean(found.argmax(1) == job.expected.argmax(1)) > 0.96
     np.testing.assert_allclose(found.sum(1), 1, atol=0.03)

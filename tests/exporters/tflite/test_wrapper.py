@@ -60,7 +60,7 @@ def test_the_wrapper(tmp_path, source, dtype, meaning, scale, zero_point, stored
     least = dict.fromkeys(("host", "cortex-m55", "cortex-m4", "cortex-m0plus"), 1)
     template = templates("omniflex_edge.exporters.tflite").get_template("model.cc.j2")
     fields = {"name": "m", "NAME": "M", "least": least, "sigmoid_margin": SIGMOID_MARGIN}
-    (tmp_path / "m.cc").write_text(template.render(fields, ends=ends))
+    (tmp_path / "m.cc").write_text(template.render(fields, ends=ends, task={"kind": "classify"}))
     (tmp_path / "m.h").write_text(HEADER % len(expected))
     (tmp_path / "m_ops.h").write_text(INTERPRETER)
     (tmp_path / "tensorflow/lite/micro").mkdir(parents=True)

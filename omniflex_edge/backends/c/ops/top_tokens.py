@@ -1,4 +1,4 @@
-"""The positions that rank highest: each is ranked as its row passes, and then the best are taken."""
+"""The positions that rank highest. Each is ranked as its row passes; then the best are taken."""
 
 import math
 from collections.abc import Iterable, Mapping
