@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from omniflex_edge.backends.c.layout import Optimize
 from omniflex_edge.backends.c.text import templates
 from omniflex_edge.datasets import frames
 from omniflex_edge.datasets.base import Pixels, Preprocessing
@@ -12,6 +13,8 @@ from omniflex_edge.tasks.base import PixelMap
 
 _TEMPLATES = templates("omniflex_edge.firmware")
 _FILES = ("camera.c", "camera.h", "camera_selftest.c", "camera_selftest.h")
+_STRIPS = {"balanced": 32, "speed": 96}
+"""Columns of a whole frame that are converted at a time."""
 _PROGRESS_BYTES = 72
 """The part of the state that does not depend on the model, with 32-bit pointers."""
 _ROW_STARTS = 256
@@ -28,18 +31,25 @@ class _Golden(NamedTuple):
 
 
 def sources(
-    name: str, preprocessing: Preprocessing, pixel_map: PixelMap | None = None
+    name: str,
+    preprocessing: Preprocessing,
+    pixel_map: PixelMap | None = None,
+    optimize: Optimize = "balanced",
 ) -> dict[str, str]:
     """The files' text by path from `c/`. There are none if the input is neither gray nor RGB."""
     if preprocessing.colour == "other":
         return {}
-    noise, golden = _golden(preprocessing, pixel_map)
+    _, width, channels = preprocessing.shape
+    short_spans = optimize == "speed" and channels == 3 and width <= frames.MAX_FRAME_SIDE // 4
+    noise, golden = _golden(preprocessing, pixel_map, 21 if short_spans else 11)
     values = {
         "name": name,
         "NAME": name.upper(),
         "preprocessing": preprocessing,
         "state_bytes": state_bytes(preprocessing),
         "formats": {format: format.upper().replace("-", "_") for format in frames.FORMATS},
+        "short_spans": short_spans,
+        "strip": min(width, _STRIPS[optimize]),
         "max_side": frames.MAX_FRAME_SIDE,
         "ranges": (frames.FULL_RANGE, frames.LIMITED_RANGE),
         "pixel_map": pixel_map,
@@ -61,10 +71,10 @@ def state_bytes(preprocessing: Preprocessing) -> int:
 
 
 def _golden(
-    preprocessing: Preprocessing, pixel_map: PixelMap | None
+    preprocessing: Preprocessing, pixel_map: PixelMap | None, sixths: int
 ) -> tuple[Pixels, list[_Golden]]:
-    """For each format, a frame larger than the input by rows, and a small one whole."""
-    height, width = preprocessing.height * 7 // 6 + 3, preprocessing.width * 11 // 6 + 2
+    """For each format, a frame `sixths` as wide as the input by rows, and a small one whole."""
+    height, width = preprocessing.height * 7 // 6 + 3, preprocessing.width * sixths // 6 + 2
     noise = np.random.RandomState(0).randint(0, 256, 3 * width + 1 + _ROW_STARTS, np.uint8)
 
     def case(format: str, width: int, height: int, stride: int, data: Pixels) -> _Golden:

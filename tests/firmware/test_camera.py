@@ -7,6 +7,9 @@ import subprocess
 import numpy as np
 import pytest
 
+from omniflex_edge.cortexm import targets
+from omniflex_edge.cortexm.budget import BudgetOptions
+from omniflex_edge.cortexm.emulation import camera as emulated
 from omniflex_edge.cortexm.emulation import firmware, with_unicorn
 from omniflex_edge.cortexm.toolchain import find_compiler
 from omniflex_edge.datasets import Preprocessing, frames
@@ -71,14 +74,14 @@ int main() {
 """
 
 
-def write(folder, preprocessing, name="model"):
+def write(folder, preprocessing, name="model", optimize="balanced"):
     """The converter, beside as much of the library's header as it uses."""
     height, width, channels = preprocessing.shape
     sizes = {"HEIGHT": height, "WIDTH": width, "CHANNELS": channels}
     sizes["BYTES"] = height * width * channels
     defines = "".join(f"#define {name.upper()}_INPUT_{k} {v}\n" for k, v in sizes.items())
     (folder / f"{name}.h").write_text(f"#include <stdint.h>\n{defines}")
-    for file, text in camera.sources(name, preprocessing).items():
+    for file, text in camera.sources(name, preprocessing, None, optimize).items():
         write_text(folder / file, text)
     return [folder / f"camera/{name}_camera{part}.c" for part in ("", "_selftest")]
 
@@ -91,11 +94,11 @@ def run(folder, *command, given=b""):
     return done.stdout
 
 
-def check(folder, preprocessing, sizes, formats, flags=SANITIZERS):
+def check(folder, preprocessing, sizes, formats, optimize="balanced"):
     """Both forms must give training's bytes for a frame of noise of each size and format."""
-    source, _ = write(folder, preprocessing)
+    source, _ = write(folder, preprocessing, optimize=optimize)
     (folder / "main.c").write_text(CONVERT)
-    run(folder, "gcc", "-std=c99", *flags, *WARNINGS, "main.c", source, "-o", "main")
+    run(folder, "gcc", "-std=c99", *SANITIZERS, *WARNINGS, "main.c", source, "-o", "main")
     random, given, expected = np.random.default_rng(0), [], {}
     for width, height in sizes:
         for format in formats:
@@ -127,6 +130,30 @@ def test_every_size_gives_the_training_pixels(tmp_path, shape):
     sizes = [(n, 2) for n in range(1, 700)] + [(3, n) for n in range(3, 300)]
     sizes += [(frames.MAX_FRAME_SIDE, 1)] + [(1, frames.MAX_FRAME_SIDE)] * (shape[1] < 30)
     check(tmp_path, Preprocessing.for_shape(shape), sizes, ["gray8"])
+
+
+def test_short_and_long_spans_of_rgb565_give_the_training_pixels(tmp_path):
+    """Short ones end at 4 pixels, and those that are summed in one word at 32."""
+    sizes = [(width, height) for width in range(1, 60) for height in (3, 10, 23, 24, 25)]
+    sizes += [(width, 2) for width in range(400, 490, 3)]
+    preprocessing = Preprocessing.for_shape((6, 14, 3))
+    check(tmp_path, preprocessing, sizes, ["rgb565-le", "rgb565-be"], "speed")
+
+
+@pytest.mark.parametrize("cc", [None, "arm-none-eabi-gcc"])
+def test_the_assembly_for_short_spans_equals_training_and_is_quick(cc):
+    """The budget refuses an image that differs. These frames have spans of 1 to 4 pixels."""
+    if cc and not shutil.which(cc):
+        pytest.skip(f"{cc} is not installed")
+    preprocessing, part = Preprocessing.for_shape((96, 96, 3)), [targets.load("stm32f446")]
+    converter = emulated.Converter.generated("model", preprocessing, "speed")
+    for frame in (
+        "320x240:rgb565-le",
+        "320x240:rgb565-be",
+        f"160x120:rgb565-{'be' if cc else 'le'}",
+    ):
+        (row,) = emulated.budget(converter, emulated.Frame.parse(frame), part, BudgetOptions(), cc)
+        assert row.cycles < 1_000_000
 
 
 def test_cpp_calls_it_by_its_prefix_and_bad_arguments_are_refused(tmp_path):
@@ -161,13 +188,13 @@ def test_the_selftest_passes_on_cortex_m(tmp_path, core, cc):
     if cc and not shutil.which(cc):
         pytest.skip(f"{cc} is not installed")
     preprocessing = Preprocessing.for_shape((6, 12, 3), crop=cc is None)
-    sources = write(tmp_path, preprocessing)
+    sources = write(tmp_path, preprocessing, optimize="balanced" if cc else "speed")
     assert emulated_selftest(tmp_path, sources, core, cc) == [0, camera.state_bytes(preprocessing)]
 
 
 def test_the_selftest_notices_a_wrong_converter(tmp_path):
     sources = write(tmp_path, Preprocessing.for_shape((6, 12, 3)))
-    sources[0].write_text(sources[0].read_text().replace("* 65 >> 4", "* 4"))
+    sources[0].write_text(sources[0].read_text().replace("+ (tops >> 25)", ""))
     (tmp_path / "main.c").write_text(
         '#include "camera/model_camera_selftest.h"\nstatic uint8_t image[MODEL_INPUT_BYTES];\n'
         "int main(void) { return model_camera_selftest(image) != 4; }\n"

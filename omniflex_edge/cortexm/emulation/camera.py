@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from omniflex_edge.backends.c.layout import Optimize
 from omniflex_edge.cortexm.budget import BudgetOptions, BudgetRow, Cost, make_row
 from omniflex_edge.cortexm.cores import CYCLE_CORES, ISA, Core
 from omniflex_edge.cortexm.emulation import with_unicorn
@@ -94,9 +95,11 @@ class Converter:
         )
 
     @classmethod
-    def generated(cls, artifact: str, preprocessing: Preprocessing) -> "Converter":
+    def generated(
+        cls, artifact: str, preprocessing: Preprocessing, optimize: Optimize = "balanced"
+    ) -> "Converter":
         """The one that `export` would write."""
-        if not (files := camera.sources("model", preprocessing)):
+        if not (files := camera.sources("model", preprocessing, None, optimize)):
             raise InputError(f"--frame needs gray or RGB pictures, and {artifact} has neither")
         return cls(artifact, "model", preprocessing, files)
 
