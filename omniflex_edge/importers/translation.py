@@ -6,7 +6,7 @@ Nothing here looks at more than one layer. The transposes and reshapes that this
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -294,6 +294,8 @@ class Translation:
 
     def conv(self, x: Tensor, kernel: Weight, bias: Weight | None, window: Window) -> Tensor:
         """`kernel` is (rows, columns, inputs of one group, outputs)."""
+        if self.shape(x)[0] > 1 and window.stride[0] == 1 and not any(window.padding[:2]):
+            return self._stacked(x, lambda tall: self.conv(tall, kernel, bias, window))
         channels, (_, _, depth, outputs) = self.map_shape(x)[2], kernel.shape
         op: ops.Conv | ops.DepthwiseConv
         if depth == channels:
@@ -312,6 +314,29 @@ class Translation:
             parts: Any = zip(self.split(x, groups, -1), kernels, biases, strict=True)
             return self.concat([self.conv(*part, window) for part in parts], -1)  # type: ignore[call-arg]
         return self.on_map(x, op, kernel=kernel, bias=bias)
+
+    def _stacked(self, x: Tensor, layer: Callable[[Tensor], Tensor]) -> Tensor:
+        """Several maps as one tall one, less the rows whose windows would span two of them."""
+        count, rows, *rest = self.shape(x)
+        y = layer(self.reshape(x, (1, count * rows, *rest)))
+        kept = np.add.outer(rows * np.arange(count), range(self.shape(y)[1] - (count - 1) * rows))
+        return self.reshape(self.take(y, kept, 1), (*kept.shape, *self.shape(y)[2:]))
+
+    def space_to_batch(self, x: Tensor, block: Sequence[int], padding: ArrayLike) -> Tensor:
+        """As TensorFlow's, which its converter can leave around a dilated convolution."""
+        x = self.pad(x, [0, 0, *np.ravel(padding), 0, 0])
+        (batch, *sides, channels), end = self.shape(x), 2 * len(block) + 1
+        pairs = np.stack([np.floor_divide(sides, block), block], 1)
+        x = self.reshape(x, (batch, *pairs.ravel(), channels))
+        x = self.transpose(x, (*range(2, end, 2), 0, *range(1, end, 2), end))
+        return self.reshape(x, (-1, *pairs[:, 0], channels))
+
+    def batch_to_space(self, x: Tensor, block: Sequence[int], crops: ArrayLike) -> Tensor:
+        (_, *sides, channels), rank = self.shape(x), len(block)
+        pairs = (axis for n in range(rank) for axis in (rank + 1 + n, n))
+        x = self.transpose(self.reshape(x, (*block, -1, *sides, channels)), (rank, *pairs, -1))
+        x = self.reshape(x, (-1, *np.multiply(sides, block), channels))
+        return self.pad(x, [0, 0, *-np.ravel(crops), 0, 0])
 
     def transposed_conv(
         self,

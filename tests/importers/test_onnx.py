@@ -87,6 +87,16 @@ def test_transposes_cancel_and_a_spelt_out_activation_is_one_table(read):
     assert kinds(source) == ["conv", "table", "conv"]
 
 
+def test_a_detectors_anchors_lie_as_positions(read):
+    """As channels, each would have a scale of its own, and they would pass the C's limit."""
+    s = Sketch(0, x=(3, 60, 60))
+    heads = (s.add("Transpose", s.conv("x", n), perm=[0, 2, 3, 1]) for n in (6, 4))
+    joined = s.add("Concat", *(s.add("Reshape", y, [1, -1, 2]) for y in heads), axis=1)
+    source = read(model := s.model(s.add("Softmax", joined)))
+    assert max(shape[2] for shape in source.network.graph.shapes.values()) == 60
+    assert error(source, model) < 1e-4
+
+
 def test_a_wrong_translation_is_not_kept(read, monkeypatch):
     monkeypatch.setitem(translate._FUNCTIONS, "Relu", "tanh")
     with pytest.raises(InputError, match="differ from onnxruntime's"):

@@ -7,12 +7,15 @@ import pytest
 
 from omniflex_edge import InputError
 from omniflex_edge.api.importing import ModelFile
+from omniflex_edge.backends.c.cost import layout_of
 from omniflex_edge.backends.tensorflow.framework import keras, tf
+from omniflex_edge.graph import passes
 from omniflex_edge.importers.pixels import in_range
 from omniflex_edge.importers.source import probes
 from omniflex_edge.importers.tflite import translate
 from omniflex_edge.runtimes.tflite import TfliteSession
 from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
+from omniflex_edge.tasks import Raw
 from omniflex_edge.tflite import read
 from tests import helpers
 from tests.helpers import probabilities
@@ -106,6 +109,27 @@ def test_a_file_from_the_stock_converter_gives_litert_s_answers(imported):
     weights = imported(content, (0, 255))
     expected = TfliteClassifier(content).predict(images)
     np.testing.assert_allclose(probabilities(weights.network, images), expected, atol=0.03)
+
+
+@pytest.mark.parametrize("shape", [(1, 11, 3), (1, 7, 9, 3)])
+def test_a_dilated_convolution_that_the_converter_left_in_batches(tmp_path, shape):
+    rank, rng = len(shape) - 2, np.random.default_rng(0)
+    kernel = rng.normal(size=(*[3] * rank, 3, 4)).astype(np.float32)
+
+    @tf.function(input_signature=[tf.TensorSpec(shape)], autograph=False)
+    def layer(x):
+        parts = tf.space_to_batch(x, [2] * rank, [[2, 3]] * rank)
+        y = tf.tanh(tf.nn.convolution(parts, kernel, padding="VALID"))  # so that none can fuse them
+        return tf.batch_to_space(y, [2] * rank, [[0, 1]] * rank)
+
+    converter = tf.lite.TFLiteConverter.from_concrete_functions(
+        [layer.get_concrete_function()], layer
+    )
+    (tmp_path / "m.tflite").write_bytes(content := converter.convert())
+    assert "SPACE_TO_BATCH_ND" in [op.name for op in read.read(content).operators]
+    network, x = passes.fold(helpers.read(tmp_path / "m.tflite").network), rng.normal(size=shape)
+    np.testing.assert_allclose(network.predict(x).ravel(), np.ravel(layer(x)), atol=1e-5)
+    assert layout_of(network.graph, "dsp", Raw.INTERFACE).steps
 
 
 @pytest.mark.parametrize(

@@ -162,12 +162,16 @@ class _Layout:
     def _natural(self, view: _View) -> _Groups:
         """The grouping of a value's axes that is nearest to how its elements lie."""
         groups: _Groups = [[], [], []]
-        index, spans = view.places, {}
+        index, spans, moves = view.places, [], []
         for axis in range(index.ndim):
             line = index[tuple(slice(None) if a == axis else 0 for a in range(index.ndim))]
-            moves = [np.ptp(at) > 0 for at in np.unravel_index(line, self.maps.shapes[view.source])]
-            spans[axis] = np.ptp(line)
-            groups[max((n for n in range(3) if moves[n]), default=_COLUMNS)].append(axis)
+            coordinates = np.unravel_index(line, self.maps.shapes[view.source])
+            moves.append([n for n, at in enumerate(coordinates) if np.ptp(at)])
+            spans.append(np.ptp(line))
+        for axis, moved in enumerate(moves):
+            # A detector's anchors run over positions and channels. They count as positions.
+            is_mixed = len(moved) > 1 and [_CHANNELS] in moves
+            groups[_COLUMNS if is_mixed else max(moved, default=_COLUMNS)].append(axis)
         if self._stands(*(math.prod(index.shape[a] for a in group) for group in groups[:2])):
             groups[:2] = groups[_COLUMNS], groups[_ROWS]
         return [sorted(group, key=lambda axis: -spans[axis]) for group in groups]

@@ -16,6 +16,7 @@ RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 _MOVES = (
     "CONCATENATION", "PACK", "UNPACK", "SPLIT", "SPLIT_V", "PAD", "PADV2", "MIRROR_PAD", "SHAPE",
     "GATHER", "SLICE", "STRIDED_SLICE", "TRANSPOSE", "TILE", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH",
+    "SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND",
 )  # fmt: skip
 _BINARY: dict[str, ops.AnyOp] = {"ADD": ops.Add(), "SUB": ops.Subtract(), "MUL": ops.Multiply()}
 _ACTIVATIONS = {"NONE": "linear", "LOGISTIC": "sigmoid"} | {
@@ -295,6 +296,10 @@ class TfliteTranslation(Translation):
                 return self.depth_to_space(x, (options.block_size,) * 2)
             case "SPACE_TO_DEPTH":
                 return self.space_to_depth(x, options.block_size)
+            case "SPACE_TO_BATCH_ND":
+                return self.space_to_batch(x, next(numbers).tolist(), next(numbers))
+            case "BATCH_TO_SPACE_ND":
+                return self.batch_to_space(x, next(numbers).tolist(), next(numbers))
             case "EXPAND_DIMS":
                 return self.reshape(
                     x, np.expand_dims(np.broadcast_to(0, shape), next(numbers).item()).shape
