@@ -26,7 +26,7 @@ lint: $(VENV)/.ready
 
 # Fails on a missed bar for an emulated count, a size or an agreement. Host times are only printed.
 bench: $(VENV)/.ready
-	status=0; for name in float_speed int8_tflite c_library; do \
+	status=0; for name in float_speed int8_tflite c_library imports; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 # PARTS chooses among profile, cortex-m, study, variants and fit.
@@ -51,7 +51,7 @@ small-environments: $(VENV)/.ready
 
 schemas: $(VENV)/.ready
 	mkdir -p docs/schemas
-	for name in manifest run profile budget predict predict-raw evaluate fit study saliency doctor; do \
+	for name in $(basename $(notdir $(wildcard docs/schemas/*.json))); do \
 		$(BIN)/omniflex-edge schema $$name >docs/schemas/$$name.json || exit 1; done
 
 # Needs uv. Keeps the present versions where it can; delete the file's lines to upgrade them.

@@ -1,5 +1,6 @@
 import gc
 import os
+import runpy
 import socket
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from omniflex_edge.cli import main
 from omniflex_edge.jobs import isolation, process
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.stem import parse_stem
+from omniflex_edge.search.results import FitReport
 from omniflex_edge.support import native
 from omniflex_edge.support.progress import log
 from tests import warm
@@ -105,6 +107,31 @@ def digits_bundle(common_folder, digits_run):
         if (path / "manifest.json").exists():
             return omniflex_edge.Bundle.open(path)
         return omniflex_edge.export(weights=digits_run, out=path)
+
+
+@pytest.fixture(scope="session")
+def belt(common_folder):
+    """The example's drawn parts, with YOLO labels."""
+    folder, script = (
+        common_folder / "belt",
+        Path(__file__).parents[1] / "export/examples/count/belt.py",
+    )
+    with FileLock(common_folder / "belt.lock"):
+        if not folder.exists():
+            runpy.run_path(str(script))["write"](folder, (40, 12, 12))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def belt_fit(common_folder, belt):
+    """A search for a detector of those, whose winner is in every format."""
+    out, kept = common_folder / "belt-fit", common_folder / "belt-fit.json"
+    limits = {"target": "stm32f446", "max_latency": "15ms", "optimize": "balanced"}
+    small = {"backbone": "none", "candidates": 1, "effort": 0.04, "jobs": 1, "time": "1h"}
+    with FileLock(common_folder / "belt-fit.lock"), warm.worker():
+        if not kept.exists():
+            omniflex_edge.fit(belt, out=out, format=["all", "keras"], **limits, **small).save(kept)
+    return FitReport.load(kept)
 
 
 @pytest.fixture

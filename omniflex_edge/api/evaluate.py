@@ -3,11 +3,13 @@
 from pathlib import Path
 
 from omniflex_edge import datasets
-from omniflex_edge.api.options import PathLike
+from omniflex_edge.api.options import PathLike, required_boxes
 from omniflex_edge.datasets import Dataset
-from omniflex_edge.evaluation import answers, gates, inputs, scoring
+from omniflex_edge.evaluation import answers, detection, gates, inputs, scoring
 from omniflex_edge.evaluation.comparison import compare
-from omniflex_edge.evaluation.results import Evaluation
+from omniflex_edge.evaluation.detection import DetectionEvaluation
+from omniflex_edge.evaluation.results import Evaluated, Evaluation
+from omniflex_edge.reports.detection import page as detection_page
 from omniflex_edge.reports.evaluation import page
 from omniflex_edge.store.bundle import MANIFEST_FILE, Bundle
 from omniflex_edge.store.formats import Format
@@ -19,7 +21,7 @@ from omniflex_edge.tasks.classify import conventions
 class EvaluationFailedError(CheckFailedError):
     """A gate of `evaluate` was missed. `report` holds the whole evaluation, with its `failures`."""
 
-    def __init__(self, report: Evaluation) -> None:
+    def __init__(self, report: Evaluated) -> None:
         first, *others = report.failures
         super().__init__(
             f"a gate was missed: {first}" + f" (and {len(others):,} more)" * bool(others)
@@ -36,15 +38,22 @@ def evaluate(
     threshold: float | None = None,
     min_accuracy: float | str | None = None,
     min_recall: float | str | None = None,
+    min_precision: float | str | None = None,
+    min_f1: float | str | None = None,
+    min_map: float | str | None = None,
+    max_count_error: float | None = None,
     baseline: PathLike | Bundle | None = None,
     data_dir: PathLike | None = None,
     out: PathLike | None = None,
-) -> Evaluation:
+) -> Evaluation | DetectionEvaluation:
     """Score one format of a bundle on a folder of class folders, or on a dataset's test split.
 
     `unknown` holds pictures of none of the classes. `baseline` is another bundle, or the JSON of
     an earlier evaluation. Writes JSON, Markdown, CSV and HTML to `out` if it is given. Raises
-    `EvaluationFailedError` if a gate is missed; both are in per cent.
+    `EvaluationFailedError` if a gate is missed; those on shares are in per cent.
+
+    A detector is scored on pictures with boxes. It has the gates `min_f1`, `min_map` and
+    `max_count_error`, and for each class `min_precision` and `min_recall`.
     """
     least_accuracy = gates.parse_percent("--min-accuracy", min_accuracy)
     least_recall = gates.parse_percent("--min-recall", min_recall)
@@ -53,6 +62,25 @@ def evaluate(
     opened = _opened(bundle)
     format = answers.choose_format(opened, format)
     threshold = answers.choose_threshold(opened, threshold)
+    if max_count_error is not None and not max_count_error >= 0:
+        raise InputError(f"--max-count-error is a number of objects, not {max_count_error:g}")
+    for_boxes = gates.DetectionGates(
+        gates.parse_percent("--min-f1", min_f1),
+        gates.parse_percent("--min-map", min_map),
+        gates.parse_percent("--min-precision", min_precision),
+        least_recall,
+        max_count_error,
+    )
+    if opened.manifest.task.kind == "detect":
+        if (unknown, min_accuracy, baseline) != (None,) * 3:
+            raise InputError(
+                "--unknown, --min-accuracy and --baseline are for classifiers, not detectors"
+            )
+        return _of_detector(opened, dataset, format, threshold, for_boxes, out)
+    if for_boxes._replace(min_recall=None) != gates.DetectionGates():
+        raise InputError(
+            "--min-f1, --min-map, --min-precision and --max-count-error need a detector"
+        )
     earlier = None if baseline is None else _baseline(baseline)
     data, others = _load(opened, dataset, data_dir), _unknown(opened, unknown)
     source = str(Path(dataset).expanduser())
@@ -69,6 +97,28 @@ def evaluate(
     if out is not None:
         kept = None if baseline is None or isinstance(baseline, Bundle) else Path(baseline)
         write_report(Path(out), page.files(report, data.test.pixels(), others.pixels), kept)
+    if report.failures:
+        raise EvaluationFailedError(report)
+    return report
+
+
+def _of_detector(
+    bundle: Bundle,
+    dataset: PathLike,
+    format: Format,
+    threshold: float,
+    wanted: gates.DetectionGates,
+    out: PathLike | None,
+) -> DetectionEvaluation:
+    names, shape = bundle.manifest.class_names, bundle.manifest.spec.input_shape
+    found = required_boxes(dataset, {}, names)
+    data = found.resized(found.for_scoring(names), shape)
+    report = detection.score(bundle, data, str(Path(dataset).expanduser()), format, threshold)
+    report = report.model_copy(
+        update={"failures": wanted.missed(report), "label_faults": found.faults}
+    )
+    if out is not None:
+        write_report(Path(out), detection_page.files(report, data.test.pixels()))
     if report.failures:
         raise EvaluationFailedError(report)
     return report

@@ -11,7 +11,7 @@ from omniflex_edge.api.options import (
     PathLike,
     RunOptions,
     check_choice,
-    load_dataset,
+    load_for_training,
     several,
     train_options,
 )
@@ -139,11 +139,11 @@ def export(
                     if calibration
                     else source.dataset(dataset or source.own_dataset, options)
                 )
-    elif model is None:
-        raise InputError("name a --model to train, or --weights to export")
     else:
-        data = load_dataset("digits" if dataset is None else dataset, options)
-        source = ModelSource.of_run(ensure_run(model, data, options))
+        data = load_for_training("digits" if dataset is None else dataset, options)
+        if model is None and data.kind != "boxes":
+            raise InputError("name a --model to train, or --weights to export")
+        source = ModelSource.of_run(ensure_run(model or "plain", data, options))
     folder = _folder(source, data) if out is None else Path(out)
     held = previous_manifest(folder), source.bundle.manifest if source.bundle else None
     libraries = (each.artifacts["c"] for each in held if each and "c" in each.artifacts)

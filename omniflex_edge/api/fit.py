@@ -6,27 +6,41 @@ import math
 import os
 from collections.abc import Iterable
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import Unpack
+from typing import Unpack, get_args
 
 from omniflex_edge import __version__, datasets
 from omniflex_edge.api.export import kept_name
-from omniflex_edge.api.options import DataOptions, PathLike, check_choice, load_dataset, several
+from omniflex_edge.api.options import (
+    DataOptions,
+    PathLike,
+    check_choice,
+    find_boxes,
+    given_size,
+    load_dataset,
+    several,
+    small_boxes,
+)
 from omniflex_edge.api.reading import check_backbone
+from omniflex_edge.backends.c.layout import Optimize
 from omniflex_edge.backends.c.text import check_prefix
 from omniflex_edge.cortexm import gates, targets
 from omniflex_edge.cortexm.budget import BudgetOptions
 from omniflex_edge.cortexm.emulation import camera
-from omniflex_edge.datasets import Dataset
-from omniflex_edge.evaluation import scoring
+from omniflex_edge.datasets import Dataset, Preprocessing
+from omniflex_edge.evaluation import detection, scoring
+from omniflex_edge.evaluation.detection import DetectionEvaluation
+from omniflex_edge.evaluation.results import Evaluation
 from omniflex_edge.exporters.job import ExportOptions, Provenance
 from omniflex_edge.exporters.pipeline import export_bundle
 from omniflex_edge.jobs.executor import Executor
+from omniflex_edge.reports.detection.page import DetectionView
 from omniflex_edge.reports.evaluation.page import EvaluationView
 from omniflex_edge.reports.fit import files as report_files
 from omniflex_edge.reports.fit.tables import shortfall
-from omniflex_edge.search import pretrained, ranking, rounds, space, spending
+from omniflex_edge.search import detectors, pretrained, ranking, rounds, space, spending
 from omniflex_edge.search.board import Board, footprint
 from omniflex_edge.search.clock import Clock
 from omniflex_edge.search.halving import Search, Settings
@@ -42,8 +56,7 @@ from omniflex_edge.support.files import locked, write_report
 from omniflex_edge.support.progress import log
 from omniflex_edge.support.sharing import without_paths
 from omniflex_edge.support.units import parse_size, parse_time_ms
-from omniflex_edge.tasks import Classify
-from omniflex_edge.tasks.model import Model
+from omniflex_edge.training import sizing
 from omniflex_edge.training.options import TrainOptions, choose_recipe, tuned_dropout
 
 MAX_CANDIDATES = 128
@@ -80,12 +93,14 @@ def fit(
     name: str | None = None,
     sample_pictures: bool = False,
     allow_poor: bool = False,
+    optimize: Optimize | None = None,
     cc: str | None = None,
     out: PathLike | None = None,
     **options: Unpack[DataOptions],
 ) -> FitReport:
     """Search for the most accurate model whose C export fits `target` and the limits.
 
+    A dataset with boxes gives a detector, whose input size is searched too.
     Leaves its bundle in `out/best`, and the reports in `out`. `effort` scales the training, and
     `time` cuts it short if need be. An interrupted search goes on where it stopped. With `frame`,
     such as "320x240:rgb565-le", the limits hold from the camera's frame to the answer. Raises
@@ -96,6 +111,7 @@ def fit(
     formats, packages = _other_formats(several(format)), tuple(several(package))
     for kind in packages:
         check_choice("package", kind, PACKAGES)
+    check_choice("optimization", optimize or "balanced", get_args(Optimize))
     check_prefix("model" if name is None else name)
     limits = gates.Gates(
         max_ram=None if max_ram is None else parse_size(max_ram),
@@ -109,22 +125,36 @@ def fit(
         _executor(jobs, scheduler) as executor,
         nullcontext(executor) if scheduler or jobs == 1 else _executor(1, None) as solo,
     ):
-        data = datasets.with_validation(load_dataset(dataset, options))
+        boxed = find_boxes(dataset, options)
+        data = small_boxes(boxed, options) if boxed else load_dataset(dataset, options)
+        data = datasets.with_validation(data)
         choose_recipe(data, TrainOptions(seed=seed, recipe="tuned"))
-        if kind_of_frame:
-            converter = camera.Converter.generated(data.name, data.preprocessing)
-            (cost,) = camera.budget(converter, kind_of_frame, [board.target], board.options, cc)
-            board = dataclasses.replace(board, converter=cost)
         folder = (
             Path("export", f"fit-{data.name}-{board.target.name}") if out is None else Path(out)
         )
         if folder.is_file():
             raise InputError(f"{folder} is a file, and --out names a folder")
         name = name or kept_name(previous_manifest(folder / "best"))
-        settings = Settings(seed=seed, effort=effort, mirror=mirror, name=name)
+        settings = Settings(seed=seed, effort=effort, mirror=mirror, name=name, optimize=optimize)
         exporting = ExportOptions(name=name, sample_pictures=sample_pictures, allow_poor=allow_poor)
-        count = candidates or (_CROSS_VALIDATED if rounds.cross_validates(data) else _CANDIDATES)
-        found, cache = _candidates(data, board, count, effort, backbone)
+        check_backbone(choice := None if backbone is None else str(backbone))
+        if boxed:
+            size = given_size(options)
+            sizes = [size] if size else list(sizing.sizes(data, boxed.usual_size))
+            explore = partial(
+                detectors.explore, data, sizes, candidates or detectors.CANDIDATES, effort, choice
+            )
+            found, cache = explore(board)
+            if kind_of_frame and found.candidates:
+                # The largest input's converter costs the most.
+                largest = max(spec.input_shape for spec in found.candidates)
+                board = board.with_frame(kind_of_frame, Preprocessing.for_shape(largest))
+                found, cache = explore(board)
+        else:
+            board = board.with_frame(kind_of_frame, data.preprocessing)
+            found, cache = _candidates(data, board, candidates, effort, choice)
+        for note in cache.notes:
+            log.warning(note)
         log.info(
             f"Costed {found.costed:,} shapes: {found.pruned:,} are over the limits, "
             f"and {len(found.candidates)} go on to training."
@@ -140,7 +170,7 @@ def fit(
             shapes_costed=found.costed,
             shapes_pruned=found.pruned,
             cross_validated=rounds.cross_validates(data),
-            notes=tuple(cache.notes),
+            notes=(*cache.notes, *(boxed.faults if boxed else ())),
             time_limit_seconds=seconds,
             seconds=0,
             versions=versions("tensorflow", "keras", "numpy", "ziglang"),
@@ -152,13 +182,19 @@ def fit(
                     pass  # What would refuse the bundle should do so before the training.
                 journal = Journal(folder / "trials", report.key)
                 timer = Clock(seconds, started, len(data.test))
-                search = Search(data, board, settings, journal, timer, cache)
+                parts = data, board, settings, journal, timer, cache
+                search = detectors.DetectorSearch(*parts, boxed) if boxed else Search(*parts)
                 search.train(found.candidates, executor, solo)
                 executor.close()
                 solo.close()
                 best = next(search.confirmed(ranking.ranked(journal.progress.trials)), None)
                 report = _conclude(report, search, best)
                 if best:
+                    if boxed:
+                        search.board = board.with_frame(
+                            kind_of_frame, search.data_for(best.spec).preprocessing
+                        )
+                    exporting = dataclasses.replace(exporting, optimize=search.optimization(best))
                     try:
                         as_c = dataclasses.replace(exporting, packages=packages)
                         bundle = _export(best, search, ["c"], as_c, folder)
@@ -213,13 +249,12 @@ def _executor(jobs: int | None, scheduler: str | None) -> Executor:
 
 
 def _candidates(
-    data: Dataset, board: Board, count: int, effort: float, backbone: PathLike | None
+    data: Dataset, board: Board, count: int | None, effort: float, backbone: str | None
 ) -> tuple[space.Space, pretrained.BackboneCache]:
     """Backbones first. Unless the user named one, a quarter of the places or more go to stems."""
     dropout = tuned_dropout(data)
-    choice = None if backbone is None else str(backbone)
-    check_backbone(choice)
-    cache = pretrained.collect(choice, data, board, dropout)
+    count = count or (_CROSS_VALIDATED if rounds.cross_validates(data) else _CANDIDATES)
+    cache = pretrained.collect(backbone, data, board, dropout)
     cuts = cache.candidates[: count if backbone else count - count // 4]
     stems = 0 if backbone and cuts else count - len(cuts)
     found = space.explore(data.input_shape, len(data.class_names), board, stems, effort, dropout)
@@ -251,33 +286,40 @@ def _conclude(report: FitReport, search: Search, best: Trial | None) -> FitRepor
 def _export(
     trial: Trial, search: Search, formats: list[Format], options: ExportOptions, folder: Path
 ) -> Bundle:
-    data, weights = search.data, search.journal.weights(trial)
+    data, model = search.data_for(trial.spec), search.model(trial)
     # After cross-validation, the validation split is no different from the training split.
     used = data
     if rounds.cross_validates(data):
         used = dataclasses.replace(data, train=pool(data), validation=None)
-    model = Model.trained(weights, Classify.of(data, trial.doubt))
     provenance = Provenance(Fingerprints.of(used))
     return export_bundle(model, data, formats, options, folder / "best", provenance)
 
 
 def _with_winner(
     report: FitReport, trial: Trial, bundle: Bundle, search: Search, source: str
-) -> tuple[FitReport, EvaluationView]:
-    data, board = search.data, search.board
+) -> tuple[FitReport, EvaluationView | DetectionView]:
+    data, board = search.data_for(trial.spec), search.board
     log.info(f"Scoring the C library's NumPy reference on {len(data.test):,} test images.")
-    scored = scoring.score(bundle, data, source, "c")
+    scored: Evaluation | DetectionEvaluation
+    view: EvaluationView | DetectionView
+    if trial.spec.cells:
+        scored = detection.score(bundle, data, source, "c")
+        view = DetectionView.of(scored, data.test.pixels())
+    else:
+        scored = scoring.score(bundle, data, source, "c")
+        view = EvaluationView.of(scored, data.test.pixels())
     row = board.emulate(bundle.artifact_path("c"), bundle.samples()[:1])
     winner = Winner(
         bundle=str(bundle.path),
         trial=trial,
         budget=without_paths(row, [row.artifact]),
         test=scored.unseen or scored.scores,
-        empty_frames=scored.empty_frames,
+        empty_frames=getattr(scored, "empty_frames", ()),
+        optimize=bundle.manifest.artifacts["c"].optimize or "balanced",
     )
     for warning in winner.test.warnings:
         log.warning(warning)
     unspent = spending.explain(trial, footprint(winner.budget), report.trials, board)
     notes = (*report.notes, *unspent, *(() if scored.unseen else bundle.manifest.notes))
     report = report.model_copy(update={"winner": winner, "notes": notes})
-    return report, EvaluationView.of(scored, data.test.pixels())
+    return report, view

@@ -1,15 +1,19 @@
 """The keyword arguments that several public functions share."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import fields
+from collections.abc import Iterable, Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, TypedDict
 
 from omniflex_edge import datasets
+from omniflex_edge.datasets.boxes import BoxedPictures
+from omniflex_edge.graph import Shape
 from omniflex_edge.models.recipes import RecipeName
 from omniflex_edge.models.spec import Fusion
 from omniflex_edge.support.errors import InputError
+from omniflex_edge.support.progress import log
+from omniflex_edge.training import sizing
 from omniflex_edge.training.options import TrainOptions
 
 PathLike = str | os.PathLike[str]
@@ -38,17 +42,71 @@ class RunOptions(DataOptions, total=False):
     window: int | None
     depth: int | None
     matched: bool
+    stride: int | None
     runs_dir: PathLike | None
 
 
 def load_dataset(source: PathLike, options: DataOptions) -> datasets.Dataset:
-    data_dir, size = options.get("data_dir"), options.get("size")
+    data_dir = options.get("data_dir")
     return datasets.load(
         source if isinstance(source, str) else Path(source),
         Path(data_dir) if data_dir else None,
-        size=datasets.parse_size(size) if isinstance(size, str) else size,
+        size=given_size(options),
         gray=options.get("gray", False),
         crop=options.get("crop", False),
+    )
+
+
+def find_boxes(
+    source: PathLike, options: DataOptions, known: Sequence[str] = ()
+) -> BoxedPictures | None:
+    found = datasets.find_boxes(source if isinstance(source, str) else Path(source), known)
+    if found and options.get("crop"):
+        raise InputError("--crop would cut objects off, so a detector's pictures are stretched")
+    return found
+
+
+def given_size(options: DataOptions) -> tuple[int, int] | None:
+    size = options.get("size")
+    return datasets.parse_size(size) if isinstance(size, str) else size
+
+
+def small_boxes(found: BoxedPictures, options: DataOptions) -> datasets.Dataset:
+    """Split for training, and with the colours that the model will take."""
+    data = found.for_training
+    gray = datasets.Preprocessing.for_shape((*data.input_shape[:2], 1))
+    return replace(data, preprocessing=gray) if options.get("gray") else data
+
+
+def load_for_training(source: PathLike, options: DataOptions) -> datasets.Dataset:
+    """With boxes, if it has any."""
+    if not (found := find_boxes(source, options)):
+        return load_dataset(source, options)
+    data = small_boxes(found, options)
+    if not (size := given_size(options)):
+        size = sizing.default_size(data, found.usual_size)
+        log.info("Scaling the pictures to {}x{}; --size chooses another size".format(*size))
+    return found.resized(data, (*size, data.preprocessing.shape[2]))
+
+
+def load_for_detector(
+    source: PathLike, names: Sequence[str], shape: Shape, options: DataOptions
+) -> datasets.Dataset:
+    """Split for training, at the size of a model that exists. Its classes are its own."""
+    found = required_boxes(source, options, names)
+    if given_size(options) not in (None, shape[:2]):
+        raise InputError(
+            f"that model takes {shape[0]}x{shape[1]} pictures, so --size cannot change"
+        )
+    return found.resized(found.for_training, shape)
+
+
+def required_boxes(source: PathLike, options: DataOptions, names: Sequence[str]) -> BoxedPictures:
+    if found := find_boxes(source, options, names):
+        return found
+    raise InputError(
+        f"that model is a detector, and {source} has no boxes as YOLO, Pascal VOC, COCO or Edge "
+        "Impulse save them"
     )
 
 

@@ -11,6 +11,8 @@ DOCUMENTS = {
     "profile": "profiling.timings:ProfileReport",
     "budget": "cortexm.gates:GatedReport",
     "evaluate": "evaluation.results:Evaluation",
+    "evaluate-detect": "evaluation.detection:DetectionEvaluation",
+    "predict-detect": "evaluation.predictions:Detections",
     "predict": "evaluation.predictions:Predictions",
     "predict-raw": "evaluation.predictions:RawPredictions",
     "fit": "search.results:FitReport",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from omniflex_edge.api.options import PathLike, RunOptions, load_dataset
+from omniflex_edge.api.options import PathLike, RunOptions, load_dataset, load_for_detector
 from omniflex_edge.datasets import Dataset, Preprocessing, pictures, scoring, tree
 from omniflex_edge.evaluation import values
 from omniflex_edge.exporters.images import Inputs, is_labelled, unlabelled
@@ -22,7 +22,7 @@ from omniflex_edge.store.manifest import Manifest
 from omniflex_edge.store.runs import KERAS_FILE, RECORD_FILE, Run, RunRecord
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
-from omniflex_edge.tasks import Classify
+from omniflex_edge.tasks import Classify, Detect
 from omniflex_edge.tasks.classify import conventions
 from omniflex_edge.tasks.model import Model
 
@@ -74,7 +74,7 @@ class ModelSource:
 
     def model_for(self, data: Dataset | Inputs) -> Model:
         """With the class names and the preprocessing of the dataset that it is exported on."""
-        if isinstance(data, Inputs):
+        if isinstance(data, Inputs) or self.model.task.kind == "detect":
             return self.model
         return dataclasses.replace(self.model, task=Classify.of(data, self.model.classifier.doubt))
 
@@ -91,6 +91,9 @@ class ModelSource:
 
     def dataset(self, source: PathLike | None, options: RunOptions) -> Dataset:
         """The dataset as this model takes it. Without one, pictures are made up."""
+        if source is not None and self.model.task.kind == "detect":
+            data = load_for_detector(source, self.names, self.prepared.shape, options)
+            return scoring.relabelled(data, self.names)
         if source is not None:
             return scored(self, pictures_for(self, source, options))
         info = self.stored and self.stored.dataset
@@ -102,11 +105,15 @@ class ModelSource:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self.model.classifier.class_names
+        return self._labelling.class_names
 
     @property
     def prepared(self) -> Preprocessing:
-        return self.model.classifier.preprocessing
+        return self._labelling.preprocessing
+
+    @property
+    def _labelling(self) -> Classify | Detect:
+        return task if isinstance(task := self.model.task, Detect) else self.model.classifier
 
 
 def located(source: PathLike | Run | Bundle) -> Path:

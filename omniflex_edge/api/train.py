@@ -8,7 +8,15 @@ from typing import Unpack
 
 import numpy as np
 
-from omniflex_edge.api.options import DataOptions, PathLike, RunOptions, load_dataset, train_options
+from omniflex_edge.api.options import (
+    DataOptions,
+    PathLike,
+    RunOptions,
+    load_dataset,
+    load_for_detector,
+    load_for_training,
+    train_options,
+)
 from omniflex_edge.api.reading import check_backbone
 from omniflex_edge.api.sources import ModelSource
 from omniflex_edge.datasets import Dataset, Split, copies, scoring, with_validation
@@ -23,7 +31,7 @@ from omniflex_edge.store.runs import Run, RunRecord
 from omniflex_edge.support.errors import InputError, PoorModelError
 from omniflex_edge.support.files import locked
 from omniflex_edge.support.progress import log
-from omniflex_edge.training import store
+from omniflex_edge.training import sizing, store
 from omniflex_edge.training.options import TrainOptions, choose_recipe, fine_tuning
 from omniflex_edge.training.plan import Plan
 from omniflex_edge.training.start import Start
@@ -51,6 +59,7 @@ def train(
 ) -> Run:
     """Train `model`, or go on from the run or bundle `weights`, and store the run under `runs_dir`.
 
+    A dataset with boxes gives a detector, which needs no `model`.
     A stored run of the same model, recipe, seed and data is returned as it is, unless `force`
     is set. An interrupted one goes on from its last epoch. Raises `PoorModelError`, with the
     stored run, if the model is no better than guessing.
@@ -58,11 +67,11 @@ def train(
     train_options(options)
     if weights is not None:
         run = _ensure(_going_on(ModelSource.read(weights), model, dataset, options), options, force)
-    elif model is None:
-        raise InputError(f"name a --model ({', '.join(MODELS)}), or --weights to go on from")
     else:
-        data = load_dataset("digits" if dataset is None else dataset, options)
-        run = ensure_run(model, data, options, force)
+        data = load_for_training("digits" if dataset is None else dataset, options)
+        if model is None and data.kind != "boxes":
+            raise InputError(f"name a --model ({', '.join(MODELS)}), or --weights to go on from")
+        run = ensure_run(model or "plain", data, options, force)
     if run.record.test.learnt_nothing and not allow_poor:
         fault = run.record.test.guessing_text
         raise PoorModelError(f"{fault}. It is in {run.path}. --allow-poor accepts it", run)
@@ -72,9 +81,17 @@ def train(
 def ensure_run(model: str, dataset: Dataset, options: RunOptions, force: bool = False) -> Run:
     chosen = train_options(options)
     check_backbone(chosen.backbone)
-    source = None if chosen.backbone is None else backbones.find(chosen.backbone)
+    has_boxes, name = dataset.kind == "boxes", chosen.backbone
+    if has_boxes and options.get("backbone") is None and chosen.stem is None:
+        name = backbones.DEFAULT
+    source = None if name is None else backbones.find(name)
     order = _Order.of(model, dataset, chosen, source)
-    order = _with_fresh_test(order) if force or source else _as_stored(order, options)
+    if has_boxes:
+        size, stride = order.spec.input_shape[:2], order.spec.stride
+        for sentence in sizing.warnings(dataset, size, stride, "this model", "raise --size"):
+            log.warning(sentence)
+    is_new = force or source or has_boxes
+    order = _with_fresh_test(order) if is_new else _as_stored(order, options)
     return _ensure(order, options, force)
 
 
@@ -105,7 +122,7 @@ def _going_on(
     path, weights, stored = earlier.path, earlier.model.weights, earlier.stored
     spec, chosen = weights.spec, train_options(options)
     assert stored
-    shaping = ("stem", "width", "heads", "position", "backbone")
+    shaping = ("stem", "width", "heads", "position", "backbone", "stride")
     for name in (*shaping, "fusion", "window", "depth", "matched"):
         if getattr(chosen, name) != getattr(TrainOptions(), name):
             raise InputError(f"--weights decides the model, so --{name} cannot be given too")
@@ -132,6 +149,8 @@ def _going_on(
 def _load_for(stored: RunRecord | Manifest, source: PathLike, options: RunOptions) -> Dataset:
     """The dataset, prepared as the stored model's pictures were."""
     height, width, channels = shape = stored.spec.input_shape
+    if getattr(stored.spec, "cells", None):
+        return load_for_detector(source, stored.class_names, shape, options)
     prepared = DataOptions(
         data_dir=options.get("data_dir"),
         size=options.get("size") or (height, width),
@@ -151,7 +170,7 @@ def _compare_classes(old: int, data: Dataset) -> None:
     names = data.class_names
     if added := [f"{name} ({number})" for number, name in enumerate(names) if number >= old]:
         log.info(f"New classes: {', '.join(added)}. The others keep their numbers.")
-    if gone := [names[number] for number in np.setdiff1d(range(old), data.train.labels)]:
+    if gone := [names[number] for number in np.setdiff1d(range(old), data.train.classes)]:
         log.warning(
             f"Warning: the dataset lacks {', '.join(gone)}. Every class keeps its number, "
             "but the new model will forget what it is not shown."
@@ -207,5 +226,5 @@ def _train(order: _Order, path: Path, force: bool) -> Run:
         pictures |= order.inherited
     record = record.model_copy(update={"notes": order.notes})
     run = store.save(path, record, weights, store.keras_file(weights), pictures)
-    log.info(f"Stored the run in {path}: test accuracy {record.test.accuracy_text}.")
+    log.info(f"Stored the run in {path}: test {record.test.text}.")
     return run

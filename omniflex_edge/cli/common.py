@@ -16,11 +16,13 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 MODEL = click.Choice(["omnivig", "flexivit", "hybrid"], case_sensitive=False)
+ANY_MODEL = click.Choice([*MODEL.choices, "plain"], case_sensitive=False)
 FUSION = click.Choice(["sum", "weighted", "gated"], case_sensitive=False)
 MATCHED_HELP = "Widen flexivit until it has as many parameters as the hybrid."
 DATASET_HELP = (
     "digits (the default), usps, mnist, fashion-mnist, svhn, cifar10, cifar100, stl10, "
-    "an .npz file, or a folder or .zip with a folder of pictures per class."
+    "an .npz file, or a folder or .zip with a folder of pictures per class, or with boxes around "
+    "objects (YOLO, Pascal VOC, COCO, Edge Impulse)."
 )
 
 
@@ -57,6 +59,9 @@ run_options = _together(
         ":valid.",
     ),
     click.option("--width", type=int, help="Channels that the stem or backbone ends in."),
+    click.option(
+        "--stride", type=int, help="The side of a detector's cells.  [default: by the objects]"
+    ),
     click.option("--heads", type=int, help="Attention heads.  [default: 4]"),
     click.option("--position", is_flag=True, help="Add a learned bias for each position."),
     click.option("--fusion", type=FUSION, help="How the hybrid joins branches.  [default: sum]"),

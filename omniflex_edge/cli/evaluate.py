@@ -17,7 +17,8 @@ format_option = click.option(
 threshold_option = click.option(
     "--threshold",
     type=float,
-    help="Below this probability, the model is not sure.  [default: the bundle's]",
+    help="Below this probability, the model is not sure, or gives no object.  "
+    "[default: the bundle's]",
 )
 
 
@@ -29,6 +30,15 @@ threshold_option = click.option(
 @threshold_option
 @click.option("--min-accuracy", metavar="P", help="Fail below this accuracy, in per cent.")
 @click.option("--min-recall", metavar="P", help="Fail if any class's recall is below this.")
+@click.option("--min-precision", metavar="P", help="A detector fails if any class's is below this.")
+@click.option("--min-f1", metavar="P", help="A detector fails below this F1 at IoU 0.5.")
+@click.option("--min-map", metavar="P", help="A detector fails below this mAP at IoU 0.5.")
+@click.option(
+    "--max-count-error",
+    metavar="N",
+    type=float,
+    help="A detector fails if a picture's count is off by more, on average.",
+)
 @click.option(
     "--baseline", metavar="BUNDLE|OLD.json", help="Compare with another model, image by image."
 )
@@ -39,9 +49,10 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
 
     A folder of class folders is scored whole, and a dataset with a test split on that split.
     """
+    from omniflex_edge.reports.detection.tables import tables as of_detector
     from omniflex_edge.reports.evaluation.tables import tables
 
     with shown_anyway(
         omniflex_edge.evaluate, arguments, omniflex_edge.EvaluationFailedError
     ) as report:
-        show(as_json, report, tables(report))
+        show(as_json, report, (of_detector if hasattr(report, "task") else tables)(report))

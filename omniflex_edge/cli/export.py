@@ -6,8 +6,8 @@ import click
 
 import omniflex_edge
 from omniflex_edge.cli.common import (
+    ANY_MODEL,
     DATASET_HELP,
-    MODEL,
     allow_poor_option,
     command,
     optimize_option,
@@ -20,7 +20,7 @@ from omniflex_edge.store.formats import FORMATS, PACKAGES
 
 
 @command
-@click.option("--model", type=MODEL, help="The model to train, if no matching run is stored.")
+@click.option("--model", type=ANY_MODEL, help="The model to train, if no matching run is stored.")
 @click.option("--dataset", metavar="D", help=DATASET_HELP)
 @click.option(
     "--format",

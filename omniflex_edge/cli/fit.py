@@ -31,7 +31,9 @@ from omniflex_edge.store.formats import FORMATS, PACKAGES
     "--effort", type=float, default=1, show_default=True, help="Scales the length of each training."
 )
 @click.option(
-    "--candidates", type=int, help="Models in the first round.  [default: 16, or 8 on small data]"
+    "--candidates",
+    type=int,
+    help="Models in the first round.  [default: 16; 8 on small data; 5 for boxes]",
 )
 @click.option(
     "--backbone",
@@ -60,6 +62,7 @@ from omniflex_edge.store.formats import FORMATS, PACKAGES
     help="Also wrap the C library for this ecosystem; repeatable.",
 )
 @click.option("--name", help="The prefix of generated C names.  [default: the bundle's, or model]")
+@common.optimize_option
 @common.cc_option
 @common.data_options
 @common.sample_pictures_option

@@ -28,6 +28,9 @@ from omniflex_edge.cli.evaluate import format_option, threshold_option
 @click.option(
     "--save-input", metavar="FILE.png|DIR", help="Save what the model saw, as a PNG for each IMAGE."
 )
+@click.option(
+    "--save-boxes", metavar="FILE.png|DIR", help="Save each IMAGE with a detector's boxes drawn."
+)
 @click.option("--save-output", metavar="FILE.npy|.npz", help="Save the outputs as arrays.")
 def predict(as_json: bool, **arguments: Any) -> None:
     """Run a bundle on pictures, folders or zips of them, raw camera frames, or .npy files."""

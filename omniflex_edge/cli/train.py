@@ -6,11 +6,11 @@ import click
 
 import omniflex_edge
 from omniflex_edge.cli import common
-from omniflex_edge.cli.common import DATASET_HELP, MODEL, command, show, shown_anyway
+from omniflex_edge.cli.common import ANY_MODEL, DATASET_HELP, command, show, shown_anyway
 
 
 @command
-@click.option("--model", type=MODEL, help="Needed unless --weights is given.")
+@click.option("--model", type=ANY_MODEL, help="Needed for classes, unless --weights is given.")
 @click.option("--dataset", metavar="D", help=DATASET_HELP)
 @click.option(
     "--weights", metavar="PATH", help="Go on from this run or bundle, with new pictures or classes."

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from omniflex_edge.datasets import (
+    boxes,
     cifar,
     digits,
     fingerprints,
@@ -34,6 +35,7 @@ __all__ = [
     "Dataset",
     "Preprocessing",
     "Split",
+    "find_boxes",
     "load",
     "load_for_scoring",
     "parse_size",
@@ -78,6 +80,13 @@ def load(
             size = default_size(iter([(height, width)]))
         shape = (*(size or (height, width)), 1 if gray else channels)
         return reviewed(_prepared(dataset, Preprocessing.for_shape(shape, crop), shape))
+
+
+def find_boxes(source: str | Path, known: Sequence[str] = ()) -> boxes.BoxedPictures | None:
+    """None unless `source` labels objects with boxes. `known` are a model's class names."""
+    with _reading(source):
+        path = _pictures_at(source)
+        return boxes.find(path, known) if path else None
 
 
 def load_for_scoring(

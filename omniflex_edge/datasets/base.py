@@ -105,21 +105,39 @@ class Split:
     """The fingerprint of each image before it was scaled. None if `raw` is the original."""
     groups: ImageIds | None = None
     """Equal for near-copies: the fingerprint of one of them. None if they were not looked for."""
+    boxes: NDArray[np.object_] | None = None
+    """For a detector, whose `labels` are all 0: an array for each image, a row for each object.
+
+    A row has the class, then the left, top, right and bottom as shares of the image.
+    """
 
     @classmethod
     def joined(cls, first: "Split", second: "Split") -> "Split":
         """Two splits of one dataset as one."""
         files = None if first.files is None else first.files + (second.files or ())
-        originals = [s.originals for s in (first, second) if s.originals is not None]
-        groups = [s.groups for s in (first, second) if s.groups is not None]
+        pairs = zip(first._optional, second._optional, strict=True)
         return cls(
             np.concatenate([first.raw, second.raw]),
             np.concatenate([first.labels, second.labels]),
             first.full_scale,
             files,
-            np.concatenate(originals) if len(originals) == 2 else None,
-            np.concatenate(groups) if len(groups) == 2 else None,
+            *(None if a is None or b is None else np.concatenate([a, b]) for a, b in pairs),
         )
+
+    @property
+    def _optional(self) -> tuple[np.ndarray | None, ...]:
+        return self.originals, self.groups, self.boxes
+
+    @property
+    def objects(self) -> NDArray[np.float32]:
+        """The rows of all its `boxes`."""
+        own = () if self.boxes is None else self.boxes
+        return np.concatenate([np.empty((0, 5), np.float32), *own])
+
+    @property
+    def classes(self) -> Labels:
+        """Of each image, or of each object if it has `boxes`."""
+        return self.labels if self.boxes is None else self.objects[:, 0].astype(np.int64)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -133,8 +151,8 @@ class Split:
             files = tuple(
                 files[i] for i in (chosen.nonzero()[0] if chosen.dtype == bool else chosen)
             )
-        originals, groups = (None if a is None else a[index] for a in (self.originals, self.groups))
-        return Split(self.raw[index], self.labels[index], self.full_scale, files, originals, groups)
+        optional = (None if each is None else each[index] for each in self._optional)
+        return Split(self.raw[index], self.labels[index], self.full_scale, files, *optional)
 
     def floats(self) -> NDArray[np.float32]:
         """The images in [0, 1], as the float formats take them."""
@@ -162,7 +180,7 @@ class Dataset:
     test: Split
     class_names: tuple[str, ...]
     preprocessing: Preprocessing
-    kind: Literal["paper", "npz", "folder"] = "paper"
+    kind: Literal["paper", "npz", "folder", "boxes"] = "paper"
     validation: Split | None = None
     mirror_safe: bool = False
     """Whether a picture flipped left to right is known to keep its class."""
@@ -212,4 +230,6 @@ class Dataset:
                 digest.update(repr((split.raw.shape, split.full_scale)).encode())
                 digest.update(np.ascontiguousarray(split.raw).data)
                 digest.update(split.labels.astype("<i8").tobytes())
+                for own in () if split.boxes is None else split.boxes:
+                    digest.update(b"boxes" + own.astype("<f4").tobytes())
         return digest.hexdigest()

@@ -51,6 +51,14 @@ class _Picture(NamedTuple):
     """If it has 16 bits: its least and greatest values, and the span of all but the outliers."""
 
 
+class Geometry(NamedTuple):
+    """A picture's size once it is upright, and the EXIF orientation that turns it so."""
+
+    height: int
+    width: int
+    orientation: int
+
+
 def find(path: Path | str) -> list[File]:
     """The picture files anywhere in a folder or zip file. Any other path stands for itself."""
     path = Path(path).expanduser()
@@ -150,12 +158,16 @@ def convert_all(images: Pixels, preprocessing: Preprocessing, rows_first: bool =
     return pixels
 
 
-def upright_size(path: File) -> tuple[int, int]:
-    """(height, width) after any EXIF rotation."""
+def geometry(path: File) -> Geometry:
     with _quietly(), _opened(path) as (image, _):
         # Pillow itself reports a TIFF's size as rotated.
-        turned = image.format != "TIFF" and image.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
-        return image.size if turned else (image.height, image.width)
+        orientation = image.getexif().get(_ORIENTATION, 1)
+        turned = image.format != "TIFF" and orientation in (5, 6, 7, 8)
+        return Geometry(*(image.size if turned else image.size[::-1]), orientation)
+
+
+def upright_size(path: File) -> tuple[int, int]:
+    return geometry(path)[:2]
 
 
 @contextmanager

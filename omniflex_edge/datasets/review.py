@@ -17,24 +17,27 @@ def reviewed(dataset: Dataset) -> Dataset:
     parts = {"train": dataset.train, "validation": dataset.validation, "test": dataset.test}
     present = {part: split for part, split in parts.items() if split}
     log.info(_counts(dataset, present))
-    if (lacking := np.setdiff1d(range(len(dataset.class_names)), dataset.test.labels)).size:
+    if (lacking := np.setdiff1d(range(len(dataset.class_names)), dataset.test.classes)).size:
         names = ", ".join(repr(dataset.class_names[label]) for label in lacking[:_MOST_LISTED])
         names += ", ..." * (len(lacking) > _MOST_LISTED)
+        score = "score" if dataset.kind == "boxes" else "accuracy"
         log.warning(
             f"Warning: the test set lacks {len(lacking):,} of the {len(dataset.class_names):,} "
-            f"classes, so its accuracy says nothing of {names}"
+            f"classes, so its {score} says nothing of {names}"
         )
     return dataset
 
 
 def _counts(dataset: Dataset, parts: dict[str, Split]) -> str:
     names = dataset.class_names
-    counts = np.array([np.bincount(s.labels, minlength=len(names)) for s in parts.values()])
+    counts = np.array([np.bincount(s.classes, minlength=len(names)) for s in parts.values()])
     totals = counts.sum(0)
     shown = np.sort(np.argsort(totals, kind="stable")[:_MOST_LISTED])
     sizes = ", ".join(f"{len(split):,} {part}" for part, split in parts.items())
     lines = [
-        f"{dataset.name} has {totals.sum():,} pictures in {np.count_nonzero(totals):,} classes"
+        f"{dataset.name} has {sum(map(len, parts.values())):,} pictures"
+        + f" with {totals.sum():,} objects" * (dataset.kind == "boxes")
+        + f" in {np.count_nonzero(totals):,} classes"
         + f" ({sizes})" * (len(parts) > 1)
         + (f"; the {len(shown)} smallest:" if len(shown) < len(names) else ":")
     ]

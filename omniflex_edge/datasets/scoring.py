@@ -8,6 +8,7 @@ import numpy as np
 
 from omniflex_edge.datasets import copies, folder, layouts, splits, tree
 from omniflex_edge.datasets.base import Dataset, Preprocessing, Split
+from omniflex_edge.datasets.parts import Part
 from omniflex_edge.datasets.review import warn_of_two_labels
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
@@ -20,14 +21,17 @@ def load_folder(path: Path, preprocessing: Preprocessing, class_names: tuple[str
     index, class_names = _matched(root, names, class_names)
     parts = folder.read(root, listing, index, preprocessing)
     warn_of_two_labels(parts, class_names)
-    parts = copies.grouped(parts, class_names)
-    if "train" in parts and len(parts) > 1:
-        parts = splits.separated(parts, class_names)
-    else:
-        scored = parts.get("test") or next(iter(parts.values()))
-        parts = {"train": scored[:0], "test": scored}
+    parts = scored_parts(copies.grouped(parts, class_names), class_names)
     train, test = parts["train"], parts["test"]
     return Dataset(root.name, train, test, class_names, preprocessing, "folder", parts.get("val"))
+
+
+def scored_parts(parts: dict[Part, Split], class_names: Sequence[str]) -> dict[Part, Split]:
+    """A whole dataset is split as for training. Anything less is all for testing."""
+    if "train" in parts and len(parts) > 1:
+        return splits.separated(parts, class_names)
+    scored = parts.get("test") or next(iter(parts.values()))
+    return {"train": scored[:0], "test": scored}
 
 
 def relabelled(dataset: Dataset, class_names: tuple[str, ...]) -> Dataset:
@@ -35,7 +39,14 @@ def relabelled(dataset: Dataset, class_names: tuple[str, ...]) -> Dataset:
     renumbered = np.array([index[name] for name in dataset.class_names], np.int64)
 
     def relabel(split: Split) -> Split:
-        return dataclasses.replace(split, labels=renumbered[split.labels])
+        if split.boxes is None:
+            return dataclasses.replace(split, labels=renumbered[split.labels])
+        boxes = split.boxes.copy()
+        for at, own in enumerate(boxes):
+            boxes[at] = np.column_stack([renumbered[own[:, 0].astype(int)], own[:, 1:]]).astype(
+                own.dtype
+            )
+        return dataclasses.replace(split, boxes=boxes)
 
     return dataclasses.replace(dataset.map(relabel), class_names=class_names)
 

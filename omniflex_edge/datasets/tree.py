@@ -68,6 +68,10 @@ def is_picture(file: File) -> bool:
     return suffix(file) in _PICTURE_SUFFIXES
 
 
+def size(file: File) -> int:
+    return file.stat().st_size if isinstance(file, Path) else file.entry.file_size
+
+
 def opened(file: File, limit: int) -> IO[bytes]:
     """A stream on a file that is not empty and has at most `limit` bytes."""
     if isinstance(file, Path):

@@ -15,6 +15,7 @@ from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.formats import FORMATS, Format
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import bar
+from omniflex_edge.tasks import Classify
 from omniflex_edge.tasks.base import Samples
 from omniflex_edge.tasks.classify import empty
 
@@ -43,7 +44,8 @@ def choose_format(bundle: Bundle, format: Format | None) -> Format:
 
 def choose_threshold(bundle: Bundle, threshold: float | None) -> float:
     if threshold is None:
-        return bundle.manifest.classifier.doubt.threshold
+        task = bundle.manifest.task
+        return task.threshold if task.kind == "detect" else Classify.required(task).doubt.threshold
     if not 0 <= threshold <= 1:
         raise InputError(
             f"--threshold is a probability from 0 to 1, such as 0.8, not {threshold:g}"
@@ -53,6 +55,11 @@ def choose_threshold(bundle: Bundle, threshold: float | None) -> float:
 
 def run(bundle: Bundle, format: Format, samples: Samples) -> Floats:
     """A classifier's probabilities, or any other model's outputs end to end."""
+    return run_named(bundle, format, samples)[1]
+
+
+def run_named(bundle: Bundle, format: Format, samples: Samples) -> tuple[str, Floats]:
+    """The same after the name of the runtime."""
     return isolation.call(f"The {format} runtime", _run, bundle, format, samples)
 
 
@@ -78,13 +85,14 @@ def _open(bundle: Bundle, format: Format) -> Session:
             return open_tflite(path, task)
         case "onnx":
             session = Loadable("onnxruntime", path).open()
-            return FlatSession(session, task.ends) if task.kind == "raw" else session
+            return FlatSession(session, task.ends) if task.kind != "classify" else session
         case "savedmodel" | "keras":
             return Loadable("keras", bundle.path).open()
 
 
-def _run(bundle: Bundle, format: Format, samples: Samples) -> Floats:
-    return _outputs(_open(bundle, format), samples, 255 if samples.dtype == np.uint8 else 1)
+def _run(bundle: Bundle, format: Format, samples: Samples) -> tuple[str, Floats]:
+    session, full_scale = _open(bundle, format), 255 if samples.dtype == np.uint8 else 1
+    return f"{session.info.name} {session.info.version}", _outputs(session, samples, full_scale)
 
 
 def _examine(

@@ -1,11 +1,50 @@
-"""`--min-accuracy` and `--min-recall`."""
+"""The least that `evaluate` accepts."""
 
 import math
+from typing import NamedTuple
 
+from omniflex_edge.evaluation.detection import DetectionEvaluation
 from omniflex_edge.evaluation.results import Evaluation
 from omniflex_edge.support.errors import InputError
 
 _ROUNDING = 1e-9
+_ALL_LEARNT = (
+    "the model learnt from every one of these images or its near-copy, so they cannot test it"
+)
+
+
+class DetectionGates(NamedTuple):
+    """Precision and recall hold for each class, and the others for all objects together."""
+
+    min_f1: float | None = None
+    min_map: float | None = None
+    min_precision: float | None = None
+    min_recall: float | None = None
+    max_count_error: float | None = None
+
+    def missed(self, evaluation: DetectionEvaluation) -> tuple[str, ...]:
+        if self == DetectionGates():
+            return ()
+        if (scores := evaluation.unseen) is None:
+            return (_ALL_LEARNT,)
+        shares = [
+            ("F1", scores.f1, self.min_f1),
+            ("mAP", scores.mean_average_precision, self.min_map),
+        ]
+        for own, whole in zip(scores.per_class, evaluation.scores.per_class, strict=True):
+            if whole.support:
+                shares.append((f"recall of {own.label}", own.recall, self.min_recall))
+            if own.found or whole.support:
+                shares.append((f"precision of {own.label}", own.precision, self.min_precision))
+        among = " on the images that were not learnt" if evaluation.left_out else ""
+        failures = [
+            f"the {name}{among} is {share:.2f}%, below {least:g}%"
+            for name, share, least in shares
+            if least and share < least - _ROUNDING
+        ]
+        if (most := self.max_count_error) is not None and scores.count_error > most + _ROUNDING:
+            failures.append(f"the count error{among} is {scores.count_error:.2f}, above {most:g}")
+        return tuple(failures)
 
 
 def parse_percent(flag: str, value: str | float | None) -> float | None:
@@ -34,10 +73,7 @@ def missed(
     if not (min_accuracy or min_recall):
         return ()
     if unseen is None:
-        return (
-            "the model learnt from every one of these images or its near-copy, "
-            "so they cannot test it",
-        )
+        return (_ALL_LEARNT,)
     among = " on the images that were not learnt" if evaluation.left_out else ""
     if min_accuracy and unseen.accuracy < min_accuracy - _ROUNDING:
         failures.append(f"the accuracy{among} is {unseen.accuracy:.2f}%, below {min_accuracy:g}%")

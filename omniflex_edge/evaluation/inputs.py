@@ -75,7 +75,19 @@ def shown(files: Iterable[object], given: Sequence[Path]) -> list[str]:
     return names
 
 
-def save(files: Sequence[tree.File], pixels: Pixels, place: Path) -> list[Path]:
+def size_of(file: tree.File, layout: FrameLayout | None) -> tuple[int, int]:
+    return (layout.height, layout.width) if layout else pictures.upright_size(file)
+
+
+def whole(file: tree.File, layout: FrameLayout | None) -> Pixels:
+    """In RGB, at its own size."""
+    prepared = Preprocessing.for_shape((*size_of(file, layout), 3))
+    return _read_frame(file, layout, prepared) if layout else pictures.read(file, prepared)
+
+
+def save(
+    files: Sequence[tree.File], pixels: Iterable[Pixels], place: Path, flag: str = "--save-input"
+) -> list[Path]:
     """Write a PNG for each file: to `place` if that names one, or else into it."""
     if place.suffix.lower() != ".png":
         # The number keeps apart files of one name from different folders.
@@ -87,16 +99,16 @@ def save(files: Sequence[tree.File], pixels: Pixels, place: Path) -> list[Path]:
     elif len(files) == 1:
         targets = [place]
     else:
-        raise InputError(f"there are {len(files):,} pictures, so --save-input must name a folder")
+        raise InputError(f"there are {len(files):,} pictures, so {flag} must name a folder")
     given = {file.resolve() for file in files if isinstance(file, Path)}
     for target in targets:
         if target.resolve() in given:
-            raise InputError(f"--save-input would overwrite {target}, which is being classified")
+            raise InputError(f"{flag} would overwrite {target}, which is among the pictures")
     for target, image in zip(targets, pixels, strict=True):
         stream = io.BytesIO()
         Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).save(stream, "png")
         write_bytes(target, stream.getvalue())
-    log.info(f"Saved what the model saw in {place}.")
+    log.info(f"Saved {'what the model saw' if flag == '--save-input' else 'the boxes'} in {place}.")
     return targets
 
 

@@ -45,3 +45,37 @@ class RawPredictions(Document):
     format: Format
     output_names: tuple[str, ...]
     rows: tuple[SampleOutputs, ...]
+
+
+class FoundObject(Record):
+    """Its box is in pixels of the upright picture, from the top left corner."""
+
+    index: int = Field(alias="class")
+    label: str
+    probability: float
+    left: int
+    top: int
+    width: int
+    height: int
+
+
+class PictureObjects(Record):
+    file: str
+    sample: int | None = None
+    height: int
+    width: int
+    counts: dict[str, int]
+    """Of each class that was found."""
+    objects: tuple[FoundObject, ...]
+    """Surest first."""
+    saved_input: str | None = None
+    saved_boxes: str | None = None
+    """The PNG with the boxes drawn, if that was asked for."""
+
+
+class Detections(Document):
+    KIND = "list of objects"
+
+    format: Format
+    threshold: float
+    rows: tuple[PictureObjects, ...]

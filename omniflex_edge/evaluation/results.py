@@ -64,8 +64,8 @@ class ModelComparison(Record):
     """McNemar's exact test, two-sided: the chance of so uneven a count if both were as good."""
 
 
-class Evaluation(Document):
-    KIND = "evaluation"
+class Evaluated(Document):
+    """What an evaluation says of any task."""
 
     bundle: str
     format: Format
@@ -75,30 +75,16 @@ class Evaluation(Document):
     """The dataset's name, or its path in a form that is never absolute."""
     class_names: tuple[str, ...]
     images: int
-    accuracy: float
-    confusion: tuple[tuple[int, ...], ...]
-    """A row for each true class, and a column for each predicted one."""
-    scores: Scores
-    """On all images, like `accuracy` and `confusion`."""
     learnt_images: int
     """How many of them the model is known to have had for training or validation."""
     learnt_known: bool
     """False if it may have learnt from more, as an imported model may."""
-    unseen: Scores | None
-    """On those that are neither learnt nor near-copies, as the gates use. None without any."""
     near_copies: int
     """How many images that were not learnt look almost the same as a learnt one."""
-    doubt: ScoreCalibration
-    """As the bundle stores it."""
     threshold: float
     """The bundle's, unless another was asked for."""
-    thresholds: tuple[ThresholdRow, ...]
-    empty_frames: tuple[EmptyFrames, ...]
-    baseline: ModelComparison | None = None
     failures: tuple[str, ...] = ()
     """The gates that were missed."""
-    rows: tuple[ScoredImage, ...]
-    unknown: tuple[ScoredUnknown, ...]
 
     @property
     def left_out(self) -> int:
@@ -110,3 +96,22 @@ class Evaluation(Document):
         path = PurePath(file)
         inside = path.is_relative_to(self.source)
         return (path.relative_to(self.source) if inside else path).as_posix()
+
+
+class Evaluation(Evaluated):
+    KIND = "evaluation"
+
+    accuracy: float
+    confusion: tuple[tuple[int, ...], ...]
+    """A row for each true class, and a column for each predicted one."""
+    scores: Scores
+    """On all images, like `accuracy` and `confusion`."""
+    unseen: Scores | None
+    """On those that are neither learnt nor near-copies, as the gates use. None without any."""
+    doubt: ScoreCalibration
+    """As the bundle stores it."""
+    thresholds: tuple[ThresholdRow, ...]
+    empty_frames: tuple[EmptyFrames, ...]
+    baseline: ModelComparison | None = None
+    rows: tuple[ScoredImage, ...]
+    unknown: tuple[ScoredUnknown, ...]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +33,41 @@ class UnknownPictures:
 NO_UNKNOWN = UnknownPictures((), np.empty((0, 0, 0, 0), np.uint8))
 
 
+@dataclass(frozen=True)
+class Subject:
+    """The test images of a dataset, and which of them a model has learnt."""
+
+    files: Sequence[str]
+    seen: NDArray[np.bool_]
+    near: NDArray[np.bool_]
+    fields: dict[str, Any]
+    """Those of an evaluation that follow from these."""
+
+    @classmethod
+    def of(cls, bundle: Bundle, dataset: Dataset, source: str) -> "Subject":
+        images, root = dataset.test, Path(source).expanduser()
+        memory = fingerprints.recall(bundle.path, bundle.manifest, dataset)
+        seen, near = memory.seen(images), memory.near(images)
+        files = [f"{dataset.name}#{index}" for index in range(len(images))]
+        fields = {
+            "bundle": tree.text(shown_path(bundle.path)),
+            "dataset": dataset.name,
+            "source": source if dataset.kind == "paper" else inputs.shown([root], [root])[0],
+            "class_names": dataset.class_names,
+            "images": len(images),
+            "learnt_images": int(seen.sum()),
+            "learnt_known": memory.complete,
+            "near_copies": int(near.sum()),
+        }
+        return cls(
+            inputs.shown(images.files, [root]) if images.files else files, seen, near, fields
+        )
+
+    @property
+    def unseen(self) -> NDArray[np.bool_]:
+        return ~(self.seen | self.near)
+
+
 def score(
     bundle: Bundle,
     dataset: Dataset,
@@ -44,9 +80,8 @@ def score(
     images, names = dataset.test, dataset.class_names
     format = answers.choose_format(bundle, format)
     threshold = answers.choose_threshold(bundle, threshold)
-    memory = fingerprints.recall(bundle.path, bundle.manifest, dataset)
-    seen, near = memory.seen(images), memory.near(images)
-    unseen = ~(seen | near)
+    known = Subject.of(bundle, dataset, source)
+    unseen = known.unseen
     found = answers.examine(bundle, format, images, unknown.pixels, threshold)
     labels, predicted = images.labels, found.probabilities.argmax(1)
     highest = found.probabilities.max(1)
@@ -54,25 +89,14 @@ def score(
     confusion = np.zeros((len(names), len(names)), int)
     np.add.at(confusion, (labels, predicted), 1)
     counted = unseen if unseen.any() else ~unseen
-    root = Path(source).expanduser()
-    files = [f"{dataset.name}#{index}" for index in range(len(images))]
-    if images.files:
-        files = inputs.shown(images.files, [root])
     return Evaluation(
-        bundle=tree.text(shown_path(bundle.path)),
+        **known.fields,
         format=format,
         runtime=found.runtime,
-        dataset=dataset.name,
-        source=source if dataset.kind == "paper" else inputs.shown([root], [root])[0],
-        class_names=names,
-        images=len(images),
         accuracy=scores.accuracy,
         confusion=confusion.tolist(),
         scores=scores,
-        learnt_images=int(seen.sum()),
-        learnt_known=memory.complete,
         unseen=Scores.of(labels[unseen], predicted[unseen], names) if unseen.any() else None,
-        near_copies=int(near.sum()),
         doubt=bundle.manifest.doubt,
         threshold=threshold,
         thresholds=tuple(
@@ -88,10 +112,10 @@ def score(
                 label=names[labels[index]],
                 predicted=names[predicted[index]],
                 probability=highest[index],
-                learnt=bool(seen[index]),
-                near_copy=bool(near[index]),
+                learnt=bool(known.seen[index]),
+                near_copy=bool(known.near[index]),
             )
-            for index, file in enumerate(files)
+            for index, file in enumerate(known.files)
         ),
         unknown=tuple(
             ScoredUnknown(file=file, predicted=names[row.argmax()], probability=row.max())

@@ -73,6 +73,9 @@ class Library:
     def layouts(self) -> dict[str, Layout]:
         return emit.layouts(self.program, self.info.optimize)
 
+    def workspace_bytes(self, path: str) -> int:
+        return self.layouts[path].workspace_bytes + self.info.task.reserved_bytes
+
     def sources(self) -> dict[str, str]:
         """The text of the source file and the header, by file name."""
         program, info, name = self.program, self.info, self.info.name
@@ -81,10 +84,12 @@ class Library:
             "library.h",
             summary=info.summary,
             weights_id=info.weights_id,
-            workspaces={path: layout.workspace_bytes for path, layout in self.layouts.items()},
+            workspaces={path: self.workspace_bytes(path) for path in self.layouts},
             interface=info.task.render("header.h", program, name),
         )
-        source = emit.source(program, self.layouts, name, info.summary, function)
+        source = emit.source(
+            program, self.layouts, name, info.summary, function, info.task.reserved_bytes
+        )
         return dict(zip(self.source_names, (source, header), strict=True))
 
     def render(self, template: str, **values: object) -> str:

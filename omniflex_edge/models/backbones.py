@@ -14,6 +14,7 @@ from omniflex_edge.graph.quantization import real
 from omniflex_edge.importers import refusals
 from omniflex_edge.importers.keras import file as keras_file
 from omniflex_edge.importers.keras.layers import KerasModel, parse
+from omniflex_edge.models.cells import stride_of
 from omniflex_edge.models.features import Features
 from omniflex_edge.models.mobilenets import MobileNet
 from omniflex_edge.models.spec import Backbone
@@ -27,8 +28,10 @@ _MOBILENETS = {
     for network in (MobileNet(version, width) for width in widths)
 }
 NAMES = tuple(_MOBILENETS)
+DEFAULT = "mobilenet-v1-0.25"
 
 _DEFAULT_TOKENS = 16
+_COARSEST_CELLS = 16
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,15 @@ class Pretrained(ABC):
                 f"{self.name} has no block {self.block}: its blocks are {min(cuts)} to {max(cuts)}"
             )
         return cuts[self.block]
+
+    def cut_for_cells(self, input_shape: Shape, share: float = 1.0) -> Backbone:
+        """The cut that was asked for, or else this share of the blocks up to a stride of 16."""
+        if self.block is not None:
+            return self.cut(input_shape)
+        cuts, (graph, ends) = self.cuts(input_shape), self._layers(input_shape)
+        strides = {n: stride_of(input_shape[0], graph.shapes[end][0]) for n, end in ends.items()}
+        fine = [block for block in cuts if strides[block] <= _COARSEST_CELLS] or [min(cuts)]
+        return cuts[fine[max(round(share * len(fine)), 1) - 1]]
 
     def arrays(self, backbone: Backbone, input_shape: Shape) -> dict[str, Floats]:
         """The weights of one of `cuts(input_shape)`. This imports TensorFlow."""

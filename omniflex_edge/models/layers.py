@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from omniflex_edge.graph import Graph, Node, ops
 from omniflex_edge.graph.builder import Builder
+from omniflex_edge.models.cells import add_cells
 from omniflex_edge.models.stem import add_stem
 
 if TYPE_CHECKING:
@@ -18,6 +19,8 @@ def trunk(spec: "ModelSpec") -> Graph:
     if spec.normalized and not spec.backbone:
         builder.add("centred", CENTRING)
     add_stem(builder, spec.stem, spec.normalized)
+    if spec.cells:
+        add_cells(builder, spec.cells, spec.input_shape[0])
     if spec.position:
         builder.add("position", ops.PositionBias(activation=builder.take_activation()))
     return builder.graph()
@@ -27,6 +30,11 @@ def whole(spec: "ModelSpec") -> Graph:
     builder = Builder(spec.input_shape, spec.trunk.nodes)
     for layer in range(1, spec.depth + 1):
         _add_layer(spec, builder, "" if layer == 1 else str(layer))
+    if spec.cells:
+        features = builder.last
+        logits = builder.add("head", ops.Conv(channels=spec.classes), features)
+        boxes = builder.add("head_boxes", ops.Conv(channels=4), features)
+        return Graph(inputs=spec.trunk.inputs, nodes=builder.nodes, outputs=(logits, boxes))
     builder.add("mean", ops.Mean())
     if spec.dropout:
         builder.add("dropout", ops.Dropout(rate=spec.dropout))

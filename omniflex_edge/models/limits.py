@@ -15,6 +15,8 @@ MAX_GRAPH_TOKENS = 16384
 MAX_SIDE = 512
 MAX_INPUT_CHANNELS = 4
 MAX_CLASSES = 4096
+MAX_OBJECT_CLASSES = 256
+"""C gives an object's class as a byte."""
 MAX_CHANNELS = 2048
 MAX_WIDTH = 256
 """Of the tokens that attention reads."""
@@ -29,7 +31,11 @@ def check(spec: "ModelSpec") -> None:
     _require("the picture's height", spec.input_shape[0], 1, MAX_SIDE)
     _require("the picture's width", spec.input_shape[1], 1, MAX_SIDE)
     _require("the number of colour channels", spec.input_shape[2], 1, MAX_INPUT_CHANNELS)
-    _require("the number of classes", spec.classes, 2, MAX_CLASSES)
+    if spec.cells:
+        _require("the number of classes", spec.classes, 1, MAX_OBJECT_CLASSES)
+        _require("the width of the cells", spec.cells.width, 1, MAX_WIDTH)
+    else:
+        _require("the number of classes", spec.classes, 2, MAX_CLASSES)
     _require("the number of heads", spec.heads, 1, MAX_HEADS)
     _check_variant(spec)
     least = 0 if spec.backbone else 1
@@ -48,6 +54,8 @@ def check(spec: "ModelSpec") -> None:
 
 def _check_variant(spec: "ModelSpec") -> None:
     _require("the depth", spec.depth, 1, MAX_DEPTH)
+    if spec.model == "plain" and not spec.cells:
+        raise ValueError("the plain model is a detector, and needs a dataset with boxes")
     if spec.window not in WINDOWS:
         raise ValueError(f"the window must be 3, 5 or 7, but is {spec.window}")
     if spec.window != 3 and not spec.has_graph:
@@ -63,6 +71,7 @@ def _check_tokens(spec: "ModelSpec") -> None:
         halvings = max(1, math.ceil(math.log(height * width / 256, 4)))
         stem = ",".join(["16x3s2"] * (halvings - 1) + ["32x3s2"])
         cure = "a later cut" if spec.backbone else f"strides, such as --stem {stem}"
+        cure = "a larger --stride" if spec.cells else cure
         raise ValueError(
             f"a {height}x{width} picture through {spec.trunk_text} gives {spec.tokens:,} "
             f"tokens, and {spec.model} takes at most {limit:,}. Use {cure}, or smaller pictures"

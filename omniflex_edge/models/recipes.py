@@ -26,7 +26,7 @@ class Recipe(Record):
     epoch_images: int | None = None
     """Images in an epoch, if that is not one pass over the training images."""
     zoom: float = 0.0
-    """Random crops lose up to this share of each side."""
+    """Random crops lose up to this share of each side. A detector's also gain as much."""
     light: float = 0.0
     """Contrast changes by up to this share, and brightness by half of it."""
     cutmix: float = 0.0

@@ -3,16 +3,18 @@
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, get_args
 
-from pydantic import ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from omniflex_edge.graph import Graph, Node, Shape, passes
 from omniflex_edge.models import layers, limits
+from omniflex_edge.models.cells import Cells
 from omniflex_edge.models.stem import StemLayer
 from omniflex_edge.support.documents import Record, describe
 from omniflex_edge.support.errors import InputError
 
-ModelName = Literal["omnivig", "flexivit", "hybrid"]
-MODELS: tuple[ModelName, ...] = get_args(ModelName)
+ModelName = Literal["omnivig", "flexivit", "hybrid", "plain"]
+MODELS: tuple[ModelName, ...] = get_args(ModelName)[:3]
+"""The paper's. A plain model is a detector without any of their layers."""
 Fusion = Literal["sum", "weighted", "gated"]
 
 
@@ -59,7 +61,7 @@ class ModelSpec(Record):
     """Everything that decides a model's architecture. Build one with `ModelSpec.create`.
 
     The backbone and then the stem give the feature map, which one of the paper's three heads
-    classifies.
+    classifies. With `cells` it is a detector, and the paper's layers work on those.
     """
 
     model: ModelName
@@ -77,6 +79,7 @@ class ModelSpec(Record):
     """The side of the graph branch's neighbourhood."""
     depth: int = 1
     """How many of the model's layers are stacked on the feature map."""
+    cells: Cells | None = Field(None, exclude_if=lambda cells: cells is None)
 
     @classmethod
     def create(cls, **fields: object) -> "ModelSpec":
@@ -98,6 +101,9 @@ class ModelSpec(Record):
 
     @property
     def summary(self) -> str:
+        if self.cells:
+            rows, columns, _ = self.feature_shape
+            return f"A detector: {self.model} with {self.trunk_text} and {rows}x{columns} cells."
         return f"{self.model}{self.variant_text} with {self.trunk_text} and {self.tokens} tokens."
 
     @property
@@ -154,6 +160,12 @@ class ModelSpec(Record):
     @property
     def tokens(self) -> int:
         return self.feature_shape[0] * self.feature_shape[1]
+
+    @property
+    def stride(self) -> int:
+        """Of a detector."""
+        assert self.cells
+        return self.cells.stride
 
     @property
     def width(self) -> int:

@@ -33,7 +33,7 @@ class Weights:
         """Equal for equal models, whichever file they came from. Settings count, as weights do."""
         spec = self.spec
         settings = f"{spec.input_shape} {spec.stem_text}{' normalized' * spec.normalized}"
-        settings += spec.variant_text
+        settings += spec.variant_text + (f" {spec.model} {spec.cells}" if spec.cells else "")
         # Without defaults, a setting that a later release adds leaves stored digests as they are.
         for node in spec.backbone.nodes if spec.backbone else ():
             settings += node.op.kind + node.model_dump_json(exclude_defaults=True)

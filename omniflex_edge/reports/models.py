@@ -1,6 +1,9 @@
 """Runs and bundles as tables."""
 
+from dataclasses import replace
+
 from omniflex_edge.importers import pixels
+from omniflex_edge.reports.detection import tables as detection
 from omniflex_edge.reports.tables import Table
 from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.formats import FORMATS
@@ -8,23 +11,28 @@ from omniflex_edge.store.manifest import Artifact, Manifest, OutputError, larges
 from omniflex_edge.store.runs import Run
 from omniflex_edge.support.units import format_size, format_time
 from omniflex_edge.tasks.classify import empty
+from omniflex_edge.tasks.detect.scores import DetectionScores
 
 _REFERENCES = {"float": "float", "litert": "LiteRT", "onnxruntime": "onnxruntime"}
 _NAMED_CLASSES = 40
 
 
 def run_table(run: Run) -> Table:
-    record = run.record
+    record, title = run.record, f"{run.path}: {run.record.parameters:,} parameters"
+    trained = f"Trained in {format_time(1000 * record.train_seconds)} on the {record.device}."
+    if isinstance(record.test, DetectionScores):
+        table = detection.classes(record.test, title)
+        notes = f"Test {record.test.text}. {trained}", *record.notes, *record.test.warnings
+        return replace(table, notes=[*table.notes, *notes])
     return Table(
-        f"{run.path}: {record.parameters:,} parameters",
+        title,
         ("class", ">precision", ">recall", ">F1", ">images"),
         [
             (c.label, f"{c.precision:.1f}", f"{c.recall:.1f}", f"{c.f1:.1f}", str(c.support))
             for c in record.test.per_class
         ],
         [
-            f"Test accuracy {record.test.accuracy_text}, macro-F1 {record.test.f1:.2f}%. "
-            f"Trained in {format_time(1000 * record.train_seconds)} on the {record.device}.",
+            f"Test accuracy {record.test.accuracy_text}, macro-F1 {record.test.f1:.2f}%. {trained}",
             *record.notes,
             *record.test.warnings,
         ],
@@ -33,15 +41,17 @@ def run_table(run: Run) -> Table:
 
 def bundle_table(bundle: Bundle) -> Table:
     manifest, rows, notes = bundle.manifest, [], []
+    detects = manifest.task.kind == "detect"
     for artifact in manifest.artifacts.values():
         check = artifact.verification
         own = [name for name in artifact.files if name.split("/")[0] == artifact.path]
         size = artifact.flash_bytes or sum((bundle.path / name).stat().st_size for name in own)
+        scores = (check.f1, check.float_f1) if detects else (check.accuracy, check.float_accuracy)
         row = artifact.path, artifact.precision, format_size(size), str(check.images)
         rows += [(*row, *_output_error(error)) for error in check.outputs] or [
             (
                 *row,
-                *map(_per_cent, (check.accuracy, check.float_accuracy, check.agreement)),
+                *map(_per_cent, (*scores, check.agreement)),
                 f"{check.max_difference:.2g}",
             )
         ]
@@ -62,7 +72,8 @@ def bundle_table(bundle: Bundle) -> Table:
             )
     first = next(manifest.artifacts[name] for name in FORMATS if name in manifest.artifacts)
     other = _REFERENCES[first.verification.reference]
-    columns = ">test images", ">accuracy", f">{other} accuracy", ">agreement", ">max difference"
+    score = "F1" if detects else "accuracy"
+    columns = ">test images", f">{score}", f">{other} {score}", ">agreement", ">max difference"
     if manifest.task.kind == "raw":
         columns = ">inputs", "output", ">RMS error", ">of its spread", ">max difference"
         notes.append(
@@ -93,7 +104,8 @@ def _caveats(manifest: Manifest, artifact: Artifact) -> list[str]:
         notes.append(credit)
     if interval := artifact.verification.interval:
         low, high = interval
-        notes.append(f"The 95% interval of {artifact.path}'s accuracy is {low:.1f} to {high:.1f}%.")
+        score = "F1" if manifest.task.kind == "detect" else "accuracy"
+        notes.append(f"The 95% interval of {artifact.path}'s {score} is {low:.1f} to {high:.1f}%.")
     if artifact.empty_frames:
         notes.append(empty.summary(artifact.empty_frames))
     return [*notes, *artifact.verification.warnings]

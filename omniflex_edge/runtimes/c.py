@@ -72,23 +72,41 @@ class CSession(ReferenceSession):
         self._predict = ctypes.CDLL(str(host_library(files)))["run_on_the_host"]
         self._predict.argtypes = [ctypes.c_void_p] * 3
 
+    def results(self, samples: Samples) -> tuple[Integers, Integers]:
+        """What the task's `CALL.packed` returns, and what it writes."""
+        shaped = self.library.info.task.results(self.program, samples[:1])[1]
+        outputs, workspace = shaped.repeat(len(samples), 0) * 0, self._workspace()
+        pairs = zip(np.ascontiguousarray(samples), outputs, strict=True)
+        return np.array([self._predict(*_pointers(x, workspace, y)) for x, y in pairs]), outputs
+
     def _bind(self, samples: Samples) -> Callable[[], Integers]:
-        graph = self.program.graph
+        graph, workspace = self.program.graph, self._workspace()
         outputs = np.empty((len(samples), sum(graph.output_sizes)), graph.output_type)
-        spare = np.empty(self.library.layouts["portable"].workspace_bytes + 16, np.uint8)
-        workspace = spare[-spare.ctypes.data % 16 :]
-        # Each of these pointers keeps its array alive.
+        reserved, checksums = self.library.info.task.reserved_bytes, np.empty(2, np.int32)
         calls = [
-            [array.ctypes.data_as(ctypes.c_void_p) for array in (sample, workspace, row)]
+            (_pointers(sample, workspace, checksums if reserved else row), row)
             for sample, row in zip(np.ascontiguousarray(samples), outputs, strict=True)
         ]
+        kept = workspace[len(workspace) - reserved :][: graph.output_bytes].view(outputs.dtype)
 
         def call() -> Integers:
-            for arguments in calls:
+            for arguments, row in calls:
                 self._predict(*arguments)
+                if reserved:
+                    row[:] = kept
             return outputs
 
         return call
+
+    def _workspace(self) -> np.ndarray:
+        size = self.library.workspace_bytes("portable")
+        spare = np.empty(size + 16, np.uint8)
+        return spare[-spare.ctypes.data % 16 :][:size]
+
+
+def _pointers(*arrays: np.ndarray) -> list[ctypes.c_void_p]:
+    """Each keeps its array alive."""
+    return [array.ctypes.data_as(ctypes.c_void_p) for array in arrays]
 
 
 def _holds(path: Path, text: str) -> bool:

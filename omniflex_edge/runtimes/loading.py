@@ -65,7 +65,7 @@ class Loadable:
                 model = Bundle.open(self.path).model()
                 return (
                     FlatSession(KerasSession(model.served, self.device, model.ends), model.ends)
-                    if model.task.kind == "raw"
+                    if model.task.kind != "classify"
                     else KerasSession(model.served, self.device)
                 )
 

@@ -1,20 +1,22 @@
 """The part that a model must fit: a shape's estimated cost there, and a library's emulated one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from omniflex_edge.backends.c.cost import estimate
 from omniflex_edge.cortexm import gates
 from omniflex_edge.cortexm.budget import BudgetOptions, BudgetRow, Cost, make_row, with_converter
 from omniflex_edge.cortexm.cores import ISA
-from omniflex_edge.cortexm.emulation import rows, with_qemu
+from omniflex_edge.cortexm.emulation import camera, rows, with_qemu
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.cortexm.toolchain import find_compiler
-from omniflex_edge.datasets.base import Pixels
+from omniflex_edge.datasets.base import Pixels, Preprocessing
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.search.results import Footprint, Limits, Miss
 from omniflex_edge.support.errors import UnavailableError
 from omniflex_edge.support.units import format_size, format_time
+from omniflex_edge.tasks import Classify, Detect
+from omniflex_edge.tasks.detect.cost import with_decoding
 
 SLACK = 0.03
 """For the error of an estimated latency."""
@@ -30,6 +32,14 @@ class Board:
     cc: str | None = None
     converter: BudgetRow | None = None
     """The camera converter's cost, which every model's then includes."""
+
+    def with_frame(self, frame: camera.Frame | None, prepared: Preprocessing) -> "Board":
+        """Counting the conversion of such a frame to such an input."""
+        if frame is None:
+            return self
+        converter = camera.Converter.generated("the dataset", prepared)
+        (cost,) = camera.budget(converter, frame, [self.target], self.options, self.cc)
+        return replace(self, converter=cost)
 
     def check_tools(self) -> None:
         """Fail before any training, if its result could not be confirmed."""
@@ -54,7 +64,10 @@ class Board:
         )
 
     def estimate(self, spec: ModelSpec) -> Footprint:
-        found = estimate(spec.folded_graph, self.target.core)
+        task = Detect if spec.cells else Classify
+        found = estimate(spec.folded_graph, self.target.core, task.INTERFACE)
+        if spec.cells:
+            found = with_decoding(found, spec.tokens, spec.classes)
         cost = Cost(
             artifact="",
             engine="c",

@@ -2,14 +2,16 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from omniflex_edge.backends.c.layout import Optimize
 from omniflex_edge.datasets import Dataset
 from omniflex_edge.firmware.generate import write_library
 from omniflex_edge.firmware.library import Library, LibraryInfo
+from omniflex_edge.graph import Shape
 from omniflex_edge.jobs.executor import Executor, Job
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
@@ -19,14 +21,13 @@ from omniflex_edge.search.board import Board, footprint
 from omniflex_edge.search.clock import Clock
 from omniflex_edge.search.journal import Journal
 from omniflex_edge.search.pretrained import BackboneCache
-from omniflex_edge.search.results import Miss, Trial, Validation, label
+from omniflex_edge.search.results import Footprint, Miss, Trial, Validation, label
 from omniflex_edge.search.rounds import Round
 from omniflex_edge.store.checkpoints import Checkpoint
 from omniflex_edge.support.documents import Record
 from omniflex_edge.support.errors import UnavailableError
 from omniflex_edge.support.progress import log
-from omniflex_edge.tasks import Classify
-from omniflex_edge.tasks.model import Model
+from omniflex_edge.tasks.model import Model, task_of
 from omniflex_edge.training import traits
 from omniflex_edge.training.options import TrainOptions, choose_recipe, fine_tuning, run_key
 from omniflex_edge.training.start import cooled
@@ -42,6 +43,8 @@ class Settings(Record):
     """None leaves it to the validation images."""
     name: str
     """The prefix of the C names."""
+    optimize: Optimize | None = None
+    """None takes speed where that is faster and within the limits."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Search:
     journal: Journal
     clock: Clock
     cache: BackboneCache
+    _recipes: dict[Shape, Recipe] = field(default_factory=dict, init=False)
 
     def train(
         self, candidates: Sequence[ModelSpec], executor: Executor, solo: Executor | None = None
@@ -70,7 +74,7 @@ class Search:
         first, _, final = schedule = rounds.rounds_for(self.data)
         for round in schedule[self.journal.progress.rounds_done :]:
             earlier = [t for t in self.journal.progress.trials if t.round < round.number]
-            order, size = ranking.promotion_order(earlier), round.size(len(candidates))
+            order, size = self.promoted(earlier), round.size(len(candidates))
             if round is first:
                 self._round(round, dict.fromkeys(candidates), self._mirror(None), executor)
             elif round is final:
@@ -87,6 +91,24 @@ class Search:
                 raise UnavailableError(f"no candidate could be trained. The first, {failures[0]}")
             self.journal.update(rounds_done=round.number)
 
+    def data_for(self, spec: ModelSpec) -> Dataset:
+        return self.data
+
+    def promoted(self, trials: Sequence[Trial]) -> list[Trial]:
+        return ranking.promotion_order(trials)
+
+    def model(self, each: Trial) -> Model:
+        data = self.data_for(each.spec)
+        task = task_of(each.spec, data.class_names, data.preprocessing, each.doubt)
+        return Model.trained(self.journal.weights(each), task)
+
+    def optimization(self, winner: Trial) -> Optimize:
+        if self.settings.optimize:
+            return self.settings.optimize
+        balanced, speed = self._costs(winner, "balanced", "speed")
+        is_faster = speed.latency_ms[1] < balanced.latency_ms[1]
+        return "speed" if is_faster and not self.board.miss(winner.spec, speed) else "balanced"
+
     def confirmed(self, trials: Sequence[Trial]) -> Iterator[Trial]:
         """Those whose C library is within the limits under emulation. The journal has the rest."""
         for each in trials:
@@ -102,14 +124,18 @@ class Search:
                 yield each
 
     def _emulate(self, each: Trial) -> Miss | None:
-        weights = self.journal.weights(each)
+        return self.board.miss(each.spec, *self._costs(each, self.settings.optimize or "balanced"))
+
+    def _costs(self, each: Trial, *choices: Optimize) -> Iterator[Footprint]:
+        model = self.model(each)
+        program = trial.int8_model(model.weights, self.data_for(each.spec))
         # The first of a bundle's eight made-up samples, on which `budget` will time it.
-        image = exercising(weights.folded, 8)[:1]
-        with tempfile.TemporaryDirectory(prefix="omniflex-edge-") as folder:
-            model = Model.trained(weights, Classify.of(self.data, each.doubt))
-            info = LibraryInfo.of(model, self.settings.name)
-            write_library(Library(trial.int8_model(weights, self.data), info), Path(folder), image)
-            return self.board.miss(each.spec, footprint(self.board.emulate(Path(folder), image)))
+        image = exercising(model.folded, 8)[:1]
+        for optimize in choices:
+            with tempfile.TemporaryDirectory(prefix="omniflex-edge-") as folder:
+                info = LibraryInfo.of(model, self.settings.name, optimize)
+                write_library(Library(program, info), Path(folder), image)
+                yield footprint(self.board.emulate(Path(folder), image))
 
     def _mirror(self, leader: Trial | None) -> bool:
         """Only where the user asks for it, or it is known or shown to be safe."""
@@ -118,9 +144,11 @@ class Search:
         shown = leader and leader.mirror_safe and not traits.has_orientation(self.data.train)
         return self.data.mirror_safe or bool(shown)
 
-    @cached_property
-    def _tuned(self) -> Recipe:
-        return choose_recipe(self.data, TrainOptions(seed=self.settings.seed, recipe="tuned"))
+    def _tuned(self, data: Dataset) -> Recipe:
+        if (shape := data.input_shape) not in self._recipes:
+            options = TrainOptions(seed=self.settings.seed, recipe="tuned")
+            self._recipes[shape] = choose_recipe(data, options)
+        return self._recipes[shape]
 
     def _round(
         self,
@@ -135,14 +163,15 @@ class Search:
         done = {t.spec for t in journal.progress.trials if t.round == round.number}
         waiting = []
         for spec in (spec for spec in entrants if spec not in done):
-            recipe = self._tuned.model_copy(update={"mirror": mirror})
+            data = self.data_for(spec)
+            recipe = self._tuned(data).model_copy(update={"mirror": mirror})
             if start := self.cache.digest(spec):
                 recipe = fine_tuning(recipe, spec, start)
             peers = [each for each in entrants if bool(each.backbone) == bool(spec.backbone)]
             recipe = rounds.lengthened(
                 recipe, round, peers, len(parts[0].train), len(parts), self.settings.effort
             )
-            key = f"{round.number}{run_key(spec, recipe, self.data)}"
+            key = f"{round.number}{run_key(spec, recipe, data)}"
             if old := journal.earlier(key):
                 fresh = old.model_copy(update={"cost": self.board.estimate(spec)})
                 journal.add(fresh, journal.weights(old))
@@ -183,7 +212,7 @@ class Search:
             yield Job(
                 label(spec),
                 trial.run,
-                (self.data, task, max(share, least)),
+                (self.data_for(spec), task, max(share, least)),
                 resume=Checkpoint.load(path) if resumable else None,
                 on_epoch=partial(_keep, path, entry.recipe) if resumable else None,
                 tag=entry,

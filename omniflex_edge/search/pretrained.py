@@ -13,10 +13,8 @@ from omniflex_edge.models.backbones import Pretrained
 from omniflex_edge.models.spec import MODELS, ModelName, ModelSpec
 from omniflex_edge.search.board import SLACK, Board
 from omniflex_edge.support.errors import InputError, UnavailableError
-from omniflex_edge.support.progress import log
 from omniflex_edge.training.start import Start
 
-_DEFAULT = "mobilenet-v1-0.25"
 _LEAST_SIDE = 48
 _LEAST_TOKENS = 9
 _LEAST_DEPTH = 1 / 3  # of the blocks, before which the features are little more than edges
@@ -74,8 +72,6 @@ def collect(choice: str | None, data: Dataset, board: Board, dropout: float) -> 
                 cache.notes.append(f"No useful cut of {source.name} fits these limits.")
         except UnavailableError as error:
             cache.notes.append(f"The search went on without a backbone: {error}.")
-    for note in cache.notes:
-        log.warning(note)
     cache.candidates = [spec for rung in zip_longest(*ladders) for spec in rung if spec]
     return cache
 
@@ -86,7 +82,9 @@ def _sources(choice: str | None, data: Dataset) -> list[Pretrained]:
         return [] if choice == "none" else [backbones.find(choice)]
     if min(height, width) < _LEAST_SIDE or channels not in (1, 3):
         return []
-    names = [name for name in backbones.NAMES if name == _DEFAULT or backbones.cached(name)]
+    names = [
+        name for name in backbones.NAMES if name == backbones.DEFAULT or backbones.cached(name)
+    ]
     return [backbones.find(name) for name in names]
 
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from omniflex_edge.backends.c.layout import Optimize
 from omniflex_edge.cortexm.budget import BudgetRow
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.models.recipes import Recipe
@@ -13,6 +14,7 @@ from omniflex_edge.support.documents import Document, Record, Source
 from omniflex_edge.tasks.classify.calibration import ScoreCalibration
 from omniflex_edge.tasks.classify.empty import EmptyFrames
 from omniflex_edge.tasks.classify.scores import Scores
+from omniflex_edge.tasks.detect.scores import DetectionScores
 
 
 class Limits(Record):
@@ -52,21 +54,24 @@ class Validation(Record):
     """How a model did on images that it had not learnt."""
 
     validation_images: int
-    validation_accuracy: float
-    """Per cent."""
+    validation_accuracy: float | None = None
+    """Per cent. None for a detector."""
+    validation_f1: float | None = None
+    """A detector's, at IoU 0.5 and at the threshold that these same images chose."""
     balanced_accuracy: float | None = None
     """The classes' mean recall. Given if they are uneven, and then it decides."""
     validation_error: float | None = None
     """The standard error of whichever decides, in points."""
     validation_loss: float
+    """The cross entropy. For a detector, what the average precision of all objects lacks of 1."""
     mirror_safe: bool
     """Whether the model does as well on mirrored validation images."""
     doubt: ScoreCalibration = ScoreCalibration()
 
     @property
     def score(self) -> float:
-        balanced = self.balanced_accuracy
-        return self.validation_accuracy if balanced is None else balanced
+        scores = self.validation_f1, self.balanced_accuracy, self.validation_accuracy
+        return next(score for score in scores if score is not None)
 
 
 class Trial(Validation):
@@ -107,9 +112,10 @@ class Winner(Record):
     trial: Trial
     budget: BudgetRow
     """The bundle's C library under emulation."""
-    test: Scores
+    test: Scores | DetectionScores
     """The C library's bit-exact NumPy reference, on every test image."""
     empty_frames: tuple[EmptyFrames, ...] = ()
+    optimize: Optimize = "balanced"
 
 
 class FitReport(Document):
@@ -142,9 +148,16 @@ class FitReport(Document):
     """The wall time of the command that finished the search."""
     versions: dict[str, str]
 
+    @property
+    def detects(self) -> bool:
+        return self.dataset.kind == "boxes"
+
 
 def label(spec: ModelSpec) -> str:
     """A model as the options of `train` that build it."""
     heads = f" --heads {spec.heads}" * spec.has_attention
     trunk = f"--backbone {spec.backbone}" if spec.backbone else f"--stem {spec.stem_text}"
+    if cells := spec.cells:
+        height, width, _ = spec.input_shape
+        trunk += f" --size {height}x{width} --stride {cells.stride} --width {cells.width}"
     return f"{spec.model} {trunk}{heads}{' --position' * spec.position}"

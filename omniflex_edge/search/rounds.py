@@ -56,11 +56,20 @@ CROSS_VALIDATED = (
 )
 
 
+DETECTING = (
+    Round(1, 1, macs=2.5e11, passes=50, steps=1250, validation_images=300, time_share=0.35),
+    Round(2, 1 / 4, macs=5e11, passes=100, steps=2500, validation_images=500, time_share=0.25),
+    Round(3, 0, macs=1.6e12, passes=375, steps=9000, validation_images=500, time_share=1),
+)
+
+
 def cross_validates(data: Dataset) -> bool:
-    return len(data.validation or ()) < _ENOUGH_VALIDATION
+    return data.kind != "boxes" and len(data.validation or ()) < _ENOUGH_VALIDATION
 
 
 def rounds_for(data: Dataset) -> tuple[Round, ...]:
+    if data.kind == "boxes":
+        return DETECTING
     return CROSS_VALIDATED if cross_validates(data) else HELD_OUT
 
 

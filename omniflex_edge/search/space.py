@@ -8,7 +8,7 @@ import itertools
 import math
 import random
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
@@ -69,6 +69,14 @@ class Space:
     closest: Miss | None
     """The one of those that is least over."""
 
+    @classmethod
+    def of(
+        cls, chosen: Iterable[ModelSpec], costs: dict[ModelSpec, Footprint], board: Board
+    ) -> "Space":
+        misses = [miss for spec, cost in costs.items() if (miss := board.miss(spec, cost))]
+        closest = min(misses, key=lambda miss: board.load(miss.cost), default=None)
+        return cls(tuple(chosen), len(costs), len(misses), closest)
+
 
 def explore(
     shape: Shape, classes: int, board: Board, count: int, effort: float, dropout: float = 0.0
@@ -102,9 +110,7 @@ def explore(
     for family in _families():
         if len(chosen) < count and (spec := widest(family)):
             chosen[spec] = None
-    misses = [miss for spec, cost in costs.items() if (miss := board.miss(spec, cost))]
-    closest = min(misses, key=lambda miss: board.load(miss.cost), default=None)
-    return Space(tuple(chosen), len(costs), len(misses), closest)
+    return Space.of(chosen, costs, board)
 
 
 def _families() -> Iterator[Family]:

@@ -21,8 +21,11 @@ from omniflex_edge.search.mirroring import survives_mirroring
 from omniflex_edge.search.results import Validation
 from omniflex_edge.search.rounds import Fold, pool
 from omniflex_edge.store.checkpoints import Checkpoint
-from omniflex_edge.tasks.classify.calibration import calibrate
+from omniflex_edge.tasks import Classify, Detect
+from omniflex_edge.tasks.classify.calibration import ScoreCalibration, calibrate
 from omniflex_edge.tasks.classify.scores import standard_error
+from omniflex_edge.tasks.detect import matching
+from omniflex_edge.tasks.detect.matching import Matches
 from omniflex_edge.training.classes import image_weights
 from omniflex_edge.training.start import Start
 
@@ -78,13 +81,18 @@ def run(
         quantized = time.perf_counter()
         floats = trainer.logits(scored)
         logits.append(_int8_logits(model, scored) if model else floats)
-        plain.append(floats.argmax(1))
-        flipped = Split(scored.raw[:, :, ::-1], scored.labels, scored.full_scale)
-        mirrored.append(trainer.logits(flipped).argmax(1))
+        if not task.spec.cells:
+            plain.append(floats.argmax(1))
+            flipped = Split(scored.raw[:, :, ::-1], scored.labels, scored.full_scale)
+            mirrored.append(trainer.logits(flipped).argmax(1))
         setup_seconds += quantized - finished
         scoring_seconds += time.perf_counter() - quantized
     validation = None
-    if logits:
+    if logits and task.spec.cells:
+        validation = judge_detector(
+            Detect.of(task.spec, data.class_names).matches(logits[0], scored)
+        )
+    elif logits:
         labels = images.labels[np.concatenate([fold.scored for fold in task.folds])]
         safe = survives_mirroring(labels, np.concatenate(plain), np.concatenate(mirrored))
         validation = judge(np.concatenate(logits), labels, task.recipe.balance, safe)
@@ -110,12 +118,26 @@ def judge(logits: Floats, labels: Labels, balance: bool, mirror_safe: bool) -> V
     )
 
 
+def judge_detector(matches: Matches) -> Validation:
+    threshold, images = matches.best_threshold(), len(matches.support)
+    score, shares = matches.f1(threshold)
+    return Validation(
+        validation_images=images,
+        validation_f1=score,
+        validation_error=matching.standard_error(shares),
+        validation_loss=1 - matches.average_precision() / 100,
+        mirror_safe=False,
+        doubt=ScoreCalibration(threshold=threshold, validation_images=images),
+    )
+
+
 def int8_model(weights: Weights, data: Dataset) -> Program:
     """The very integers that the C export of these weights would hold."""
     # On products this small, threads gain nothing, and on a busy machine they lose tenfold.
     with threadpool_limits(1, "blas"):
         images = calibration_images(weights.folded.graph, data.train)[0]
-        return quantize(calibrate_on_pictures(weights.folded, images.floats()))
+        interface = (Detect if weights.spec.cells else Classify).INTERFACE
+        return quantize(calibrate_on_pictures(weights.folded, images.floats()), interface)
 
 
 def _int8_logits(model: Program, images: Split) -> Floats:

@@ -77,7 +77,10 @@ class Verification(Record):
     """Per cent, like the next two. None where the images have no labels."""
     float_accuracy: float | None
     agreement: float | None
-    """How often both give the same class. None for a raw model."""
+    """How often both give the same class, or have the same object. None for a raw model."""
+    f1: float | None = None
+    float_f1: float | None = None
+    """These two take the accuracies' place for a detector, at its threshold and IoU 0.5."""
     max_difference: float
     """The largest difference in any probability, or in any output of a raw model."""
     passed: bool
@@ -86,7 +89,7 @@ class Verification(Record):
     reference: Literal["float", "litert", "onnxruntime"] = "float"
     """An imported file in its own runtime may take the float model's place."""
     interval: tuple[float, float] | None = None
-    """The accuracy's 95% interval."""
+    """The 95% interval of the accuracy, or of a detector's F1."""
     warnings: tuple[str, ...] = ()
     """Of a model that is no better than guessing, and of classes with poor recall."""
     outputs: tuple[OutputError, ...] = ()

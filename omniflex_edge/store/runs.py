@@ -13,10 +13,10 @@ from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.support.documents import Document, Record
 from omniflex_edge.support.errors import InputError
-from omniflex_edge.tasks import Classify
 from omniflex_edge.tasks.classify.calibration import ScoreCalibration
 from omniflex_edge.tasks.classify.scores import Scores
-from omniflex_edge.tasks.model import Model
+from omniflex_edge.tasks.detect.scores import DetectionScores
+from omniflex_edge.tasks.model import Model, task_of
 
 RECORD_FILE, WEIGHTS_FILE, KERAS_FILE = "run.json", "weights.npz", "model.keras"
 
@@ -63,7 +63,7 @@ class RunRecord(Document):
     class_names: tuple[str, ...]
     preprocessing: Preprocessing
     parameters: int
-    test: Scores
+    test: Scores | DetectionScores
     history: tuple[Epoch, ...]
     kept_epoch: int
     train_seconds: float
@@ -74,6 +74,12 @@ class RunRecord(Document):
     notes: tuple[str, ...] = ()
     """What must be said beside the test scores."""
 
+    @property
+    def accuracy(self) -> float:
+        """Of a classifier, on the test images."""
+        assert isinstance(self.test, Scores)
+        return self.test.accuracy
+
 
 @dataclass(frozen=True)
 class Run:
@@ -83,9 +89,7 @@ class Run:
 
     def model(self) -> Model:
         record = self.record
-        task = Classify(
-            class_names=record.class_names, preprocessing=record.preprocessing, doubt=record.doubt
-        )
+        task = task_of(record.spec, record.class_names, record.preprocessing, record.doubt)
         return Model.trained(self.weights, task)
 
     @classmethod

@@ -73,7 +73,7 @@ class Ledger:
             epochs=record.recipe.epochs,
             run=run.path.name,
             weights_digest=record.weights_digest,
-            accuracy=record.test.accuracy,
+            accuracy=record.accuracy,
             f1=record.test.f1,
             parameters=record.parameters,
             train_seconds=record.train_seconds,

@@ -89,7 +89,7 @@ class Runner:
                     fingerprints = Fingerprints.of(cell.dataset)
                     run = store.save(path, done.record, done.weights, done.keras, fingerprints)
                     keep(cell, run, done.conditions and _shared(done.conditions, outcome.alone))
-                    progress.end(cell, f"accuracy {done.record.test.accuracy:.2f}%")
+                    progress.end(cell, f"accuracy {done.record.accuracy:.2f}%")
                 locks.pop(cell).close()
 
     def _training_job(self, cell: Training, progress: TrainingProgress) -> Job[timing.TrainedRun]:

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from omniflex_edge.tasks.classify.task import Classify
+from omniflex_edge.tasks.detect.task import Detect
 from omniflex_edge.tasks.raw.task import Raw
 
-AnyTask = Annotated[Classify | Raw, Field(discriminator="kind")]
+AnyTask = Annotated[Classify | Detect | Raw, Field(discriminator="kind")]

@@ -84,6 +84,11 @@ class Task(Record):
         """What `CALL.packed` must return for these bytes, and what it must write."""
         return np.zeros(len(inputs), int), program.run(inputs)
 
+    @property
+    def reserved_bytes(self) -> int:
+        """At the workspace's end, for the network's outputs, if the caller does not get them."""
+        return 0
+
     def pixel_map(self, program: Program) -> PixelMap | None:
         """None where the library takes plain pixels."""
         return None

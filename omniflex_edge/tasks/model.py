@@ -3,14 +3,25 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from omniflex_edge.datasets import Preprocessing
 from omniflex_edge.graph import Network, passes
 from omniflex_edge.graph.ends import Ends
 from omniflex_edge.models.origin import ImportedFile
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Weights, digest_of
-from omniflex_edge.tasks import AnyTask, Classify
+from omniflex_edge.tasks import AnyTask, Classify, Detect
+from omniflex_edge.tasks.classify.calibration import ScoreCalibration
 
 Origin = ModelSpec | ImportedFile
+
+
+def task_of(
+    spec: ModelSpec, names: tuple[str, ...], prepared: Preprocessing, doubt: ScoreCalibration
+) -> Classify | Detect:
+    """Of a model that was trained here."""
+    if spec.cells:
+        return Detect.of(spec, names, **doubt.model_dump(exclude={"temperature"}))
+    return Classify(class_names=names, preprocessing=prepared, doubt=doubt)
 
 
 @dataclass(frozen=True)

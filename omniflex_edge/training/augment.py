@@ -8,6 +8,7 @@ from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.weights import Floats
 
 _STRETCH = 0.1  # of each side of a crop, apart from the other
+_LEAST_SHOWN = 0.4  # of a box's area
 
 
 def augment(images: Floats, recipe: Recipe, rng: np.random.Generator) -> Floats:
@@ -20,6 +21,45 @@ def augment(images: Floats, recipe: Recipe, rng: np.random.Generator) -> Floats:
     if recipe.mirror:
         images = np.where(rng.random((len(images), 1, 1, 1)) < 0.5, images[:, :, ::-1], images)
     return images
+
+
+def augment_with_boxes(
+    images: Floats, boxes: list[Floats], recipe: Recipe, rng: np.random.Generator
+) -> tuple[Floats, list[Floats]]:
+    """Zoom in or out, shift and mirror, and move the boxes along. What is outside is gray."""
+    count, size = len(images), np.array(images.shape[2:0:-1])
+    zoom = np.log1p(recipe.zoom)
+    stretch = rng.uniform(-_STRETCH, _STRETCH, (count, 2)) * (zoom > 0)
+    sides = np.exp(rng.uniform(-zoom, zoom, (count, 1)) + stretch)
+    corners = rng.random((count, 2)) * (1 - sides)
+    corners += rng.uniform(-recipe.shift, recipe.shift, (count, 2)) / size
+    if recipe.mirror:
+        is_mirrored = rng.random(count) < 0.5
+        corners[is_mirrored, 0] += sides[is_mirrored, 0]
+        sides[is_mirrored, 0] *= -1
+    # TensorFlow's box runs from the centre of its first pixel to that of its last, with y first.
+    centres = (corners + sides * share for share in (0.5 / size, 1 - 0.5 / size))
+    windows = np.hstack([((each * size - 0.5) / (size - 1))[:, ::-1] for each in centres])
+    if recipe.light:
+        images = _relight(images, recipe.light, rng)
+    moved = tf.image.crop_and_resize(
+        images,
+        windows.astype(np.float32),
+        np.arange(count),
+        images.shape[1:3],
+        extrapolation_value=0.5,
+    )
+    return moved.numpy(), list(map(_seen_through, boxes, corners, sides))
+
+
+def _seen_through(boxes: Floats, corner: Floats, sides: Floats) -> Floats:
+    """The boxes in a window. An object that is mostly outside it is no longer one."""
+    whole = np.sort((boxes[:, 1:].reshape(-1, 2, 2) - corner) / sides, 1)
+    inside = whole.clip(0, 1)
+    shown = np.diff(inside, axis=1).prod((1, 2)) >= _LEAST_SHOWN * np.diff(whole, axis=1).prod(
+        (1, 2)
+    )
+    return np.column_stack([boxes[:, 0], inside.reshape(-1, 4)])[shown].astype(np.float32)
 
 
 def cutmix(images: Floats, targets: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:

@@ -9,19 +9,20 @@ import numpy as np
 
 from omniflex_edge import datasets
 from omniflex_edge.datasets import Dataset, Split
-from omniflex_edge.datasets.base import Labels
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
-from omniflex_edge.models.weights import Floats, Weights
+from omniflex_edge.models.weights import Weights
 from omniflex_edge.store.checkpoints import Checkpoint
 from omniflex_edge.store.runs import DatasetInfo, Epoch, RunRecord, versions
 from omniflex_edge.support.errors import CheckFailedError
 from omniflex_edge.support.progress import bar, log
-from omniflex_edge.tasks.classify import empty
+from omniflex_edge.tasks import Detect
 from omniflex_edge.tasks.classify.calibration import ScoreCalibration, calibrate
 from omniflex_edge.tasks.classify.scores import Scores, standard_error
+from omniflex_edge.tasks.detect.scores import DetectionScores
 from omniflex_edge.training import classes
-from omniflex_edge.training.augment import augment, cutmix
+from omniflex_edge.training.detector import DetectorTrainer
+from omniflex_edge.training.learner import Learner
 from omniflex_edge.training.options import run_key
 from omniflex_edge.training.start import Start, cooled
 from omniflex_edge.training.trainer import Trainer, device_name, learning_rate
@@ -50,10 +51,9 @@ def train(
     data = as_trained(dataset, recipe)
     validation = data.validation if recipe.name == "tuned" else None
     trainer = make_trainer(spec, recipe, data.train, start)
-    trained = run_epochs(trainer, recipe, data.train, validation, resume, on_epoch)
-    doubt = ScoreCalibration()
-    if validation:
-        doubt = calibrate(trainer.logits(validation), validation.labels)
+    watched = None if spec.cells else validation
+    trained = run_epochs(trainer, recipe, data.train, watched, resume, on_epoch)
+    doubt, test = _judged(trainer, data, validation)
     weights = cooled(trained.weights, doubt.temperature)
     record = RunRecord(
         key=run_key(spec, recipe, dataset),
@@ -63,7 +63,7 @@ def train(
         class_names=dataset.class_names,
         preprocessing=dataset.preprocessing,
         parameters=spec.parameters,
-        test=Scores.of(data.test.labels, trainer.logits(data.test).argmax(1), data.class_names),
+        test=test,
         history=trained.history,
         kept_epoch=trained.kept_epoch,
         train_seconds=sum(epoch.seconds for epoch in trained.history),
@@ -75,21 +75,39 @@ def train(
     return record, weights
 
 
+def _judged(
+    trainer: Learner, data: Dataset, validation: Split | None
+) -> tuple[ScoreCalibration, Scores | DetectionScores]:
+    """The threshold from the validation images, and the scores on the test images."""
+    logits, names = trainer.logits(data.test), data.class_names
+    if trainer.spec.cells and validation:
+        task = Detect.of(trainer.spec, names)
+        threshold = task.matches(trainer.logits(validation), validation).best_threshold()
+        scores = DetectionScores.of(task.matches(logits, data.test), threshold, names)
+        return ScoreCalibration(threshold=threshold, validation_images=len(validation)), scores
+    doubt = ScoreCalibration()
+    if validation:
+        doubt = calibrate(trainer.logits(validation), validation.labels)
+    return doubt, Scores.of(data.test.labels, logits.argmax(1), names)
+
+
 def as_trained(dataset: Dataset, recipe: Recipe) -> Dataset:
     """The dataset with the splits that this recipe uses."""
     return datasets.with_validation(dataset) if recipe.name == "tuned" else dataset
 
 
-def make_trainer(spec: ModelSpec, recipe: Recipe, images: Split, start: Start | None) -> Trainer:
+def make_trainer(spec: ModelSpec, recipe: Recipe, images: Split, start: Start | None) -> Learner:
     shares = classes.shares(images.labels, spec.classes, recipe)
-    trainer = Trainer(spec, recipe.seed, recipe, shares)
+    trainer = (
+        DetectorTrainer(spec, recipe) if spec.cells else Trainer(spec, recipe.seed, recipe, shares)
+    )
     if start:
         trainer.assign(start)
     return trainer
 
 
 def run_epochs(
-    trainer: Trainer,
+    trainer: Learner,
     recipe: Recipe,
     images: Split,
     validation: Split | None = None,
@@ -131,7 +149,7 @@ def run_epochs(
     return Trained(trainer.weights(), tuple(history), len(history))
 
 
-def _epoch(trainer: Trainer, recipe: Recipe, index: int, images: Split, allowed: float) -> Epoch:
+def _epoch(trainer: Learner, recipe: Recipe, index: int, images: Split, allowed: float) -> Epoch:
     """As much of the epoch as fits into `allowed` seconds."""
     rng = np.random.default_rng([recipe.seed, index])
     order = classes.draw(images.labels, recipe, rng)
@@ -140,7 +158,7 @@ def _epoch(trainer: Trainer, recipe: Recipe, index: int, images: Split, allowed:
         while seen < count and late < 1:
             batch = images[order[seen : seen + recipe.batch_size]]
             rate = learning_rate(recipe, (index + max(seen / count, late)) / recipe.epochs)
-            totals += trainer.step(*_shown(batch, trainer.spec.classes, recipe, rng), rate, rng)
+            totals += trainer.learn(batch, recipe, rate, rng)
             seen += len(batch)
             progress.update(len(batch))
             late = (time.perf_counter() - started) / allowed
@@ -149,20 +167,6 @@ def _epoch(trainer: Trainer, recipe: Recipe, index: int, images: Split, allowed:
     if not math.isfinite(loss):
         raise CheckFailedError(f"training diverged in epoch {index + 1}: try another --seed")
     return Epoch(loss=loss, accuracy=100 * accuracy, validation_accuracy=None, seconds=seconds)
-
-
-def _shown(
-    batch: Split, classes: int, recipe: Recipe, rng: np.random.Generator
-) -> tuple[Floats, Labels | Floats]:
-    """The batch as the recipe shows it to the model."""
-    if recipe.name == "paper":
-        return batch.floats(), batch.labels
-    images = augment(batch.floats(), recipe, rng)
-    targets: Floats = (batch.labels[:, None] == np.arange(classes)).astype(np.float32)
-    if rng.random() < recipe.cutmix:
-        images, targets = cutmix(images, targets, rng)
-    frames = empty.for_training(recipe.empty_frames, images.shape[1:], rng)
-    return np.concatenate([images, frames]), np.pad(targets, ((0, len(frames)), (0, 0)))
 
 
 def _best(history: list[Epoch]) -> int:

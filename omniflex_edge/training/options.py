@@ -6,13 +6,13 @@ import math
 from dataclasses import dataclass, replace
 
 from omniflex_edge.datasets import Dataset
-from omniflex_edge.models import paper
+from omniflex_edge.models import cells, paper
 from omniflex_edge.models.limits import MAX_WIDTH
 from omniflex_edge.models.recipes import Recipe, RecipeName
 from omniflex_edge.models.spec import MODELS, Backbone, Fusion, ModelSpec
 from omniflex_edge.models.stem import StemLayer, parse_stem
 from omniflex_edge.support.errors import InputError
-from omniflex_edge.training import classes, traits
+from omniflex_edge.training import classes, sizing, traits
 from omniflex_edge.training.start import frozen_nodes
 
 _TINY_SIDE = 16
@@ -20,6 +20,7 @@ _CROPPED_SIDE = 48
 _MANY_IMAGES = 5000
 _IMAGES_TO_THAW = 1500  # from which even a backbone's first layers gain by training
 _LEAST_STEPS = 10  # in an epoch, however few the images
+_DETECTOR_STEPS = 2500
 
 
 @dataclass(frozen=True)
@@ -39,16 +40,21 @@ class TrainOptions:
     window: int = 3
     depth: int = 1
     matched: bool = False
+    stride: int | None = None
 
 
 def choose_spec(
     model: str, dataset: Dataset, options: TrainOptions, backbone: Backbone | None = None
 ) -> ModelSpec:
     """`backbone` is the one that the options name."""
-    if model not in MODELS:
+    if model not in (*MODELS, "plain"):
         raise InputError(f"there is no model {model!r}: choose from {', '.join(MODELS)}")
     if options.matched:
         return _matched(model, dataset, replace(options, matched=False), backbone)
+    if dataset.kind == "boxes":
+        return _detector(model, dataset, options, backbone)
+    if options.stride is not None:
+        raise InputError(f"--stride is for a detector, and {dataset.name} has no boxes")
     setup, tuned = _setup(dataset), _recipe_name(dataset, options) == "tuned"
     text = setup.stem if options.stem is None and not backbone else options.stem
     stem = [] if text is None else list(parse_stem(text))
@@ -70,6 +76,27 @@ def choose_spec(
         fusion=options.fusion,
         window=options.window,
         depth=options.depth,
+    )
+
+
+def _detector(
+    model: str, dataset: Dataset, options: TrainOptions, backbone: Backbone | None
+) -> ModelSpec:
+    text = options.stem or ("" if backbone else cells.stem())
+    stride = options.stride or sizing.stride(dataset.train, dataset.preprocessing.shape[:2])  # type: ignore[arg-type]
+    return ModelSpec.create(
+        model=model,
+        input_shape=dataset.input_shape,
+        classes=len(dataset.class_names),
+        stem=parse_stem(text) if text else (),
+        heads=(options.heads or 1) if model in ("flexivit", "hybrid") else 4,
+        position=options.position,
+        normalized=True,
+        backbone=backbone,
+        fusion=options.fusion,
+        window=options.window,
+        depth=options.depth,
+        cells={"stride": stride, "width": options.width or cells.USUAL_WIDTH},
     )
 
 
@@ -102,6 +129,8 @@ def choose_recipe(dataset: Dataset, options: TrainOptions) -> Recipe:
         raise InputError(f"epochs must be at least 1, but is {options.epochs}")
     if not 0 <= options.seed < 2**31:
         raise InputError(f"the seed must be between 0 and {2**31 - 1}, but is {options.seed}")
+    if dataset.kind == "boxes":
+        return _for_boxes(dataset, options)
     if name == "paper":
         setup = _setup(dataset)
         return Recipe(
@@ -144,11 +173,33 @@ def choose_recipe(dataset: Dataset, options: TrainOptions) -> Recipe:
     )
 
 
+def _for_boxes(dataset: Dataset, options: TrainOptions) -> Recipe:
+    if options.recipe == "paper":
+        raise InputError("the paper's recipe is for classifiers, and this dataset has boxes")
+    images, batch_size = len(dataset.train), 8
+    steps = max(math.ceil(images / batch_size), _LEAST_STEPS)
+    return Recipe(
+        name="tuned",
+        epochs=options.epochs or min(max(_DETECTOR_STEPS // steps, 10), 200),
+        batch_size=batch_size,
+        learning_rate=6e-3,
+        seed=options.seed,
+        shift=min(dataset.input_shape[:2]) // 12,
+        mirror=bool(options.mirror),
+        weight_decay=0.05,
+        epoch_images=steps * batch_size,
+        zoom=0.25,
+        light=0.2,
+    )
+
+
 def fine_tuning(recipe: Recipe, spec: ModelSpec, start: str, epochs: int | None = None) -> Recipe:
     """`recipe` for a model that starts from the trained weights whose digest is `start`."""
     if recipe.name == "paper":
         return recipe.model_copy(update={"start": start})
     epochs_enough, rate = (40, 3e-3) if recipe.cutmix else (25, 2e-3)
+    if spec.cells:
+        epochs_enough, rate = recipe.epochs, recipe.learning_rate
     few = (recipe.epoch_images or 0) < _IMAGES_TO_THAW
     return recipe.model_copy(
         update={

@@ -35,7 +35,8 @@ class Plan:
         recipe = choose_recipe(data, options)
         if source is None:
             return cls(data, choose_spec(model, data, options), recipe)
-        cut = source.cut(shape := data.input_shape)
+        shape = data.input_shape
+        cut = source.cut_for_cells(shape) if data.kind == "boxes" else source.cut(shape)
         spec = choose_spec(model, data, options, cut)
         recipe = fine_tuning(recipe, spec, source.digest(), options.epochs)
         return cls(data, spec, recipe, lambda: Start.from_backbone(spec, source.arrays(cut, shape)))

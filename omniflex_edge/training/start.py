@@ -21,13 +21,13 @@ class Start:
     def from_backbone(cls, spec: ModelSpec, arrays: dict[str, Floats]) -> "Start":
         """`arrays` may be those of a deeper cut.
 
-        The classifier starts at zero, or its first gradients would scramble the backbone.
+        A classifier starts at zero, or its first gradients would scramble the backbone.
         """
         assert spec.backbone
         graph = spec.graph
         names = [node.key(part) for node in spec.backbone.nodes for part in graph.parts(node)]
         zeros = {name: np.zeros(graph.weight_shapes[name], np.float32) for name in _CLASSIFIER}
-        return cls({name: arrays[name] for name in names} | zeros)
+        return cls({name: arrays[name] for name in names} | ({} if spec.cells else zeros))
 
     @classmethod
     def from_model(cls, weights: Weights, classes: int) -> "Start":

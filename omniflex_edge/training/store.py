@@ -34,7 +34,8 @@ def keras_file(weights: Weights) -> bytes:
 
     with tempfile.TemporaryDirectory(prefix="omniflex-edge-") as folder:
         path = Path(folder) / runs.KERAS_FILE
-        stock.from_network(with_softmax(weights.network), weights.spec.model).save(path)
+        served = weights.network if weights.spec.cells else with_softmax(weights.network)
+        stock.from_network(served, weights.spec.model).save(path)
         return path.read_bytes()
 
 

@@ -1,25 +1,22 @@
-"""One model's variables and optimizer, and the compiled steps that use them."""
-
-from collections.abc import Sequence
+"""A classifier's loss, and the compiled steps that use it."""
 
 import numpy as np
 
 from omniflex_edge.backends.tensorflow import forward
-from omniflex_edge.backends.tensorflow.framework import keras, tf
+from omniflex_edge.backends.tensorflow.framework import tf
 from omniflex_edge.datasets import Split
 from omniflex_edge.datasets.base import Labels
 from omniflex_edge.graph import IMAGE, passes
-from omniflex_edge.models import stock
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
-from omniflex_edge.models.weights import Floats, Weights
-from omniflex_edge.training.start import Start
+from omniflex_edge.models.weights import Floats
+from omniflex_edge.tasks.classify import empty
+from omniflex_edge.training.augment import augment, cutmix
+from omniflex_edge.training.learner import Learner
 
 # A batch is cut into pieces with at most this many attention scores, and their gradients are
 # summed. On a CPU the pieces then stay in cache; on a GPU they bound the memory.
 _SCORES_AT_ONCE = {"cpu": 2**21, "gpu": 2**27}
-_PIXELS_AT_ONCE = 2**19
-_MOMENTUM = 0.9  # of batch normalization's running statistics
 
 
 def device_name() -> str:
@@ -29,35 +26,22 @@ def device_name() -> str:
     return "cpu"
 
 
-class Trainer:
+class Trainer(Learner):
     """Without a recipe it trains as the paper does. `shares` is each class's share of a batch."""
 
     def __init__(
         self, spec: ModelSpec, seed: int, recipe: Recipe | None = None, shares: Floats | None = None
     ) -> None:
-        keras.utils.set_random_seed(seed)
-        tf.config.experimental.enable_tensor_float_32_execution(False)
-        self.spec = spec
-        self.variables = stock.variables(spec)
+        super().__init__(spec, seed, recipe)
         self._graph = passes.hoist_means(spec.graph)
-        self._frozen = recipe.frozen if recipe else 0
         self._smoothing = recipe.smoothing if recipe and recipe.name == "tuned" else None
         self._shares = np.float32(
             np.ones(spec.classes) / spec.classes if shares is None else shares
         )
-        statistics, frozen = self._graph.statistics, self._graph.nodes[: self._frozen]
-        fixed = statistics | {node.key(part) for node in frozen for part in spec.graph.parts(node)}
-        self._learned = {name: v for name, v in self.variables.items() if name not in fixed}
         # Batch statistics need the whole batch, so then only what follows the trunk runs in pieces.
         names = [node.name for node in self._graph.nodes]
-        self._whole = names.index(spec.trunk.output) + 1 if statistics or spec.backbone else 0
-        self.optimizer = keras.optimizers.Adam(
-            weight_decay=(recipe and recipe.weight_decay) or None
-        )
-        self.optimizer.exclude_from_weight_decay(
-            [variable for name, variable in self._learned.items() if not name.endswith("kernel")]
-        )
-        self.optimizer.build(list(self._learned.values()))
+        is_whole = self._graph.statistics or spec.backbone
+        self._whole = names.index(spec.trunk.output) + 1 if is_whole else 0
         scores = spec.depth * spec.heads * spec.tokens**2 if spec.has_attention else spec.tokens
         self._piece = max(1, _SCORES_AT_ONCE[device_name()[:3]] // scores)
         images = tf.TensorSpec((None, *spec.input_shape))
@@ -68,10 +52,21 @@ class Trainer:
         self._compiled_step = tf.function(self._step, [*batch, tf.TensorSpec(())])
         self._compiled_logits = tf.function(self._logits, [images])
 
-    def compile(self) -> None:
-        """Trace the steps now, rather than on their first use."""
-        self._compiled_step.get_concrete_function()
-        self._compiled_logits.get_concrete_function()
+    def learn(
+        self, batch: Split, recipe: Recipe, learning_rate: float, rng: np.random.Generator
+    ) -> tuple[float, float]:
+        if recipe.name == "paper":
+            return self.step(batch.floats(), batch.labels, learning_rate, rng)
+        images = augment(batch.floats(), recipe, rng)
+        targets: Floats = (batch.labels[:, None] == np.arange(self.spec.classes)).astype(np.float32)
+        if rng.random() < recipe.cutmix:
+            images, targets = cutmix(images, targets, rng)
+        frames = empty.for_training(recipe.empty_frames, images.shape[1:], rng)
+        images, targets = (
+            np.concatenate([images, frames]),
+            np.pad(targets, ((0, len(frames)), (0, 0))),
+        )
+        return self.step(images, targets, learning_rate, rng)
 
     def step(
         self,
@@ -89,33 +84,6 @@ class Trainer:
         mask = (rng.random((len(labels), self.spec.width)) < keep) / keep
         loss, right = self._compiled_step(images, labels, np.float32(mask), learning_rate)
         return float(loss), float(right)
-
-    def logits(self, split: Split) -> Floats:
-        step = min(self._piece, max(_PIXELS_AT_ONCE // split.raw[0].size, 1))
-        pieces = (split[start : start + step].floats() for start in range(0, len(split), step))
-        return np.concatenate([self._compiled_logits(x) for x in pieces])
-
-    def weights(self) -> Weights:
-        return stock.snapshot(self.spec, self.variables)
-
-    def assign(self, weights: Weights | Start) -> None:
-        for name, array in weights.arrays.items():
-            self.variables[name].assign(array)
-
-    @property
-    def state(self) -> list[keras.Variable]:
-        """All that training changes."""
-        return [*self.variables.values(), *self.optimizer.variables]
-
-    def snapshot(self) -> list[Floats]:
-        return [variable.numpy() for variable in self.state]
-
-    def restore(self, snapshot: Sequence[Floats]) -> None:
-        for variable, value in zip(self.state, snapshot, strict=True):
-            variable.assign(value)
-
-    def _values(self) -> dict[str, tf.Tensor]:
-        return {name: variable.value for name, variable in self.variables.items()}
 
     def _logits(self, images: tf.Tensor) -> tf.Tensor:
         return forward.outputs(self._graph, self._values(), images)[0]
@@ -179,10 +147,7 @@ class Trainer:
             upstream = tf.ensure_shape(pieces.concat(), features.shape)
             parts = outer.gradient(features, values, upstream, unconnected_gradients="zero")
             sums = [total + part for total, part in zip(sums, parts, strict=True)]
-        # A plain mean at first, so that a short training is not left with the starting values.
-        rate = tf.maximum(1 - _MOMENTUM, 1 / (tf.cast(self.optimizer.iterations, tf.float32) + 1))
-        for name, measured in training.statistics.items():
-            w[name].assign_add(rate * (measured - w[name]))
+        self._follow(training.statistics)
         return [total / tf.cast(count, tf.float32) for total in sums], loss, right
 
     def _step(

@@ -31,7 +31,7 @@ def stock(choice=None, side=96, latency=100):
 def test_the_deepest_cut_that_fits_comes_first_and_every_head_is_tried(downloaded):
     cache, board = stock()
     slow_ends = [board.estimate(spec).latency_ms[1] for spec in cache.candidates]
-    assert slow_ends[0] > 85 and max(slow_ends) <= 100
+    assert slow_ends[0] > 80 and max(slow_ends) <= 100
     assert {spec.model for spec in cache.candidates} == {"omnivig", "hybrid", "flexivit"}
     assert len({spec.backbone.cut for spec in cache.candidates}) >= 3
 

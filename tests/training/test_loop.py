@@ -54,9 +54,9 @@ class Recorder:
     def __init__(self, spec, scores=()):
         self.spec, self.scores, self.rates, self.labels = spec, iter(scores), [], []
 
-    def step(self, images, labels, rate, rng):
+    def learn(self, batch, recipe, rate, rng):
         self.rates.append(rate)
-        self.labels += labels.tolist()
+        self.labels += batch.labels.tolist()
         return 1.0, 1
 
     def logits(self, split):

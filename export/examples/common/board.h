@@ -5,4 +5,13 @@
 
 void board_print(const char *text);
 
+static inline void board_print_number(unsigned number)
+{
+    char text[11], *first = &text[10];
+    *first = '\0';
+    do *--first = (char)('0' + number % 10);
+    while (number /= 10);
+    board_print(first);
+}
+
 #endif

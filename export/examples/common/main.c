@@ -12,15 +12,6 @@ static const uint8_t picture[MODEL_INPUT_BYTES] = {
 static const char *const labels[] = MODEL_CLASS_NAMES;
 static uint8_t workspace[MODEL_WORKSPACE_BYTES] __attribute__((aligned(16)));
 
-static void print_number(unsigned number)
-{
-    char text[11], *first = &text[10];
-    *first = '\0';
-    do *--first = (char)('0' + number % 10);
-    while (number /= 10);
-    board_print(first);
-}
-
 /* The first channel, two characters to a pixel. */
 static void print_picture(void)
 {
@@ -44,7 +35,7 @@ int main(void)
     const int best = model_predict(picture, workspace, logits);
 
     board_print("class: ");
-    print_number((unsigned)best);
+    board_print_number((unsigned)best);
     board_print("\nlabel: ");
     board_print(labels[best]);
     board_print("\n");

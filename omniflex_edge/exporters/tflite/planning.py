@@ -22,6 +22,7 @@ from omniflex_edge.support.units import format_count
 from omniflex_edge.tflite.read import read
 
 _CLEAR_LEAD = 2 / 256
+_LEAST_OBJECTS_KEPT = 96
 _TIES_MATTER_BELOW = 95
 """Per cent of the float answers."""
 
@@ -105,6 +106,12 @@ def _by_precision(
 def _int8_holds(job: ExportJob, content: bytes) -> tuple[bool, str]:
     """Whether int8 keeps the answers on held-out images. It stops as soon as it cannot."""
     session = open_tflite(content, job.model.task)
+    if (task := job.model.task).kind == "detect":
+        images = job.held_out.floats()
+        kept = task.agreement(session.predict(images), job.model.folded.predict(images))
+        return kept >= _LEAST_OBJECTS_KEPT, (
+            f"int8 kept {kept:.1f}% of the objects in {len(images)} held-out training images"
+        )
     if ends := ends_of(job):
         found = output_errors(ends.outputs, session.predict(job.test.floats()), job.expected)
         worst = max((error.share for error in found if error.spread), default=0)

@@ -40,7 +40,7 @@ def wrong(evaluation: Evaluation, pixels: Pixels) -> Gallery:
     for index, row in found[:MOST_WRONG]:
         remarks = ["not sure"] * (row.probability < evaluation.threshold)
         remarks += ["learnt"] * row.learnt + ["near-copy"] * row.near_copy
-        source, file = _data_url(pixels[index]), evaluation.short_name(row.file)
+        source, file = data_url(pixels[index]), evaluation.short_name(row.file)
         answer = row.predicted, row.probability
         exhibits.append(Exhibit(source, file, row.label, *answer, ", ".join(remarks)))
     return Gallery(exhibits, len(found))
@@ -52,16 +52,16 @@ def let_through(evaluation: Evaluation, pixels: Pixels) -> Gallery:
     found = [(index, row) for index, row in rows if row.probability >= evaluation.threshold]
     found.sort(key=lambda pair: -pair[1].probability)
     exhibits = [
-        Exhibit(_data_url(pixels[index]), row.file, None, row.predicted, row.probability, "")
+        Exhibit(data_url(pixels[index]), row.file, None, row.predicted, row.probability, "")
         for index, row in found[:MOST_UNKNOWN]
     ]
     return Gallery(exhibits, len(found))
 
 
-def _data_url(pixels: Pixels) -> str:
+def data_url(pixels: Pixels, side: int = _SIDE) -> str:
     """Of an image that is neither gray nor RGB, this shows the first channel."""
     image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
-    image.thumbnail((_SIDE, _SIDE))
+    image.thumbnail((side, side))
     kind, stream = "png" if max(image.size) <= _LOSSLESS_SIDE else "jpeg", io.BytesIO()
     image.save(stream, kind, quality=85)
     return f"data:image/{kind};base64,{base64.b64encode(stream.getvalue()).decode()}"

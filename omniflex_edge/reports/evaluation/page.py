@@ -1,6 +1,7 @@
 """An evaluation as a page, as part of another page, and as its other files."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from omniflex_edge.datasets.base import Pixels
 from omniflex_edge.evaluation.results import Evaluation
@@ -12,7 +13,9 @@ from omniflex_edge.reports.tables import Table, to_csv, to_markdown
 
 @dataclass(frozen=True)
 class EvaluationView:
-    """What the macro `sections` of `evaluation.html.j2` shows."""
+    """What the macro `sections` of its `TEMPLATE` shows."""
+
+    TEMPLATE: ClassVar[str] = "evaluation.html.j2"
 
     evaluation: Evaluation
     classes: Table
@@ -37,6 +40,10 @@ class EvaluationView:
             gallery.wrong(evaluation, pixels),
         )
 
+    @property
+    def details(self) -> list[Table]:
+        return [self.thresholds, self.empty_frames]
+
 
 def files(evaluation: Evaluation, pixels: Pixels, unknown: Pixels) -> dict[str, str]:
     """Every form of the report, by file name."""
@@ -48,7 +55,7 @@ def files(evaluation: Evaluation, pixels: Pixels, unknown: Pixels) -> dict[str, 
             subject=subject,
             verdict=of_evaluation(evaluation),
             view=EvaluationView.of(evaluation, pixels),
-            let_through=gallery.let_through(evaluation, unknown),
+            let_through=gallery.let_through(evaluation, unknown) if evaluation.unknown else None,
         ),
         "evaluate.json": evaluation.to_json(),
         "evaluate.md": to_markdown(f"Evaluation: {subject}", [verdict, *details]),

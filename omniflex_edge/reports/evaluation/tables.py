@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from omniflex_edge.evaluation.results import Evaluation, ModelComparison
+from omniflex_edge.evaluation.results import Evaluated, Evaluation, ModelComparison
 from omniflex_edge.reports.evaluation.verdict import of_evaluation
 from omniflex_edge.reports.tables import Table
 
@@ -23,7 +23,7 @@ def tables(evaluation: Evaluation) -> list[Table]:
     ]
 
 
-def subject(evaluation: Evaluation) -> str:
+def subject(evaluation: Evaluated) -> str:
     return f"{evaluation.bundle} ({evaluation.format}) on {evaluation.source}"
 
 

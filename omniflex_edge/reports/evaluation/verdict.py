@@ -1,6 +1,6 @@
 """What a reader of an evaluation needs first."""
 
-from omniflex_edge.evaluation.results import Evaluation, ModelComparison
+from omniflex_edge.evaluation.results import Evaluated, Evaluation, ModelComparison
 from omniflex_edge.reports.verdict import Tone, Verdict
 from omniflex_edge.tasks.classify import empty
 
@@ -11,14 +11,9 @@ _MOST_FAILURES = 8
 def of_evaluation(evaluation: Evaluation) -> Verdict:
     scores, failures = evaluation.unseen or evaluation.scores, evaluation.failures
     headline = f"Accuracy {scores.accuracy_text} on {scores.images:,} images"
-    if evaluation.unseen is None:
-        headline += " THAT WERE ALL LEARNT" + " OR ARE NEAR-COPIES" * bool(evaluation.near_copies)
-    elif evaluation.left_out:
-        headline += " that were not learnt"
-    lines = [f"Gate missed: {failure}." for failure in failures[:_MOST_FAILURES]]
-    if len(failures) > _MOST_FAILURES:
-        lines.append(f"{len(failures) - _MOST_FAILURES:,} more classes missed --min-recall.")
-    lines += [*scores.warnings, *_learnt(evaluation)]
+    headline += learnt_remark(evaluation)
+    lines = [*failure_lines(evaluation), *scores.warnings]
+    lines += learnt_lines(evaluation, f"the accuracy is {evaluation.accuracy:.2f}%")
     if evaluation.baseline:
         lines.append(comparison_line(evaluation.baseline))
     lines += [_threshold_line(evaluation), empty.summary(evaluation.empty_frames)]
@@ -49,7 +44,20 @@ def _is_worse(comparison: ModelComparison | None) -> bool:
     )
 
 
-def _learnt(evaluation: Evaluation) -> list[str]:
+def failure_lines(evaluation: Evaluated) -> list[str]:
+    lines = [f"Gate missed: {failure}." for failure in evaluation.failures[:_MOST_FAILURES]]
+    more = len(evaluation.failures) - _MOST_FAILURES
+    return lines + [f"{more:,} more classes missed a gate."] * (more > 0)
+
+
+def learnt_remark(evaluation: Evaluated) -> str:
+    """What follows the number of images that a score is of."""
+    if evaluation.left_out == evaluation.images:
+        return " THAT WERE ALL LEARNT" + " OR ARE NEAR-COPIES" * bool(evaluation.near_copies)
+    return " that were not learnt" * bool(evaluation.left_out)
+
+
+def learnt_lines(evaluation: Evaluated, score_of_all: str) -> list[str]:
     lines = []
     if evaluation.left_out:
         facts = {
@@ -58,8 +66,8 @@ def _learnt(evaluation: Evaluation) -> list[str]:
         }
         found = ", and ".join(text.format(n, evaluation.images) for text, n in facts.items() if n)
         outcome = "So no figure here says how it does on new ones"
-        if evaluation.unseen:
-            outcome = f"With those counted, the accuracy is {evaluation.accuracy:.2f}%"
+        if evaluation.left_out < evaluation.images:
+            outcome = f"With those counted, {score_of_all}"
         lines.append(f"Warning: {found}. {outcome}.")
     if not evaluation.learnt_known:
         lines.append(

@@ -2,6 +2,7 @@
 
 import base64
 
+from omniflex_edge.reports.detection.page import DetectionView
 from omniflex_edge.reports.evaluation.page import EvaluationView
 from omniflex_edge.reports.fit import tables
 from omniflex_edge.reports.html.page import render
@@ -9,7 +10,9 @@ from omniflex_edge.reports.tables import to_csv, to_markdown
 from omniflex_edge.search.results import FitReport
 
 
-def files(report: FitReport, view: EvaluationView | None = None) -> dict[str, str | bytes]:
+def files(
+    report: FitReport, view: EvaluationView | DetectionView | None = None
+) -> dict[str, str | bytes]:
     """Every form of the report, by file name. `view` is of the winner on the test images."""
     from omniflex_edge.reports.fit.plot import accuracy_against_latency
 
@@ -23,13 +26,14 @@ def files(report: FitReport, view: EvaluationView | None = None) -> dict[str, st
         summary=summary,
         details=details[:1] if view else details,
         view=view,
+        score="F1" if report.detects else "Accuracy",
         plot=base64.b64encode(plot).decode(),
     )
-    details += [view.thresholds, view.empty_frames] if view else []
+    details += view.details if view else []
     markdown = to_markdown(f"Fit: {tables.subject(report)}", [summary, *details])
     return {
         "fit.json": report.to_json(),
-        "fit.md": f"{markdown}\n![Validation accuracy against latency](fit.png)\n",
+        "fit.md": f"{markdown}\n![The validation score against latency](fit.png)\n",
         "fit.csv": to_csv(tables.csv_rows(report)),
         "fit.html": page,
         "fit.png": plot,

@@ -8,8 +8,9 @@ from matplotlib.lines import Line2D
 from omniflex_edge.models.spec import MODELS
 from omniflex_edge.search.results import FitReport
 
-_COLOURS: dict[str, str] = dict(zip(MODELS, ("#1f66c1", "#108573", "#c95a0c"), strict=True))
-_SHAPES: dict[str, str] = dict(zip(MODELS, "o^s", strict=True))
+_MODELS = (*MODELS, "plain")
+_COLOURS = dict(zip(_MODELS, ("#1f66c1", "#108573", "#c95a0c", "#8b4bbf"), strict=True))
+_SHAPES = dict(zip(_MODELS, "o^sD", strict=True))
 _SIZES = {1: 4.0, 2: 7.0, 3: 10.5}
 
 
@@ -32,7 +33,7 @@ def accuracy_against_latency(report: FitReport) -> bytes:
         )
     keys = [
         Line2D([], [], ls="", marker=_SHAPES[model], color=_COLOURS[model], label=model)
-        for model in MODELS
+        for model in _MODELS
         if any(trial.spec.model == model for trial in report.trials)
     ] + [
         Line2D([], [], ls="", marker="o", color="gray", ms=_SIZES[round], label=f"round {round}")
@@ -53,7 +54,8 @@ def accuracy_against_latency(report: FitReport) -> bytes:
     axes.set_xlim(0, 1.03 * axes.get_xlim()[1])
     axes.set_xlabel("Estimated latency, slow end (ms)")
     balanced = any(trial.balanced_accuracy is not None for trial in scored)
-    axes.set_ylabel(f"{'Balanced v' if balanced else 'V'}alidation accuracy (%) ± standard error")
+    score = "F1" if report.detects else "accuracy"
+    axes.set_ylabel(f"{'Balanced v' if balanced else 'V'}alidation {score} (%) ± standard error")
     axes.set_title(f"{report.target.core} at {report.limits.mhz:g} MHz")
     axes.grid(alpha=0.3)
     figure.legend(handles=keys, loc="outside right upper", frameon=False, labelspacing=0.9)

@@ -4,14 +4,17 @@ from collections.abc import Iterator
 
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.reports.budget import from_frame
+from omniflex_edge.reports.detection import tables as detection
 from omniflex_edge.reports.tables import Table
 from omniflex_edge.reports.verdict import Tone
 from omniflex_edge.search.board import FIRMWARE_SHARE, footprint
 from omniflex_edge.search.results import FitReport, Footprint, Trial, Winner, label
 from omniflex_edge.support.units import format_size, format_time
 from omniflex_edge.tasks.classify import empty
+from omniflex_edge.tasks.detect.scores import DetectionScores
 
-_MODEL = ("model", "backbone or stem", ">heads", "position")
+_CLASSIFIER = ("model", "backbone or stem", ">heads", "position")
+_DETECTOR = ("model", "backbone or stem", ">input", ">stride", ">width")
 _COST = (">RAM", ">flash", ">latency")
 
 
@@ -23,12 +26,15 @@ def tables(report: FitReport) -> list[Table]:
 def details(report: FitReport) -> list[Table]:
     if not report.winner:
         return tables(report)[:-1]
+    title = "The winner's integer model on the test images"
+    if isinstance(test := report.winner.test, DetectionScores):
+        return [_trials(report), detection.classes(test, title)]
     classes = Table(
-        "The winner's integer model on the test images",
+        title,
         ("class", ">precision", ">recall", ">F1", ">images"),
         [
             (c.label, f"{c.precision:.1f}", f"{c.recall:.1f}", f"{c.f1:.1f}", f"{c.support:,}")
-            for c in report.winner.test.per_class
+            for c in test.per_class
         ],
     )
     return [_trials(report), classes]
@@ -43,8 +49,9 @@ def headline(report: FitReport) -> str:
         return "Nothing fits"
     cost = footprint(report.winner.budget)
     test = report.winner.test
+    score = test.text if isinstance(test, DetectionScores) else test.accuracy_text
     return (
-        f"{'NO BETTER THAN GUESSING, ' * test.learnt_nothing}{test.accuracy_text} on "
+        f"{'NO BETTER THAN GUESSING, ' * test.learnt_nothing}{score} on "
         f"{test.images:,} test images, in at most {format_time(cost.latency_ms[1])}"
         f"{from_frame(report.winner.budget)}"
     )
@@ -101,8 +108,13 @@ def summary(report: FitReport) -> Table:
             f"{'some other trainings' if whole else 'the search'} short: a longer --time may find "
             "a better model."
         )
-    rows = [row, ("limit", *[""] * len(_MODEL), *allowed)]
-    return Table(f"{subject(report)}: {headline(report)}", ("", *_MODEL, *_COST), rows, notes)
+    columns = _columns(report)
+    rows = [row, ("limit", *[""] * len(columns), *allowed)]
+    return Table(f"{subject(report)}: {headline(report)}", ("", *columns, *_COST), rows, notes)
+
+
+def _columns(report: FitReport) -> tuple[str, ...]:
+    return _DETECTOR if report.detects else _CLASSIFIER
 
 
 def _left(report: FitReport) -> str:
@@ -139,8 +151,14 @@ def csv_rows(report: FitReport) -> list[dict[str, object]]:
             "balanced_accuracy": trial.balanced_accuracy,
             "validation_error": trial.validation_error,
         }
+        | (_cells(trial) if trial.spec.cells else {})
         for trial in report.trials
     ]
+
+
+def _cells(trial: Trial) -> dict[str, object]:
+    size, stride, width = _model(trial.spec)[2:]
+    return {"size": size, "stride": stride, "width": width, "validation_f1": trial.validation_f1}
 
 
 def _trials(report: FitReport) -> Table:
@@ -160,9 +178,10 @@ def _trials(report: FitReport) -> Table:
     ] * balanced + [
         "The images are few, so they were cross-validated. The last round learns from them all."
     ] * report.cross_validated
+    method += ["Validation is by F1 at IoU 0.5, at each model's best threshold."] * report.detects
     return Table(
         "Trainings, best first",
-        (">round", *_MODEL, ">steps", ">validation", ">images", *_COST),
+        (">round", *_columns(report), ">steps", ">validation", ">images", *_COST),
         [row(trial) for trial in report.trials],
         [
             *method,
@@ -177,11 +196,19 @@ def _trials(report: FitReport) -> Table:
 
 def _about(winner: Winner) -> Iterator[str]:
     trial = winner.trial
-    if trial.recipe.balance:
+    if isinstance(test := winner.test, DetectionScores):
+        yield (
+            f"At its threshold of {test.threshold:g} it finds {test.hits:,} of {test.support:,} "
+            f"objects, with {test.found - test.hits:,} false alarms. A picture's count is off by "
+            f"{test.count_error:.2f} on average, and its mAP is {test.mean_average_precision:.1f}%."
+        )
+    elif trial.recipe.balance:
         yield (
             "The training classes are uneven. Balanced accuracy, their mean recall on the test "
-            f"images, is {winner.test.balanced_accuracy:.2f}%."
+            f"images, is {test.balanced_accuracy:.2f}%."
         )
+    if winner.optimize == "speed":
+        yield "Its C is optimized for speed. --optimize balanced takes less memory."
     if backbone := trial.spec.backbone:
         yield f"Its backbone is from {backbone.origin} (licence: {backbone.licence or 'unknown'})."
     if trial.recipe.mirror:
@@ -211,6 +238,9 @@ def _attention(report: FitReport) -> str:
 
 
 def _model(spec: ModelSpec) -> tuple[str, ...]:
+    if spec.cells:
+        trunk, size = str(spec.backbone or spec.stem_text), "{}x{}".format(*spec.input_shape)
+        return spec.model, trunk, size, str(spec.cells.stride), str(spec.cells.width)
     heads = str(spec.heads) if spec.has_attention else "-"
     return spec.model, str(spec.backbone or spec.stem_text), heads, "yes" if spec.position else "no"
 

@@ -126,6 +126,10 @@ class Scores(Record):
         )
 
     @property
+    def text(self) -> str:
+        return f"accuracy {self.accuracy_text}"
+
+    @property
     def accuracy_text(self) -> str:
         low, high = self.interval
         return f"{self.accuracy:.2f}% (95% interval {low:.1f} to {high:.1f})"

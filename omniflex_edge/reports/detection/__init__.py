@@ -1,0 +1,1 @@
+"""The report of `evaluate` on a detector."""
