@@ -118,9 +118,9 @@ def fit(
         max_flash=None if max_flash is None else parse_size(max_flash),
         max_latency_ms=None if max_latency is None else parse_time_ms(max_latency),
     )
-    board = Board(targets.load(Path(target)), BudgetOptions(mhz=clock), limits, cc)
-    board.check_tools()
     kind_of_frame = None if frame is None else camera.Frame.parse(frame)
+    board = Board(targets.load(Path(target)), BudgetOptions(mhz=clock), limits, cc, kind_of_frame)
+    board.check_tools()
     with (
         _executor(jobs, scheduler) as executor,
         nullcontext(executor) if scheduler or jobs == 1 else _executor(1, None) as solo,
@@ -148,10 +148,10 @@ def fit(
             if kind_of_frame and found.candidates:
                 # The largest input's converter costs the most.
                 largest = max(spec.input_shape for spec in found.candidates)
-                board = board.with_frame(kind_of_frame, Preprocessing.for_shape(largest))
+                board = board.converting(Preprocessing.for_shape(largest), optimize)
                 found, cache = explore(board)
         else:
-            board = board.with_frame(kind_of_frame, data.preprocessing)
+            board = board.converting(data.preprocessing, optimize)
             found, cache = _candidates(data, board, candidates, effort, choice)
         for note in cache.notes:
             log.warning(note)
@@ -190,10 +190,6 @@ def fit(
                 best = next(search.confirmed(ranking.ranked(journal.progress.trials)), None)
                 report = _conclude(report, search, best)
                 if best:
-                    if boxed:
-                        search.board = board.with_frame(
-                            kind_of_frame, search.data_for(best.spec).preprocessing
-                        )
                     exporting = dataclasses.replace(exporting, optimize=search.optimization(best))
                     try:
                         as_c = dataclasses.replace(exporting, packages=packages)
@@ -308,18 +304,19 @@ def _with_winner(
     else:
         scored = scoring.score(bundle, data, source, "c")
         view = EvaluationView.of(scored, data.test.pixels())
-    row = board.emulate(bundle.artifact_path("c"), bundle.samples()[:1])
+    optimize = bundle.manifest.artifacts["c"].optimize or "balanced"
+    row = search.emulate(trial.spec, optimize, bundle.artifact_path("c"), bundle.samples()[:1])
     winner = Winner(
         bundle=str(bundle.path),
         trial=trial,
         budget=without_paths(row, [row.artifact]),
         test=scored.unseen or scored.scores,
         empty_frames=getattr(scored, "empty_frames", ()),
-        optimize=bundle.manifest.artifacts["c"].optimize or "balanced",
+        optimize=optimize,
     )
     for warning in winner.test.warnings:
         log.warning(warning)
     unspent = spending.explain(trial, footprint(winner.budget), report.trials, board)
-    notes = (*report.notes, *unspent, *(() if scored.unseen else bundle.manifest.notes))
+    notes = (*report.notes, *unspent, *bundle.manifest.notes)
     report = report.model_copy(update={"winner": winner, "notes": notes})
     return report, view

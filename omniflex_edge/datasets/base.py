@@ -1,6 +1,7 @@
 """What every dataset loader returns."""
 
 import hashlib
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -138,6 +139,14 @@ class Split:
     def classes(self) -> Labels:
         """Of each image, or of each object if it has `boxes`."""
         return self.labels if self.boxes is None else self.objects[:, 0].astype(np.int64)
+
+    @property
+    def contents(self) -> Labels:
+        """What two near-copies must share: their label, or a hash of their objects' classes."""
+        if self.boxes is None:
+            return self.labels
+        classes = (np.sort(own[:, 0]).astype("<u2").tobytes() for own in self.boxes)
+        return np.array([zlib.crc32(each) % 2**16 for each in classes], np.int64)
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -51,6 +51,15 @@ def grouped(parts: dict[Part, Split], class_names: Sequence[str]) -> dict[Part, 
             + " are near-copies of one another. No split can keep them on one side, so a score "
             "on them says little about other scenes"
         )
+    if splits[0].boxes is not None:
+        # One scene with other objects in it is another picture, however small they are.
+        keys = np.column_stack(
+            [groups, np.concatenate([s.contents for s in splits]).astype(np.uint64)]
+        )
+        every = np.concatenate(originals)
+        order = np.argsort(every.byteswap())
+        _, first, group = np.unique(keys[order], return_index=True, return_inverse=True, axis=0)
+        groups[order] = every[order][first][group.ravel()]
     by_part = np.split(groups, np.cumsum([len(split) for split in splits])[:-1])
     return {
         part: replace(parts[part], originals=own, groups=each)

@@ -37,7 +37,9 @@ def write_library(library: Library, folder: Path, golden: Samples) -> None:
     }.items():
         files[file] = library.render(template, **values)
     if task.preprocessing:
-        files |= camera.sources(name, task.preprocessing, task.pixel_map(program))
+        files |= camera.sources(
+            name, task.preprocessing, task.pixel_map(program), library.info.optimize
+        )
     for file, text in files.items():
         write_text(folder / file, text)
     library.save(folder)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from omniflex_edge.backends.c.cost import estimate
+from omniflex_edge.backends.c.layout import Optimize
 from omniflex_edge.cortexm import gates
 from omniflex_edge.cortexm.budget import BudgetOptions, BudgetRow, Cost, make_row, with_converter
 from omniflex_edge.cortexm.cores import ISA
@@ -30,15 +31,16 @@ class Board:
     options: BudgetOptions
     gates: gates.Gates
     cc: str | None = None
+    frame: camera.Frame | None = None
     converter: BudgetRow | None = None
     """The camera converter's cost, which every model's then includes."""
 
-    def with_frame(self, frame: camera.Frame | None, prepared: Preprocessing) -> "Board":
-        """Counting the conversion of such a frame to such an input."""
-        if frame is None:
+    def converting(self, prepared: Preprocessing, optimize: Optimize | None) -> "Board":
+        """Counting the conversion of its `frame`, if it has one, to such an input."""
+        if self.frame is None:
             return self
-        converter = camera.Converter.generated("the dataset", prepared)
-        (cost,) = camera.budget(converter, frame, [self.target], self.options, self.cc)
+        converter = camera.Converter.generated("the dataset", prepared, optimize or "balanced")
+        (cost,) = camera.budget(converter, self.frame, [self.target], self.options, self.cc)
         return replace(self, converter=cost)
 
     def check_tools(self) -> None:

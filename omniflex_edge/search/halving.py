@@ -8,7 +8,9 @@ from itertools import islice
 from pathlib import Path
 
 from omniflex_edge.backends.c.layout import Optimize
+from omniflex_edge.cortexm.budget import BudgetRow
 from omniflex_edge.datasets import Dataset
+from omniflex_edge.datasets.base import Pixels
 from omniflex_edge.firmware.generate import write_library
 from omniflex_edge.firmware.library import Library, LibraryInfo
 from omniflex_edge.graph import Shape
@@ -135,7 +137,14 @@ class Search:
             with tempfile.TemporaryDirectory(prefix="omniflex-edge-") as folder:
                 info = LibraryInfo.of(model, self.settings.name, optimize)
                 write_library(Library(program, info), Path(folder), image)
-                yield footprint(self.board.emulate(Path(folder), image))
+                yield footprint(self.emulate(each.spec, optimize, Path(folder), image))
+
+    def emulate(
+        self, spec: ModelSpec, optimize: Optimize, library: Path, image: Pixels
+    ) -> BudgetRow:
+        """With the very converter that the library has."""
+        board = self.board.converting(self.data_for(spec).preprocessing, optimize)
+        return board.emulate(library, image)
 
     def _mirror(self, leader: Trial | None) -> bool:
         """Only where the user asks for it, or it is known or shown to be safe."""

@@ -85,9 +85,9 @@ class Fingerprints:
             return np.zeros(len(split), bool)
         near = np.isin(split.groups, self.groups)
         if not self.at_hand:
-            codes = hashes.of(split.raw)
-            for label in np.intersect1d(split.labels, self.hashed["label"]):
-                own, learnt = split.labels == label, self.hashed[self.hashed["label"] == label]
+            codes, contents = hashes.of(split.raw), split.contents
+            for label in np.intersect1d(contents, self.hashed["label"]):
+                own, learnt = contents == label, self.hashed[self.hashed["label"] == label]
                 found, bits = hashes.nearest(codes[own], learnt["hash"])
                 near[own] |= bits <= learnt["radius"][found]
         return np.isin(split.groups, split.groups[near]) & ~self.seen(split)
@@ -183,6 +183,7 @@ def _hashed(splits: list[Split]) -> NDArray[np.void]:
         own = rows["label"] == label
         _, gaps = hashes.nearest(rows["hash"][own], rows["hash"][own], (ids[own], ids[own]))
         rows["radius"][own] = np.minimum(_SHARE_OF_GAP * gaps, _MOST_RADIUS)
+    rows["label"] = np.concatenate([split.contents for split in splits])
     return rows
 
 

@@ -202,6 +202,17 @@ def test_a_box_stays_on_its_object_in_a_turned_picture(orientation, is_upright, 
     assert len(found.faults) == (not is_upright)
 
 
+def test_one_scene_with_another_small_object_is_no_near_copy(tmp_path):
+    for number in range(12):
+        coarse = np.random.default_rng(number % 10).integers(0, 256, (6, 6), np.uint8)
+        scene = Image.fromarray(coarse).resize((96, 96), Image.Resampling.BICUBIC)
+        scene.putpixel((40, 40), 20 * number)
+        scene.save(tmp_path / f"{number:02}.png")
+        text(tmp_path / f"{number:02}.txt", f"{int(number == 11)} 0.42 0.42 0.02 0.02")
+    groups = datasets.find_boxes(tmp_path).parts["train"].groups
+    assert groups[10] == groups[0] and len(set(groups)) == 11
+
+
 def test_nothing_in_a_label_file_is_expanded_or_run(tmp_path):
     voc_beside(tmp_path / "voc")
     entity = '<!DOCTYPE a [<!ENTITY e "no">]>' + xml((40, 60), [(0, 1, 1, 9, 9)]).replace(

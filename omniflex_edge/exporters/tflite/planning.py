@@ -148,7 +148,11 @@ def _fewest_tiles(
 ) -> Candidate:
     """The first tiling that fits, or else the smallest of all."""
     graph = calibration.network.graph
-    maps = [graph.shapes[node.name] for node in graph.nodes if isinstance(node.op, ops.Attention)]
+    maps = [
+        graph.shapes[node.name]
+        for node in graph.nodes
+        if isinstance(node.op, ops.Attention | ops.DotAttention)
+    ]
     tokens = min((rows * columns for rows, columns, _ in maps), default=1)
 
     def candidate(tiles: int) -> Candidate:
