@@ -115,7 +115,7 @@ def export(
         raise InputError("--calibration needs --weights, and takes the place of --dataset")
     data: Dataset | Inputs
     if path:
-        if training != TrainOptions():
+        if training != TrainOptions(patch=training.patch):
             log.warning("Warning: --weights decides the model, so the training options do nothing.")
 
         def check(source: ModelSource) -> None:
@@ -144,6 +144,7 @@ def export(
         if model is None and data.kind != "boxes":
             raise InputError("name a --model to train, or --weights to export")
         source = ModelSource.of_run(ensure_run(model or "plain", data, options))
+    source = source.at_patch(training.patch)
     folder = _folder(source, data) if out is None else Path(out)
     held = previous_manifest(folder), source.bundle.manifest if source.bundle else None
     libraries = (each.artifacts["c"] for each in held if each and "c" in each.artifacts)

@@ -1,6 +1,7 @@
 """The keyword arguments that several public functions share."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -10,13 +11,14 @@ from omniflex_edge import datasets
 from omniflex_edge.datasets.boxes import BoxedPictures
 from omniflex_edge.graph import Shape
 from omniflex_edge.models.recipes import RecipeName
-from omniflex_edge.models.spec import Fusion
+from omniflex_edge.models.spec import Fusion, KeepBy
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
 from omniflex_edge.training import sizing
 from omniflex_edge.training.options import TrainOptions
 
 PathLike = str | os.PathLike[str]
+PatchSizes = int | str | Sequence[int]
 
 
 class DataOptions(TypedDict, total=False):
@@ -43,6 +45,9 @@ class RunOptions(DataOptions, total=False):
     depth: int | None
     matched: bool
     stride: int | None
+    patch: PatchSizes | None
+    keep: int | None
+    keep_by: KeepBy | None
     runs_dir: PathLike | None
 
 
@@ -116,7 +121,16 @@ def train_options(options: RunOptions) -> TrainOptions:
     given = {field.name: options.get(field.name) for field in fields(TrainOptions)}
     backbone = options.get("backbone")
     given["backbone"] = None if backbone in (None, "none") else str(backbone)
+    given["patch"] = patch_sizes(options.get("patch"))
     return TrainOptions(**{name: value for name, value in given.items() if value is not None})  # type: ignore[arg-type]
+
+
+def patch_sizes(given: PatchSizes | None) -> tuple[int, ...]:
+    if isinstance(given, str):
+        if not re.fullmatch(r"\s*[0-9]{1,4}([,\s]+[0-9]{1,4})*[,\s]*", given):
+            raise InputError(f"{given!r} is not a list of patch sizes: write it like 2,4")
+        given = [int(size) for size in re.findall(r"[0-9]+", given)]
+    return tuple(sorted(several(given)))
 
 
 def several(value: object, repeats: bool = False) -> list[Any]:

@@ -25,6 +25,7 @@ from omniflex_edge.support.progress import log
 from omniflex_edge.tasks import Classify, Detect
 from omniflex_edge.tasks.classify import conventions
 from omniflex_edge.tasks.model import Model
+from omniflex_edge.training import patches
 
 _MAX_UNLABELLED, _MADE_UP = 2000, 200
 
@@ -59,6 +60,23 @@ class ModelSource:
         is_tflite = model.network.quantization and getattr(model.origin, "format", "") == "tflite"
         tflite = bundle.artifact_path("tflite").read_bytes() if is_tflite else None
         return cls(path, model, bundle.manifest, bundle, tflite)
+
+    def at_patch(self, sizes: tuple[int, ...]) -> "ModelSource":
+        """Fixed at the largest of these patch sizes, or else of its own."""
+        own = getattr(self.model.origin, "patch", ())
+        if not set(sizes) <= set(own):
+            held = (
+                f"has --patch {','.join(map(str, own))}" if own else "was trained without --patch"
+            )
+            hint = ". Export its run for another size" * bool(own and self.bundle)
+            raise InputError(f"{self.path} {held}, so it cannot take --patch {sizes[0]}{hint}")
+        if len(own) < 2:
+            return self
+        if len(sizes) != 1:
+            log.info(f"Taking the patch size {max(sizes or own)}. --patch chooses one of {own}.")
+        assert isinstance(self.stored, RunRecord)
+        run = Run(self.path, self.stored, self.model.weights)
+        return self.of_run(patches.fixed(run, max(sizes or own)))
 
     @property
     def is_imported(self) -> bool:

@@ -9,13 +9,21 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from omniflex_edge.api.options import DataOptions, PathLike, check_choice, load_dataset, several
+from omniflex_edge.api.options import (
+    DataOptions,
+    PatchSizes,
+    PathLike,
+    check_choice,
+    load_dataset,
+    patch_sizes,
+    several,
+)
 from omniflex_edge.api.reading import check_backbone
 from omniflex_edge.cortexm import targets
 from omniflex_edge.datasets import NAMES, Dataset, pictures
 from omniflex_edge.jobs import isolation
 from omniflex_edge.jobs.executor import Executor
-from omniflex_edge.models.spec import MODELS, Fusion
+from omniflex_edge.models.spec import MODELS, Fusion, KeepBy
 from omniflex_edge.reports.study import files
 from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.runs import RECORD_FILE, Run
@@ -71,6 +79,9 @@ def study(
     window: int | Iterable[int] | None = None,
     depth: int | Iterable[int] | None = None,
     matched: bool = False,
+    patch: int | str | Iterable[PatchSizes] | None = None,
+    keep: int | Iterable[int] | None = None,
+    keep_by: KeepBy | Iterable[KeepBy] | None = None,
     stem: str | Iterable[str] | None = None,
     width: int | Iterable[int] | None = None,
     backbone: PathLike | Iterable[PathLike] | None = None,
@@ -93,6 +104,7 @@ def study(
     trunks = [None if name == "none" else str(name) for name in several(backbone)]
     values: dict[str, Any] = {"fusion": fusion, "window": window, "depth": depth}
     values |= {"matched": matched or None, "stem": stem, "width": width, "backbone": trunks}
+    values |= {"patch": map(patch_sizes, several(patch)), "keep": keep, "keep_by": keep_by}
     varied = variants.combinations({name: several(value) for name, value in values.items()})
     usual = (["flexivit"] if matched else ["hybrid"]) if varied else list(MODELS)
     models, numbers, folder = several(model) or usual, _seeds(seeds), Path(out)

@@ -122,10 +122,22 @@ def _going_on(
     path, weights, stored = earlier.path, earlier.model.weights, earlier.stored
     spec, chosen = weights.spec, train_options(options)
     assert stored
-    shaping = ("stem", "width", "heads", "position", "backbone", "stride")
+    shaping = (
+        "stem",
+        "width",
+        "heads",
+        "position",
+        "backbone",
+        "stride",
+        "patch",
+        "keep",
+        "keep_by",
+    )
     for name in (*shaping, "fusion", "window", "depth", "matched"):
         if getattr(chosen, name) != getattr(TrainOptions(), name):
-            raise InputError(f"--weights decides the model, so --{name} cannot be given too")
+            raise InputError(
+                f"--weights decides the model, so --{name.replace('_', '-')} cannot be given too"
+            )
     if model not in (None, spec.model):
         raise InputError(f"{path} holds a {spec.model} model, but --model says {model}")
     if source is None:
@@ -227,4 +239,6 @@ def _train(order: _Order, path: Path, force: bool) -> Run:
     record = record.model_copy(update={"notes": order.notes})
     run = store.save(path, record, weights, store.keras_file(weights), pictures)
     log.info(f"Stored the run in {path}: test {record.test.text}.")
+    for size, accuracy in record.patch_accuracy.items():
+        log.info(f"  With --patch {size}, its accuracy is {accuracy:.2f}%.")
     return run

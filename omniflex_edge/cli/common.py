@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 Command = Callable[..., Any]
 MODEL = click.Choice(["omnivig", "flexivit", "hybrid"], case_sensitive=False)
 ANY_MODEL = click.Choice([*MODEL.choices, "plain"], case_sensitive=False)
+KEEP_BY = click.Choice(["contrast", "grid"])
 FUSION = click.Choice(["sum", "weighted", "gated"], case_sensitive=False)
 MATCHED_HELP = "Widen flexivit until it has as many parameters as the hybrid."
 DATASET_HELP = (
@@ -67,6 +68,14 @@ run_options = _together(
     click.option("--fusion", type=FUSION, help="How the hybrid joins branches.  [default: sum]"),
     click.option("--window", type=int, help="The graph's neighbourhood: 3, 5 or 7.  [default: 3]"),
     click.option("--depth", type=int, help="Layers stacked on the feature map.  [default: 1]"),
+    click.option(
+        "--patch",
+        metavar="P,...",
+        help="Begin the stem with patches of this size. With several, one model learns them all, "
+        "and export --weights RUN --patch P chooses one.",
+    ),
+    click.option("--keep", metavar="K", type=int, help="Give attention only K tokens."),
+    click.option("--keep-by", type=KEEP_BY, help="How they are chosen.  [default: contrast]"),
     click.option("--matched", is_flag=True, help=MATCHED_HELP),
     click.option(
         "--recipe",

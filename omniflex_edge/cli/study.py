@@ -9,6 +9,7 @@ from omniflex_edge.cli import common
 from omniflex_edge.cli.common import (
     DATASET_HELP,
     FUSION,
+    KEEP_BY,
     MATCHED_HELP,
     MODEL,
     command,
@@ -59,6 +60,9 @@ _PHASE = click.Choice(["latency", "int8", "saliency", "noise"])
 @click.option("--window", type=int, multiple=True, help="Variant: the graph's neighbourhood.")
 @click.option("--depth", type=int, multiple=True, help="Variant: the number of layers.")
 @click.option("--matched", is_flag=True, help=f"Variant: {MATCHED_HELP}")
+@click.option("--patch", metavar="P,...", multiple=True, help="Variant: one model's patch sizes.")
+@click.option("--keep", metavar="K", type=int, multiple=True, help="Variant: attention's tokens.")
+@click.option("--keep-by", type=KEEP_BY, multiple=True, help="Variant: how they are chosen.")
 @click.option("--stem", metavar="LAYER,...", multiple=True, help="Variant: another stem.")
 @click.option("--width", type=int, multiple=True, help="Variant: another width.")
 @click.option("--backbone", metavar="NAME|FILE", multiple=True, help="Variant: a pretrained stem.")

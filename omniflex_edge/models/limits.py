@@ -3,6 +3,7 @@
 import math
 from typing import TYPE_CHECKING
 
+from omniflex_edge.models import layers
 from omniflex_edge.models.stem import pair
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ MAX_HEADS = 16
 MAX_DEPTH = 8
 MAX_KERNEL = 16
 MAX_STEM_LAYERS = 128
+MAX_PATCH_SIZES = 6
 
 
 def check(spec: "ModelSpec") -> None:
@@ -49,7 +51,9 @@ def check(spec: "ModelSpec") -> None:
             _require(f"the stride of {layer}", step, 1, MAX_KERNEL)
         if not isinstance(layer.pad, str):
             _require(f"the padding of {layer}", max(layer.pad), 0, MAX_KERNEL)
+    _check_patch(spec)
     _check_tokens(spec)
+    _check_keep(spec)
 
 
 def _check_variant(spec: "ModelSpec") -> None:
@@ -64,8 +68,35 @@ def _check_variant(spec: "ModelSpec") -> None:
         raise ValueError(f"--fusion joins the hybrid's two branches, and {spec.model} has one")
 
 
+def _check_patch(spec: "ModelSpec") -> None:
+    if not spec.patch:
+        return
+    _require("the number of patch sizes", len(spec.patch), 1, MAX_PATCH_SIZES)
+    _require("a patch size", spec.patch[0], 1, MAX_KERNEL)
+    if spec.backbone or spec.cells or spec.stem[0].kind != "conv":
+        raise ValueError("--patch is for a classifier whose stem begins with a convolution")
+    if spec.stem[0] != spec.stem[0].as_patch(max(spec.patch)) or spec.patch[-1] != max(spec.patch):
+        raise ValueError("the stem must begin with the largest patch size")
+    if spec.patch[1:] and (
+        spec.normalized or any(x.batch_norm or x.kind == "dense" for x in spec.stem)
+    ):
+        raise ValueError("a stem with :bn or a dense layer suits only one patch size")
+
+
+def _check_keep(spec: "ModelSpec") -> None:
+    if spec.keep is None:
+        if spec.keep_by != "contrast":
+            raise ValueError("--keep-by needs --keep")
+        return
+    if not spec.has_attention or spec.cells or spec.depth > 1:
+        raise ValueError("--keep is for a classifier with one layer of attention")
+    _require("the number of tokens to keep", spec.keep, 1, min(spec.tokens, MAX_ATTENTION_TOKENS))
+    if spec.keep_by == "grid":
+        layers.grid(spec.keep, spec.feature_shape)
+
+
 def _check_tokens(spec: "ModelSpec") -> None:
-    limit = MAX_ATTENTION_TOKENS if spec.has_attention else MAX_GRAPH_TOKENS
+    limit = MAX_ATTENTION_TOKENS if spec.has_attention and not spec.keep else MAX_GRAPH_TOKENS
     if spec.tokens > limit:
         height, width, _ = spec.input_shape
         halvings = max(1, math.ceil(math.log(height * width / 256, 4)))

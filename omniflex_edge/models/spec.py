@@ -16,6 +16,7 @@ ModelName = Literal["omnivig", "flexivit", "hybrid", "plain"]
 MODELS: tuple[ModelName, ...] = get_args(ModelName)[:3]
 """The paper's. A plain model is a detector without any of their layers."""
 Fusion = Literal["sum", "weighted", "gated"]
+KeepBy = Literal["contrast", "grid"]
 
 
 class Backbone(Record):
@@ -79,6 +80,11 @@ class ModelSpec(Record):
     """The side of the graph branch's neighbourhood."""
     depth: int = 1
     """How many of the model's layers are stacked on the feature map."""
+    patch: tuple[int, ...] = Field((), exclude_if=lambda sizes: not sizes)
+    """The sizes, in rising order, that the stem's first layer is trained at. It has the last."""
+    keep: int | None = Field(None, exclude_if=lambda count: count is None)
+    """How many tokens attention gets, if not all."""
+    keep_by: KeepBy = Field("contrast", exclude_if=lambda rule: rule == "contrast")
     cells: Cells | None = Field(None, exclude_if=lambda cells: cells is None)
 
     @classmethod
@@ -130,8 +136,10 @@ class ModelSpec(Record):
     @property
     def variant_text(self) -> str:
         """The flags by which the head differs from the paper's, each with a space before it."""
-        chosen = self.model_dump(include={"fusion", "window", "depth"}, exclude_defaults=True)
-        return "".join(f" --{name} {value}" for name, value in chosen.items())
+        flags = {"fusion", "window", "depth", "patch", "keep", "keep_by"}
+        chosen = self.model_dump(include=flags, exclude_defaults=True)
+        chosen |= {"patch": ",".join(map(str, self.patch))} if self.patch else {}
+        return "".join(f" --{name.replace('_', '-')} {value}" for name, value in chosen.items())
 
     @property
     def trunk_text(self) -> str:
@@ -160,6 +168,10 @@ class ModelSpec(Record):
     @property
     def tokens(self) -> int:
         return self.feature_shape[0] * self.feature_shape[1]
+
+    @property
+    def attended_tokens(self) -> int:
+        return self.keep or self.tokens
 
     @property
     def stride(self) -> int:

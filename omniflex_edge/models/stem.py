@@ -50,6 +50,9 @@ class StemLayer(Record):
     span: int = _optional(0)
     """How many layers an `add` reaches back over."""
 
+    def as_patch(self, size: int) -> "StemLayer":
+        return self.model_copy(update={"kernel": size, "stride": size})
+
     def __str__(self) -> str:
         window = f"{_text(self.kernel)}s{_text(self.stride)}"
         forms = {

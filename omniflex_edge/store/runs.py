@@ -6,6 +6,8 @@ import platform
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import Field
+
 from omniflex_edge import __version__
 from omniflex_edge.datasets import Dataset, Preprocessing
 from omniflex_edge.models.recipes import Recipe
@@ -52,6 +54,14 @@ class Epoch(Record):
     seconds: float
 
 
+class PatchScore(Record):
+    """A run at one of its smaller patch sizes."""
+
+    size: int
+    test: Scores
+    doubt: ScoreCalibration
+
+
 class RunRecord(Document):
     KIND = "run record"
 
@@ -73,12 +83,20 @@ class RunRecord(Document):
     doubt: ScoreCalibration = ScoreCalibration()
     notes: tuple[str, ...] = ()
     """What must be said beside the test scores."""
+    patches: tuple[PatchScore, ...] = Field((), exclude_if=lambda scores: not scores)
+    """`test` and `doubt` are those of the largest size."""
 
     @property
     def accuracy(self) -> float:
         """Of a classifier, on the test images."""
         assert isinstance(self.test, Scores)
         return self.test.accuracy
+
+    @property
+    def patch_accuracy(self) -> dict[int, float]:
+        """At each size, if it has several."""
+        smaller = {score.size: score.test.accuracy for score in self.patches}
+        return smaller and smaller | {self.spec.patch[-1]: self.accuracy}
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from omniflex_edge import __version__
 from omniflex_edge.cortexm.budget import BudgetOptions
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.datasets import Dataset
+from omniflex_edge.models import patches
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.store.formats import Format
 from omniflex_edge.store.manifest import Artifact
@@ -23,6 +24,16 @@ _FEWEST_IMAGES = 500
 
 
 def measure(weights: Weights, dataset: Dataset, target: Target) -> tuple[Export, ...]:
+    if len(sizes := weights.spec.patch) > 1:
+        return tuple(
+            export.model_copy(update={"patch": size})
+            for size in sizes
+            for export in _measure(patches.weights_at(weights, size), dataset, target)
+        )
+    return _measure(weights, dataset, target)
+
+
+def _measure(weights: Weights, dataset: Dataset, target: Target) -> tuple[Export, ...]:
     from omniflex_edge.cortexm.emulation import rows
     from omniflex_edge.cortexm.tflm import estimate
     from omniflex_edge.tflite import read

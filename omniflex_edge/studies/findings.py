@@ -55,6 +55,8 @@ class Export(Record):
     cost: BudgetRow
     version: str
     """Of the omniflex-edge that exported it."""
+    patch: int | None = None
+    """The size that it was fixed at, if the run has several."""
 
 
 class Curve(Record):
@@ -126,6 +128,8 @@ class Entry(Record):
     saliency: SaliencyMap | None = None
     noise: Noise | None = None
     variant: Variant | None = None
+    patch_accuracy: dict[int, float] | None = None
+    """At each patch size, if it has several."""
 
     @field_validator("dataset")
     @classmethod

@@ -80,6 +80,7 @@ class Ledger:
             device=record.device,
             trained=conditions,
             variant=variant,
+            patch_accuracy=record.patch_accuracy or None,
         )
         # Another release's recipe may have filled the same cell under another name.
         kept = (entry for entry in self._entries.values() if _cell(entry) != _cell(new))

@@ -97,7 +97,7 @@ def _summary(runs: list[Entry]) -> Summary:
 def _variants(state: StudyReport) -> Iterable[VariantSummary]:
     names = {run.dataset.name for run in state.variant_runs}
     hybrids = [run for run in state.runs if run.model == "hybrid" and run.dataset.name in names]
-    runs = [*hybrids, *state.variant_runs]
+    runs = [*hybrids, *(each for run in state.variant_runs for each in _by_patch(run))]
     # The hybrid comes first, since the others are compared with it.
     runs.sort(key=lambda run: (_order(run)[:2], run.model != "hybrid", run.name, run.seed))
     for dataset in groups(runs, lambda run: run.dataset.name):
@@ -115,6 +115,22 @@ def _variants(state: StudyReport) -> Iterable[VariantSummary]:
                 difference=differences.get(first.name),
                 c=next((e for run in row for e in run.int8 or () if e.format == "c"), None),
             )
+
+
+def _by_patch(run: Entry) -> list[Entry]:
+    """A run of several patch sizes counts as a variant for each."""
+    if not (run.patch_accuracy and run.variant):
+        return [run]
+    return [
+        run.model_copy(
+            update={
+                "variant": run.variant.model_copy(update={"name": f"{run.name}, at {size}"}),
+                "accuracy": accuracy,
+                "int8": tuple(export for export in run.int8 or () if export.patch == size),
+            }
+        )
+        for size, accuracy in run.patch_accuracy.items()
+    ]
 
 
 def _pools(runs: list[Entry]) -> tuple[Pooled, ...]:

@@ -9,11 +9,12 @@ import numpy as np
 
 from omniflex_edge import datasets
 from omniflex_edge.datasets import Dataset, Split
+from omniflex_edge.models import patches
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.store.checkpoints import Checkpoint
-from omniflex_edge.store.runs import DatasetInfo, Epoch, RunRecord, versions
+from omniflex_edge.store.runs import DatasetInfo, Epoch, PatchScore, RunRecord, versions
 from omniflex_edge.support.errors import CheckFailedError
 from omniflex_edge.support.progress import bar, log
 from omniflex_edge.tasks import Detect
@@ -71,6 +72,7 @@ def train(
         versions=versions("tensorflow", "keras", "numpy", "scikit-learn"),
         weights_digest=weights.digest,
         doubt=doubt,
+        patches=[_at_patch(weights, size, data, validation) for size in spec.patch[:-1]],
     )
     return record, weights
 
@@ -89,6 +91,13 @@ def _judged(
     if validation:
         doubt = calibrate(trainer.logits(validation), validation.labels)
     return doubt, Scores.of(data.test.labels, logits.argmax(1), names)
+
+
+def _at_patch(weights: Weights, size: int, data: Dataset, validation: Split | None) -> PatchScore:
+    fixed = patches.weights_at(weights, size)
+    (trainer := Trainer(fixed.spec, seed=0)).assign(fixed)
+    doubt, test = _judged(trainer, data, validation)
+    return PatchScore(size=size, test=test, doubt=doubt)
 
 
 def as_trained(dataset: Dataset, recipe: Recipe) -> Dataset:

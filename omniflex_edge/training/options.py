@@ -6,10 +6,10 @@ import math
 from dataclasses import dataclass, replace
 
 from omniflex_edge.datasets import Dataset
-from omniflex_edge.models import cells, paper
+from omniflex_edge.models import cells, paper, patches
 from omniflex_edge.models.limits import MAX_WIDTH
 from omniflex_edge.models.recipes import Recipe, RecipeName
-from omniflex_edge.models.spec import MODELS, Backbone, Fusion, ModelSpec
+from omniflex_edge.models.spec import MODELS, Backbone, Fusion, KeepBy, ModelSpec
 from omniflex_edge.models.stem import StemLayer, parse_stem
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.training import classes, sizing, traits
@@ -41,6 +41,9 @@ class TrainOptions:
     depth: int = 1
     matched: bool = False
     stride: int | None = None
+    patch: tuple[int, ...] = ()
+    keep: int | None = None
+    keep_by: KeepBy = "contrast"
 
 
 def choose_spec(
@@ -52,6 +55,10 @@ def choose_spec(
     if options.matched:
         return _matched(model, dataset, replace(options, matched=False), backbone)
     if dataset.kind == "boxes":
+        if options.patch or options.keep is not None:
+            raise InputError(
+                f"--patch and --keep are for a classifier, and {dataset.name} has boxes"
+            )
         return _detector(model, dataset, options, backbone)
     if options.stride is not None:
         raise InputError(f"--stride is for a detector, and {dataset.name} has no boxes")
@@ -63,7 +70,9 @@ def choose_spec(
             stem[-1] = stem[-1].model_copy(update={"channels": options.width})
         else:
             stem.append(StemLayer(channels=options.width, kernel=1, stride=1))
-    return ModelSpec.create(
+    if options.patch and stem:
+        stem[0] = stem[0].as_patch(options.patch[-1])
+    spec = ModelSpec.create(
         model=model,
         input_shape=dataset.input_shape,
         classes=len(dataset.class_names),
@@ -71,12 +80,19 @@ def choose_spec(
         heads=4 if options.heads is None or model == "omnivig" else options.heads,
         position=options.position,
         dropout=max(setup.dropout, tuned_dropout(dataset) * tuned),
-        normalized=tuned,
+        # Batch statistics would differ from one patch size to the next.
+        normalized=tuned and not options.patch,
         backbone=backbone,
         fusion=options.fusion,
         window=options.window,
         depth=options.depth,
+        patch=options.patch,
+        keep=options.keep,
+        keep_by=options.keep_by,
     )
+    for size in spec.patch:
+        patches.spec_at(spec, size)
+    return spec
 
 
 def _detector(

@@ -1,5 +1,7 @@
 """A classifier's loss, and the compiled steps that use it."""
 
+from functools import partial
+
 import numpy as np
 
 from omniflex_edge.backends.tensorflow import forward
@@ -7,6 +9,7 @@ from omniflex_edge.backends.tensorflow.framework import tf
 from omniflex_edge.datasets import Split
 from omniflex_edge.datasets.base import Labels
 from omniflex_edge.graph import IMAGE, passes
+from omniflex_edge.models import patches
 from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Floats
@@ -42,14 +45,19 @@ class Trainer(Learner):
         names = [node.name for node in self._graph.nodes]
         is_whole = self._graph.statistics or spec.backbone
         self._whole = names.index(spec.trunk.output) + 1 if is_whole else 0
-        scores = spec.depth * spec.heads * spec.tokens**2 if spec.has_attention else spec.tokens
+        smaller = [patches.spec_at(spec, size) for size in spec.patch[:-1]]
+        tokens = (*smaller, spec)[0].attended_tokens
+        scores = spec.depth * spec.heads * tokens**2 if spec.has_attention else tokens
         self._piece = max(1, _SCORES_AT_ONCE[device_name()[:3]] // scores)
         images = tf.TensorSpec((None, *spec.input_shape))
         rows = tf.TensorSpec((None, spec.classes))
         labels = tf.TensorSpec((None,), tf.int64) if self._smoothing is None else rows
         batch = [images, labels, tf.TensorSpec((None, spec.width))]
         self.gradients = tf.function(self._gradients, batch)
-        self._compiled_step = tf.function(self._step, [*batch, tf.TensorSpec(())])
+        self._compiled_step, *self._smaller_steps = (
+            tf.function(partial(self._step, fixed=fixed), [*batch, tf.TensorSpec(())])
+            for fixed in (None, *smaller)
+        )
         self._compiled_logits = tf.function(self._logits, [images])
 
     def learn(
@@ -82,7 +90,9 @@ class Trainer(Learner):
         """
         keep = 1 - self.spec.dropout
         mask = (rng.random((len(labels), self.spec.width)) < keep) / keep
-        loss, right = self._compiled_step(images, labels, np.float32(mask), learning_rate)
+        steps = self._compiled_step, *self._smaller_steps
+        step = steps[rng.integers(len(steps))] if self._smaller_steps else steps[0]
+        loss, right = step(images, labels, np.float32(mask), learning_rate)
         return float(loss), float(right)
 
     def _logits(self, images: tf.Tensor) -> tf.Tensor:
@@ -102,13 +112,15 @@ class Trainer(Learner):
         return losses, tf.gather(labels, answers, batch_dims=1)
 
     def _gradients(
-        self, images: tf.Tensor, labels: tf.Tensor, mask: tf.Tensor
+        self, images: tf.Tensor, labels: tf.Tensor, mask: tf.Tensor, fixed: ModelSpec | None = None
     ) -> tuple[list[tf.Tensor], tf.Tensor, tf.Tensor]:
         """The gradients of the mean loss, the summed loss, and the number of right answers.
 
-        It also moves the running statistics towards this batch's.
+        It also moves the running statistics towards this batch's. `fixed` is the model at a
+        smaller patch size.
         """
-        graph, w, count = self._graph, self._values(), tf.shape(labels)[0]
+        graph = passes.hoist_means(fixed.graph) if fixed else self._graph
+        w, count = self._values(), tf.shape(labels)[0]
         frozen, rest = graph.nodes[: self._frozen], graph.nodes[self._whole :]
         trunk = graph.nodes[self._frozen : self._whole]
         values = [w[name] for name in self._learned]
@@ -128,8 +140,9 @@ class Trainer(Learner):
             with tf.GradientTape() as tape:
                 if trunk:
                     tape.watch(x)
+                own = patches.resized(w, self.spec, fixed, tf) if fixed else w
                 logits = forward.trace(
-                    graph, rest, w, {source: x}, forward.TrainingPass(mask[piece])
+                    graph, rest, own, {source: x}, forward.TrainingPass(mask[piece])
                 )[graph.output]
                 loss, right = map(tf.reduce_sum, self._judge(labels[piece], logits))
             *parts, at_x = tape.gradient(loss, [*values, x], unconnected_gradients="zero")
@@ -151,9 +164,14 @@ class Trainer(Learner):
         return [total / tf.cast(count, tf.float32) for total in sums], loss, right
 
     def _step(
-        self, images: tf.Tensor, labels: tf.Tensor, mask: tf.Tensor, learning_rate: tf.Tensor
+        self,
+        images: tf.Tensor,
+        labels: tf.Tensor,
+        mask: tf.Tensor,
+        learning_rate: tf.Tensor,
+        fixed: ModelSpec | None,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        gradients, loss, right = self._gradients(images, labels, mask)
+        gradients, loss, right = self._gradients(images, labels, mask, fixed)
         self.optimizer.learning_rate.assign(learning_rate)
         self.optimizer.apply(gradients)
         return loss, right

@@ -52,7 +52,10 @@ class Verifier(ABC):
             passed=True,
         )
         limit = FLOAT_TOLERANCE * max(float(np.abs(expected).max()), 1)
-        if is_float and not result.max_difference <= limit:
+        # Where a model chooses tokens, two that all but tie may swap on a rare input.
+        jumps = any(node.op.JUMPS for node in job.model.network.graph.nodes)
+        wrong = np.sum(~(np.abs(found - expected).max(1) <= limit))
+        if is_float and wrong > jumps * (len(found) // 100):
             raise CheckFailedError(
                 f"the {format} export differs from Keras by {result.max_difference:.2g} in "
                 f"{result.runtime}, and the limit is {limit:.2g}"

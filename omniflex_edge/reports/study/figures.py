@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 import warnings
 from collections.abc import Sequence
 from pathlib import PurePath
@@ -12,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from PIL import Image
 
-from omniflex_edge.studies.findings import NoiseSummary, SaliencyMap, Summary
+from omniflex_edge.studies.findings import NoiseSummary, SaliencyMap, Summary, VariantSummary
 from omniflex_edge.studies.summary import groups
 from omniflex_edge.support.files import escaped
 
@@ -45,6 +46,21 @@ def accuracy(summaries: Sequence[Summary]) -> bytes:
         Line2D([], [], color=_GREY, marker="o", ms=5, mfc="w", label="published"),
     ]
     figure.legend(handles=keys, loc="outside upper right", ncols=2, frameon=False)
+    _tidy(axes)
+    return _png(figure)
+
+
+def variants(rows: Sequence[VariantSummary]) -> bytes:
+    """Accuracy against cycles, for those whose cycles are known."""
+    figure = Figure((8.4, 4.2), layout="constrained")
+    axes = figure.subplots()
+    for row, marker in zip(rows, itertools.cycle("osD^vP<>X")):
+        if row.c and row.c.cost.cycles:
+            point = row.c.cost.cycles / 1e6, row.accuracy.mean, row.accuracy.sd
+            axes.errorbar(*point, fmt=marker, ms=6, label=_short(row.name, 48).replace("$", r"\$"))
+    axes.set(xscale="log", xlabel="Millions of cycles, emulated", ylabel="Test accuracy (%)")
+    axes.xaxis.set_major_formatter("{x:g}")
+    figure.legend(loc="outside right upper", frameon=False, fontsize=9)
     _tidy(axes)
     return _png(figure)
 

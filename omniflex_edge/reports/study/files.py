@@ -52,6 +52,7 @@ def outdated(report: StudyReport) -> set[str]:
         names |= {"accuracy.png"} if run.reproduction else set()
         names |= {f"noise-{dataset}.png", f"exports-noise-{dataset}.png"} if run.noise else set()
         names |= {f"saliency-{dataset}.png"} if run.saliency else set()
+        names |= {f"variants-{dataset}.png"} if run.variant else set()
     return names
 
 
@@ -72,6 +73,9 @@ def _figures(report: StudyReport) -> dict[str, bytes]:
     found = {}
     if reproduced := [summary for summary in report.summaries if summary.published]:
         found["accuracy.png"] = figures.accuracy(reproduced)
+    for rows in groups(report.variants, lambda row: row.dataset):
+        if any(row.c and row.c.cost.cycles for row in rows):
+            found[f"variants-{rows[0].dataset}.png"] = figures.variants(rows)
     for name in tables.datasets(report):
         if curves := [curve for curve in report.noise if curve.dataset == name]:
             found[f"noise-{name}.png"] = figures.noise(curves)
