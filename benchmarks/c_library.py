@@ -240,7 +240,7 @@ def write_reference(parts):
             f"flash. Latency is estimated at {latency.factor(part, 'c')}."
         ]
         notes += [
-            "It runs from external flash: cache misses can add to that."
+            "It runs from external flash, and the latency includes reading the weights from there."
         ] * part.external_flash
         figures = right("tokens x width", "RAM", "flash", "instructions", "cycles", "latency")
         title = f"{part.name}: {part.core} at {part.mhz:g} MHz"

@@ -12,29 +12,25 @@ from pathlib import Path
 
 import click
 import numpy as np
-from libraries import write_classifier
+from libraries import write_classifier, write_detector_network
 from scipy import optimize
 
 from omniflex_edge.backends.c import cost
-from omniflex_edge.cortexm.cores import CORES, CYCLE_CORES
+from omniflex_edge.cortexm.cores import CORES, ISA, PATH_OF, TRACED_CORES
 from omniflex_edge.cortexm.emulation.measurement import BUILT_FOR, measure
 from omniflex_edge.cortexm.toolchain import find_compiler
 from omniflex_edge.graph import Network, Window, ops, passes
 from omniflex_edge.graph.builder import Builder
+from omniflex_edge.models.cells import Cells
 from omniflex_edge.models.spec import MODELS, ModelSpec
 from omniflex_edge.models.stem import parse_stem
+from omniflex_edge.tasks import Classify, Detect
 
-PATHS = {
-    "cortex-m0plus": "portable",
-    "cortex-m3": "portable",
-    "cortex-m4": "dsp",
-    "cortex-m55": "helium",
-}
 ATTENTION_STAGES = ("queries", "scores", "softmax", "context", "output", "norm")
 WIDTHS = [8, 10, 12, 16, 24, 32, 48, 64, 96, 128]
 VARIANTS = [{}, {"fusion": "gated"}, {}, {"depth": 2}, {}, {"window": 5}]
 MAX_MACS = 4e6
-MARGINS = {"code": 1024, "stack": 160}
+MARGINS = {"code": 2048, "stack": 160}
 """Bytes on top of the tightest bound that covers every shape seen."""
 
 
@@ -95,6 +91,9 @@ def random_graphs(count):
                 position=rng.random() < 0.5,
                 **VARIANTS[found // 4 % len(VARIANTS)] if found % 4 == 2 else {},
             )
+            if found % 12 == 4:
+                cells = Cells(stride=int(rng.choice([2, 4])), width=int(rng.choice(WIDTHS[3:7])))
+                spec = ModelSpec(**dict(spec) | {"cells": cells, "position": False})
             graph = imported(spec, rng, found // 12 % 3) if found % 4 == 3 else spec.graph
         except ValueError:  # too many tokens, or a window past its map
             continue
@@ -107,7 +106,8 @@ def observe(graph):
     """A measurement on each core. The weights' biases are small, so that no channel is dropped."""
     arrays = {n: a / 100 if "bias" in n else a for n, a in Network.random(graph).arrays.items()}
     with tempfile.TemporaryDirectory() as temporary:
-        pixels = write_classifier(passes.fold(Network(graph, arrays)), Path(temporary))
+        write = write_detector_network if len(graph.outputs) > 1 else write_classifier
+        pixels = write(passes.fold(Network(graph, arrays)), Path(temporary))
         return {core: measure(Path(temporary), core, pixels[:1], extremes=False) for core in CORES}
 
 
@@ -128,10 +128,11 @@ def fit_time(counts, stages):
 
 
 def fit_bound(counts, targets, margin):
-    features = np.array([list(each.values()) for each in counts], float)
+    names = sorted(set().union(*counts), key=lambda name: (name != "always", name))
+    features = np.array([[each[name] for name in names] for each in counts], float)
     weights = optimize.linprog(features.mean(0), A_ub=-features, b_ub=-np.array(targets)).x
     weights[0] += margin
-    return Counter(dict(zip(counts[0], map(math.ceil, weights), strict=True)))
+    return Counter(dict(zip(names, map(math.ceil, weights), strict=True)))
 
 
 def held_out(solve, counts, targets):
@@ -145,7 +146,15 @@ def held_out(solve, counts, targets):
 
 def fit(core, graphs, seen):
     cores = [each for each, built in BUILT_FOR.items() if built == core]
-    layouts = [cost.layout_of(passes.folded_graph(graph), PATHS[core]) for graph in graphs]
+    path = PATH_OF[ISA[core]]
+    layouts = [
+        cost.layout_of(
+            passes.folded_graph(graph),
+            path,
+            (Detect if len(graph.outputs) > 1 else Classify).INTERFACE,
+        )
+        for graph in graphs
+    ]
     loops, parts = [cost.loops(each) for each in layouts], [cost.parts(each) for each in layouts]
 
     def time(label, stages):
@@ -162,16 +171,16 @@ def fit(core, graphs, seen):
         print(f"{core} {figure}: over by {over.min()} to {over.max()} bytes")
         return solve(parts, targets)
 
-    constants = map(cost.constant_bytes, layouts)
+    constants = (cost.constants_of(layout).bytes for layout in layouts)
     code = [each[core].flash_bytes - size for each, size in zip(seen, constants, strict=True)]
     return {
         "cores": cores,
-        "path": PATHS[core],
+        "path": path,
         "instructions": time(f"{core} instructions", [each[core].stages for each in seen]),
         "cycles": {
             name: time(f"{name} cycles", [each[name].stage_cycles for each in seen])
             for name in cores
-            if name in CYCLE_CORES
+            if name in TRACED_CORES
         },
         "code": bound("code", code),
         "stack": bound("stack", [each[core].stack_bytes for each in seen]),
@@ -183,7 +192,7 @@ def fit(core, graphs, seen):
 def main(shapes):
     graphs = list(random_graphs(shapes))
     seen = [observe(graph) for graph in graphs]
-    builds = [fit(core, graphs, seen) for core in PATHS]
+    builds = [fit(core, graphs, seen) for core in dict.fromkeys(BUILT_FOR.values())]
     fitted = {"format_version": 2, "compiler": find_compiler().description, "builds": builds}
     cost.FITTED.write_text(json.dumps(fitted, indent=1) + "\n")
 

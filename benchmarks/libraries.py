@@ -4,13 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
+from omniflex_edge.backends.c.program import Interface
 from omniflex_edge.backends.c.quantizer import quantize
 from omniflex_edge.datasets import Preprocessing
 from omniflex_edge.firmware.generate import write_library
 from omniflex_edge.firmware.library import Library, LibraryInfo
 from omniflex_edge.graph import Network
+from omniflex_edge.graph.ends import End, Ends
 from omniflex_edge.quantize.calibration import calibrate_on_pictures
-from omniflex_edge.tasks import Classify
+from omniflex_edge.tasks import Classify, Raw
 
 
 def write_classifier(folded: Network, folder: Path, images: np.ndarray | None = None) -> np.ndarray:
@@ -21,5 +23,21 @@ def write_classifier(folded: Network, folder: Path, images: np.ndarray | None = 
     program = quantize(folded if folded.quantization else calibrate_on_pictures(folded, images))
     names = tuple(map(str, range(*program.graph.output_sizes)))
     task = Classify(class_names=names, preprocessing=Preprocessing.for_shape(shape))
+    write_library(Library(program, LibraryInfo(name="model", task=task)), folder, noise[:1])
+    return noise[:1]
+
+
+def write_detector_network(folded: Network, folder: Path) -> np.ndarray:
+    """The same for a detector's maps, without the code that turns them into objects."""
+    graph = folded.graph
+    noise = np.random.default_rng(0).integers(0, 256, (4, *graph.input_shape), np.uint8)
+    program = quantize(calibrate_on_pictures(folded, noise / 255), Interface("int8", "int8"))
+    inputs, outputs = (
+        [End(name=name, shape=(1, *graph.shapes[name])) for name in names]
+        for names in (graph.inputs, graph.outputs)
+    )
+    task = Raw(
+        ends=Ends(inputs=inputs, outputs=outputs), input_ranges=((0, 1),), preprocessing=None
+    )
     write_library(Library(program, LibraryInfo(name="model", task=task)), folder, noise[:1])
     return noise[:1]

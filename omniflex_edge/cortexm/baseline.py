@@ -70,7 +70,7 @@ def changes(row: BudgetRow, old: BaselineRow, tolerance: float) -> list[Change]:
         # A corrected default is no fault of the model's.
         mhz = old.corrected_mhz if old.corrected_mhz and row.mhz < old.mhz else old.mhz
         before, now = old.latency_ms[1] * (old.mhz / mhz), row.latency_ms[1]
-        if not old.same_latency_model:
+        if not (old.same_latency_model and _latency_terms(old) == _latency_terms(row)):
             before = now * (old.instructions * row.mhz / (row.instructions * mhz))
         figures["latency"] = (before, now)
         slower = _growth("latency", before, now, tolerance)
@@ -83,6 +83,11 @@ def changes(row: BudgetRow, old: BaselineRow, tolerance: float) -> list[Change]:
         Change(**place, figure=figure, before=before, now=now, reason=reasons.get(figure))
         for figure, (before, now) in figures.items()
     ]
+
+
+def _latency_terms(row: BudgetRow) -> tuple[bool, bool]:
+    """Latencies can be compared only if the same figures went into them."""
+    return row.cycles is not None, row.flash_ms is not None
 
 
 def _growth(

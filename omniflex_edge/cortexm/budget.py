@@ -7,7 +7,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from omniflex_edge.cortexm import latency
+from omniflex_edge.backends.c.traffic import Reread
+from omniflex_edge.cortexm import flash, latency
 from omniflex_edge.cortexm.cores import Core, Engine
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.support.documents import Document, Record, Source
@@ -39,7 +40,8 @@ class Cost(Record):
     source: Source
     """Where the figures come from."""
     cycles: int | None = None
-    """At zero wait states. Known only on `CYCLE_CORES`."""
+    """At zero wait states. Known on `CYCLE_CORES`, and for the C library on `TRACED_CORES`."""
+    rereads: tuple[Reread, ...] = ()
     arena_bytes: int | None = None
     stages: dict[str, int] = Field(default_factory=dict)
     """Instructions by stage of the model."""
@@ -92,6 +94,8 @@ class BudgetRow(Record):
     cycles: int | None = None
     """One inference at zero wait states, from the same source as `instructions`."""
     latency_ms: tuple[float, float] | None
+    flash_ms: tuple[float, float] | None = None
+    """The time to read external flash, which `latency_ms` includes. None for internal flash."""
     latency_basis: str = ""
     """The factor that turns the count into `latency_ms`, and where it comes from."""
     ram_available_bytes: int
@@ -143,10 +147,15 @@ def make_row(cost: Cost, target: Target, options: BudgetOptions | None = None) -
     options = options or BudgetOptions()
     mhz = options.mhz or target.mhz
     ram = max(target.ram_bytes - options.reserve_ram, 0)
-    flash = max(target.flash_bytes - options.reserve_flash, 0)
-    fits, verdict = _verdict(cost, ram, flash) if cost.runs else (False, _DOES_NOT_RUN)
+    room = max(target.flash_bytes - options.reserve_flash, 0)
+    fits, verdict = _verdict(cost, ram, room) if cost.runs else (False, _DOES_NOT_RUN)
     factor = latency.factor(target, cost.engine)
     time = latency.latency_ms(target, cost.engine, cost.instructions, cost.cycles, mhz)
+    flash_ms = None
+    if time and (cache := flash.cache_of(target)):
+        flash_ms = flash.read_ms(cache, cost.flash_bytes or 0, cost.rereads, mhz)
+        bare_ms = (cost.cycles or 0) / (mhz * 1000)
+        time = latency.with_flash(target, cost.engine, time, flash_ms, bare_ms)
 
     def source(figure: int | None) -> Source:
         return "unknown" if figure is None else cost.source
@@ -166,9 +175,10 @@ def make_row(cost: Cost, target: Target, options: BudgetOptions | None = None) -
         instructions=cost.instructions,
         cycles=cost.cycles,
         latency_ms=time,
+        flash_ms=flash_ms,
         latency_basis=str(factor),
         ram_available_bytes=ram,
-        flash_available_bytes=flash,
+        flash_available_bytes=room,
         board_backed=factor.board_backed,
         sources=Sources(
             ram=source(cost.ram_bytes),
@@ -188,8 +198,11 @@ def with_converter(row: BudgetRow, converter: BudgetRow) -> BudgetRow:
     for figure in ("ram_bytes", "flash_bytes", "instructions", "cycles"):
         both = getattr(row, figure), getattr(converter, figure)
         sums[figure] = None if None in both else sum(both)
-    if row.latency_ms and converter.latency_ms:
-        sums["latency_ms"] = tuple(map(operator.add, row.latency_ms, converter.latency_ms))
+    for figure in ("latency_ms", "flash_ms"):
+        if getattr(row, figure) and getattr(converter, figure):
+            sums[figure] = tuple(
+                map(operator.add, getattr(row, figure), getattr(converter, figure))
+            )
     if row.stages:
         sums["stages"] = {"camera": converter.instructions} | row.stages
     if row.stage_cycles:
@@ -201,8 +214,8 @@ def with_converter(row: BudgetRow, converter: BudgetRow) -> BudgetRow:
     return whole.model_copy(update={"fits": fits, "verdict": verdict})
 
 
-def _verdict(cost: Cost | BudgetRow, ram: int, flash: int) -> tuple[bool | None, str]:
-    needs = (("RAM", cost.ram_bytes, ram), ("flash", cost.flash_bytes, flash))
+def _verdict(cost: Cost | BudgetRow, ram: int, rom: int) -> tuple[bool | None, str]:
+    needs = (("RAM", cost.ram_bytes, ram), ("flash", cost.flash_bytes, rom))
     over = [
         f"{name} over by {format_size(need - room)}"
         for name, need, room in needs
@@ -222,10 +235,11 @@ def _timing_notes(target: Target, engine: Engine, mhz: float) -> Iterator[str]:
             yield f"wait states at {mhz:g} MHz may differ from those of that run on {target.name}"
     elif not factor.board_backed:
         yield f"no board figure backs the latency range on {target.core}"
-    if target.external_flash:
+    if cache := flash.cache_of(target):
+        assumed = "" if target.flash_cache else ", which is assumed: give its flash_cache"
         yield (
-            f"{target.name} runs from external flash: a layer whose weights outgrow the cache "
-            "can be several times slower"
+            f"{target.name} runs from external flash: its latency includes reading that through a "
+            f"cache of {format_size(cache.size)}{assumed}"
         )
     if mhz > fastest:
         yield f"{mhz:g} MHz is above the {fastest:g} MHz listed for {target.name}"

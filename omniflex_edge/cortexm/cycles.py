@@ -3,107 +3,17 @@
 M0+, M3 and M4 follow the instruction timings in Arm's reference manuals. Arm publishes none for
 the M33, which follows measurements on an RP2350 (github.com/jnk0le/random, "pipeline cycle
 test"). Where the time depends on the operands, as a division's does, the middle is taken. An
-instruction that an IT block skips is charged as if it ran.
+instruction that an IT block skips is charged as if it ran. `pipelines` has the M7 and the M55.
 """
 
-import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Literal
 
-import capstone
-
+from omniflex_edge.cortexm import pipelines
 from omniflex_edge.cortexm.cores import Core
+from omniflex_edge.cortexm.instructions import EXTEND_AND_ADD, SIMD, Instruction
 
-Unit = Literal["load", "store", "pair", "multiple", "multiply", "divide", "branch", "other"]
-
-_UNITS: dict[Unit, str] = {
-    "pair": "ldrd|strd",
-    "multiple": "ldm.*|stm.*|push|pop",
-    "load": "ldr.*|tb[bh]",
-    "store": "str.*",
-    "multiply": "mul|ml[as]|[su]m[ulam].*",
-    "divide": "[su]div",
-    "branch": "b|bl|bx|blx|cbn?z",
-    "other": ".*",
-}
-_REGISTER = re.compile(r"\b(?:r\d+|sb|sl|fp|ip|sp|lr|pc)\b")
-_SHIFTED = re.compile(r", (?:lsl|lsr|asr|ror|rrx)")
-_SIMD = re.compile(r"pkh..|[su]sat(16)?|q.*|[su][qh]?(add|sub|asx|sax)\d*|usada?8|sel")
-_EXTEND_AND_ADD = re.compile(r"[su]xta.*")
-_LONG_MULTIPLY = re.compile(r"[su]mull|[su]mlal.*|smlsld.*|umaal")
-_COMPARISONS = ("cmp", "cmn", "tst", "teq")
-_WRITES_ONLY = re.compile(r"mov.*|mvn|[su]xt.*|rev.*|rbit|clz|adr")
-
-
-@dataclass(frozen=True)
-class Instruction:
-    name: str
-    """Without its condition or width."""
-    mnemonic: str
-    narrow: bool
-    unit: Unit
-    registers: tuple[str, ...]
-    """As they are written, from left to right."""
-    address: tuple[str, ...]
-    """Those that say where a load or store goes."""
-    in_place: bool
-    """Whether its destination is an input too, as in `adds r0, r1`."""
-    shifted: bool
-    """Whether its last operand is shifted or rotated on the way in."""
-
-    @property
-    def transfers(self) -> tuple[str, ...]:
-        """The registers that a load or store moves."""
-        if self.unit == "multiple":
-            return self.registers[len(self.address) :]
-        return self.registers[: len(self.registers) - len(self.address)]
-
-    @property
-    def results(self) -> tuple[str, ...]:
-        if self.name.startswith(("ld", "pop")):
-            return self.transfers
-        if self.unit not in ("multiply", "divide", "other") or self.name in _COMPARISONS:
-            return ()
-        return self.registers[: 2 if _LONG_MULTIPLY.fullmatch(self.name) else 1]
-
-    @property
-    def to_label(self) -> bool:
-        return self.name in ("b", "bl", "cbz", "cbnz")
-
-    @property
-    def always_jumps(self) -> bool:
-        unconditional = self.mnemonic.removesuffix(".w") == self.name
-        return unconditional and (self.name in ("b", "bl", "bx", "blx") or "pc" in self.results)
-
-
-@lru_cache(maxsize=2**14)
-def decode(code: bytes) -> tuple[Instruction, ...]:
-    """The instructions of a run of Thumb code."""
-    # A disassembler remembers an unfinished IT block, so each run gets a new one.
-    thumb = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS)
-    return tuple(
-        _instruction(each.insn_name(), each.mnemonic, each.op_str, each.size)
-        for each in thumb.disasm(code, 0)
-    )
-
-
-@lru_cache(maxsize=2**14)
-def _instruction(name: str, mnemonic: str, operands: str, size: int) -> Instruction:
-    unit = next(unit for unit, names in _UNITS.items() if re.fullmatch(names, name))
-    address = operands.partition("{")[0] if unit == "multiple" else operands.partition("[")[2]
-    return Instruction(
-        name=name,
-        mnemonic=mnemonic,
-        narrow=size == 2,
-        unit=unit,
-        registers=tuple(_REGISTER.findall(operands)),
-        address=tuple(_REGISTER.findall(address)),
-        in_place=name in ("bfi", "bfc", "movt")
-        or (operands.count(",") == 1 and not _WRITES_ONLY.fullmatch(name)),
-        shifted="[" not in operands and bool(_SHIFTED.search(operands)),
-    )
+MISPREDICTION: dict[Core, int] = {"cortex-m7": 7}
+"""Cycles lost on a core that predicts branches. An M7 was measured to lose 6 to 8."""
 
 
 def _m0plus(this: Instruction, before: Instruction | None) -> int:
@@ -143,7 +53,7 @@ def _late_results(this: Instruction) -> tuple[str, ...]:
     """What the M33 has ready only two cycles after the instruction's last."""
     if this.unit in ("load", "pair", "multiple"):
         return this.results[-1:]
-    late = this.shifted or _SIMD.fullmatch(this.name) or _EXTEND_AND_ADD.fullmatch(this.name)
+    late = this.shifted or SIMD.fullmatch(this.name) or EXTEND_AND_ADD.fullmatch(this.name)
     return this.results if late or (this.unit == "multiply" and this.mnemonic != "muls") else ()
 
 
@@ -153,10 +63,10 @@ def _early_inputs(this: Instruction, before: Instruction) -> tuple[str, ...]:
         return this.address
     if this.unit == "multiply":
         return this.registers[len(this.results) :][:2]
-    chains = before.unit != "load" and not _SIMD.fullmatch(before.name)
-    if chains and _EXTEND_AND_ADD.fullmatch(this.name):
+    chains = before.unit != "load" and not SIMD.fullmatch(before.name)
+    if chains and EXTEND_AND_ADD.fullmatch(this.name):
         return this.registers[2:]
-    return this.registers if this.in_place else this.registers[len(this.results) :]
+    return this.operands
 
 
 _TIMINGS: dict[Core, Callable[[Instruction, Instruction | None], int]] = {
@@ -167,12 +77,21 @@ _TIMINGS: dict[Core, Callable[[Instruction, Instruction | None], int]] = {
 }
 
 
-def count(core: Core, block: Sequence[Instruction], before: Instruction | None = None) -> int:
-    """Cycles for `block` with no branch taken, if the program runs on into it from `before`."""
-    return sum(map(_TIMINGS[core], block, (before, *block)))
+def count(
+    core: Core,
+    block: Sequence[Instruction],
+    before: Sequence[Instruction] = (),
+    taken: bool = False,
+) -> int:
+    """Cycles for `block`, if the program runs on into it from `before`, or has `taken` a branch."""
+    if core in pipelines.CORES:
+        return pipelines.count(core, block, before, taken)
+    previous = before[-1] if before and not taken else None
+    own = sum(map(_TIMINGS[core], block, (previous, *block)))
+    return own + (_refill(core, before) if taken else 0)
 
 
-def refill(core: Core, block: Sequence[Instruction]) -> int:
+def _refill(core: Core, block: Sequence[Instruction]) -> int:
     """The extra cycles when the branch that ends `block` is taken."""
     branch = block[-1]
     if core == "cortex-m0plus":

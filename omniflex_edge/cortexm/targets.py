@@ -9,8 +9,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import (
     AliasChoices,
+    BeforeValidator,
     ConfigDict,
     Field,
+    PositiveInt,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -36,11 +38,33 @@ class MeasuredFactor(Record):
     model_config = ConfigDict(extra="forbid")
 
     factor: float = Field(gt=0, le=1000)
-    """The board's cycles for each counted one; on M7, M55 and M85, for each instruction."""
+    """The board's cycles for each counted one, or for each instruction."""
+    per: Literal["cycle", "instruction"] = "cycle"
+    """Only an M7 and an M55 have the choice. On an M85 it is always the instruction."""
     mhz: Mhz
     source: Literal["measured", "emulated"] = "measured"
     weights: str = ""
     """The id of the model that ran."""
+
+
+class FlashCache(Record):
+    """How a part reads its external flash."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    size: Annotated[
+        int,
+        BeforeValidator(lambda size: parse_size(f"{size}B" if str(size).isdigit() else size)),
+        Field(ge=256),
+    ]
+    line: int = Field(ge=1, le=4096)
+    """The bytes that a miss fetches."""
+    clocks: tuple[PositiveInt, PositiveInt]
+    """Of the flash, for a line: one that follows the line before, and any other."""
+    mhz: Mhz | None = None
+    """The flash's clock. Without it, that is half the core's."""
+    prefetch: bool = False
+    """Whether it can fetch while the core computes."""
 
 
 class Target(Record):
@@ -62,6 +86,7 @@ class Target(Record):
     """The largest contiguous RAM, since an arena cannot be split."""
     flash_bytes: int = Field(validation_alias=AliasChoices("flash", "flash_bytes"))
     external_flash: bool = False
+    flash_cache: FlashCache | None = None
     slowdown: tuple[float, float] | None = None
     """The least and most by which its memory multiplies the cycles at zero wait states."""
     measured: MeasuredFactor | None = None
@@ -137,10 +162,10 @@ def load(name_or_path: str | Path) -> Target:
 
 
 def save(target: Target, path: Path) -> None:
-    """Write a target file. Its values are all such that their JSON is TOML too."""
+    """Write a target file."""
     fields = {"format_version": FORMAT_VERSION} | target.model_dump(exclude_defaults=True)
     lines = [
-        f"{key.removesuffix('_bytes')} = {json.dumps(value, ensure_ascii=False)}"
+        f"{key.removesuffix('_bytes')} = {_toml(value)}"
         for key, value in fields.items()
         if key != "measured"
     ]
@@ -159,6 +184,12 @@ def add_measurement(path: Path, measured: MeasuredFactor) -> None:
             f"{path} has a `measured` key that cannot be replaced: remove it"
         ) from None
     write_text(path, text)
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {_toml(each)}" for key, each in value.items()) + " }"
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _table(measured: MeasuredFactor) -> str:
@@ -183,13 +214,19 @@ def _read(path: Path) -> Target:
         raise InputError(
             f"{path} has format version {version!r}, and this release reads {FORMAT_VERSION}"
         )
+    if isinstance(measured := fields.get("measured"), dict):
+        measured.setdefault("per", "instruction")
     try:
         return Target.model_validate({"name": path.stem} | fields)
     except ValidationError as error:
         # A misspelt key also leaves one missing, and the misspelling is the better clue.
         fault = describe(error)
         if extra := [each["loc"] for each in error.errors() if each["type"] == "extra_forbidden"]:
-            known = (MeasuredFactor if len(extra[0]) > 1 else Target).model_fields
+            tables: dict[object, type[Record]] = {
+                "measured": MeasuredFactor,
+                "flash_cache": FlashCache,
+            }
+            known = (tables[extra[0][0]] if len(extra[0]) > 1 else Target).model_fields
             keys = ", ".join(key.removesuffix("_bytes") for key in known)
             fault = f"{'.'.join(map(str, extra[0]))!r} is not a key; the keys are {keys}"
         raise InputError(f"{path} is not a valid target: {fault}") from None

@@ -1,7 +1,7 @@
 """A run on a board, as tables."""
 
 from omniflex_edge.cortexm.board.results import BoardRun
-from omniflex_edge.cortexm.cores import CYCLE_CORES
+from omniflex_edge.cortexm.cores import TRACED_CORES
 from omniflex_edge.reports.budget import known, latency_range
 from omniflex_edge.reports.tables import Table
 from omniflex_edge.support.units import format_count, format_size, format_time
@@ -12,7 +12,7 @@ def tables(run: BoardRun) -> list[Table]:
 
 
 def _unit(run: BoardRun) -> str:
-    return "cycles" if run.core in CYCLE_CORES else "instructions"
+    return "cycles" if run.core in TRACED_CORES else "instructions"
 
 
 def _summary(run: BoardRun) -> Table:
@@ -20,7 +20,7 @@ def _summary(run: BoardRun) -> Table:
     count, slowest = len(run.samples_ms), max(run.samples_ms)
     notes = [f"The weights are {run.weights_id}. All {count} image(s) gave the exact logits."]
     if run.factor:
-        per = "counted cycle" if run.core in CYCLE_CORES else "instruction"
+        per = "counted cycle" if run.core in TRACED_CORES else "instruction"
         notes.append(f"The factor is {run.factor:.3g} cycles per {per}.")
     if run.estimated_ms and run.source == "measured":
         low, high = run.estimated_ms

@@ -169,10 +169,13 @@ def overview(report: BudgetReport) -> Table:
 
 def csv_rows(report: BudgetReport) -> list[dict[str, object]]:
     return [
-        row.model_dump(exclude={"latency_ms", "sources", "stages", "stage_cycles", "notes"})
+        row.model_dump(
+            exclude={"latency_ms", "flash_ms", "sources", "stages", "stage_cycles", "notes"}
+        )
         | dict(
             zip(("latency_low_ms", "latency_high_ms"), row.latency_ms or (None, None), strict=True)
         )
+        | dict(zip(("flash_low_ms", "flash_high_ms"), row.flash_ms or (None, None), strict=True))
         | {f"{figure}_source": source for figure, source in row.sources}
         | {"notes": "; ".join(row.notes)}
         for row in report.rows

@@ -59,11 +59,11 @@ def test_a_clock_that_firmware_must_raise_is_not_assumed(part, clocks):
 def test_a_measured_factor_replaces_the_range_of_the_c_library_alone():
     def board(factor, source="measured"):
         run = targets.MeasuredFactor(factor=factor, mhz=125, source=source)
-        return targets.load("rp2040").model_copy(update={"measured": run})
+        return targets.load("nrf52840").model_copy(update={"measured": run, "mhz": 125})
 
     assert multiples(row(board(2.0))) == pytest.approx([1.8, 2.2])
     assert multiples(row(board(0.7))) == pytest.approx([1.0, 1.1])
-    assert row(board(2.0), engine="tflm") == row("rp2040", engine="tflm")
+    assert multiples(row(board(2.0), engine="tflm")) == pytest.approx([1.0, 1.55])
     assert row(board(2.0)).board_backed and not row(board(2.0, "emulated")).board_backed
     assert "emulator" in row(board(2.0, "emulated")).notes[0]
     assert "may differ" in row(board(2.0), BudgetOptions(mhz=48)).notes[1]
@@ -83,6 +83,14 @@ def test_a_range_without_board_figures_says_so():
     assert "external flash" in pico.notes[1]
     assert row().board_backed
     assert not row().notes
+
+
+@pytest.mark.parametrize(("line", "count"), [("", 5_000_000), ('per = "cycle"', 6_400_000)])
+def test_an_m7s_factor_is_per_instruction_unless_its_file_says_otherwise(tmp_path, line, count):
+    head = 'core = "m7"\nmhz = 100\nram = "1MiB"\nflash = "1MiB"\n'
+    (tmp_path / "part.toml").write_text(f"{head}[measured]\nfactor = 2\nmhz = 100\n{line}")
+    slow = row(targets.load(tmp_path / "part.toml")).latency_ms[1]
+    assert slow == pytest.approx(2.2 * count / 100_000)
 
 
 @pytest.mark.parametrize("options", [{"mhz": 0}, {"mhz": float("nan")}, {"reserve_ram": -1}])

@@ -19,6 +19,8 @@ class Constants:
         """Rows that a kernel file declares itself, after their type."""
         self.bytes = 0
         """Of the arrays, were none of them equal."""
+        self.swept_bytes = [0] * len(layout.steps)
+        """For each step, the constants that it goes through `Step.sweeps` times in a turn."""
         self._names: dict[tuple[str, bytes], str] = {}
         steps, first = layout.steps, 0
         self.defines: Fields = {"PLANNED_BYTES": layout.workspace_bytes, "TRANSPOSED_PRODUCTS": 0}
@@ -46,10 +48,11 @@ class Constants:
         return self._names[key]
 
     def _fields(self, index: int, step: Step) -> Fields:
-        numbers = self._numbers.get(step.node.name, {})
+        numbers, before = self._numbers.get(step.node.name, {}), self.bytes
         arrays = {part: array for part, array in step.arrays(numbers).items() if array is not None}
         fields: Fields = {part: self.store(f"step{index}_{part}", a) for part, a in arrays.items()}
         fields["scratch"] = self.layout.schedule.places[index].scratch
-        return {
-            name: value for name, value in (fields | step.fields(numbers, self)).items() if value
-        }
+        fields |= step.fields(numbers, self)
+        once = arrays["position"].nbytes if "position" in arrays else 0
+        self.swept_bytes[index] = (self.bytes - before - once) * (step.sweeps > 0)
+        return {name: value for name, value in fields.items() if value}

@@ -20,6 +20,7 @@ from omniflex_edge.backends.c.layout import Layout
 from omniflex_edge.backends.c.lowering import Lowering
 from omniflex_edge.backends.c.paths import PATHS
 from omniflex_edge.backends.c.program import PICTURE_TO_SUMS, Interface
+from omniflex_edge.backends.c.traffic import Reread, rereads
 from omniflex_edge.graph import Graph
 from omniflex_edge.support.errors import InputError
 
@@ -37,6 +38,7 @@ class Estimate:
     flash_bytes: int
     cycles: int | None = None
     """At zero wait states, on the cores whose cycles can be counted."""
+    rereads: tuple[Reread, ...] = ()
 
 
 def estimate(folded: Graph, core: str, interface: Interface = PICTURE_TO_SUMS) -> Estimate:
@@ -55,12 +57,13 @@ def estimate(folded: Graph, core: str, interface: Interface = PICTURE_TO_SUMS) -
     def size(figure: str) -> int:
         return sum(fitted[figure].get(part, _UNFITTED[figure]) * n for part, n in present.items())
 
-    cycles = fitted["cycles"].get(core)
+    cycles, constants = fitted["cycles"].get(core), constants_of(layout)
     return Estimate(
         instructions=time(fitted["instructions"]),
         ram_bytes=layout.graph.input_bytes + layout.workspace_bytes + size("stack"),
-        flash_bytes=constant_bytes(layout) + size("code"),
+        flash_bytes=constants.bytes + size("code"),
         cycles=time(cycles) if cycles else None,
+        rereads=rereads(constants),
     )
 
 
@@ -79,13 +82,15 @@ def loops(layout: Layout) -> Counter[str]:
 
 
 def parts(layout: Layout) -> Counter[str]:
-    """What decides which code is compiled."""
-    traits = Counter(set().union(*(step.traits() for step in layout.steps)))
-    return traits + Counter(always=1, steps=len(layout.steps))
+    """What decides which code is compiled. Traits that differ only after a colon cost the same."""
+    traits = set().union(*(step.traits() for step in layout.steps))
+    return Counter(trait.partition(":")[0] for trait in traits) + Counter(
+        always=1, steps=len(layout.steps)
+    )
 
 
-def constant_bytes(layout: Layout) -> int:
-    """The weights, scales and schedule, as the library stores them."""
+def constants_of(layout: Layout) -> Constants:
+    """The weights, scales and schedule, as the library stores them, but all zero."""
     graph = layout.graph
     zeros = {
         node.name: {
@@ -93,7 +98,7 @@ def constant_bytes(layout: Layout) -> int:
         }
         for node in graph.nodes
     }
-    return Constants(layout, zeros).bytes
+    return Constants(layout, zeros)
 
 
 @cache

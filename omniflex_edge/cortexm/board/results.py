@@ -39,7 +39,7 @@ class BoardRun(Record):
     """With what interrupts pushed meanwhile."""
     workspace_bytes: int
     counted: int | None = None
-    """The budget's cycles at zero wait states; on M7, M55 and M85, its instructions."""
+    """The budget's cycles at zero wait states; on an M85, its instructions."""
     factor: float | None = None
     """`cycles` over `counted`."""
     estimated_ms: tuple[float, float] | None = None

@@ -9,7 +9,7 @@ from omniflex_edge.cortexm import latency
 from omniflex_edge.cortexm.board.link import Link
 from omniflex_edge.cortexm.board.results import BoardRun, Kernels, StageTime
 from omniflex_edge.cortexm.board.session import Greeting, Inference, RunnerSession
-from omniflex_edge.cortexm.cores import CYCLE_CORES, ISA, Core, Isa
+from omniflex_edge.cortexm.cores import ISA, TRACED_CORES, Core, Isa
 from omniflex_edge.cortexm.emulation import Measurement, measure
 from omniflex_edge.cortexm.targets import Target
 from omniflex_edge.datasets.base import Pixels
@@ -132,7 +132,7 @@ def _stages(found: Inference, total_ms: float, count: Measurement | None) -> tup
 
 
 def _estimate(found: BoardRun, count: Measurement, target: Target | None) -> dict[str, object]:
-    counted = count.cycles if count.core in CYCLE_CORES else count.instructions
+    counted = count.cycles if count.core in TRACED_CORES else count.instructions
     # Without a target, the range is that of any part with this core.
     part = target or _any_part(count.core)
     return {
@@ -151,7 +151,7 @@ def _any_part(core: Core) -> Target:
 def _notes(found: BoardRun, said: Greeting, ticks: int, paint_bytes: int) -> Iterator[str]:
     if said.emulated:
         yield "This ran on an emulator, whose clock says nothing of a real board's speed."
-    elif found.core in CYCLE_CORES and found.factor and found.factor < 0.9:
+    elif found.core in TRACED_CORES and found.factor and found.factor < 0.9:
         yield "It took fewer cycles than the code can: check the firmware's timer_hz and cpu_hz."
     if found.core and found.kernels != (best := _BEST_KERNELS[ISA[found.core]]):
         yield (

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from omniflex_edge import __version__
-from omniflex_edge.cortexm import cycles
+from omniflex_edge.cortexm import cycles, helium, instructions, pipelines
 from omniflex_edge.support.documents import Document
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.files import cache_dir, check_file, sha256
 
 _D = TypeVar("_D", bound=Document)
 _MAX_SOURCE_BYTES = 2**30
+_COUNTING = cycles, helium, instructions, pipelines
 
 
 def remembered(
@@ -22,7 +23,7 @@ def remembered(
 ) -> _D:
     """What `make` gives, in a scratch folder, for these files' contents and these settings."""
     key = [__version__, kind.KIND, settings]
-    for file in (*files, Path(cycles.__file__)):
+    for file in (*files, *(Path(str(module.__file__)) for module in _COUNTING)):
         check_file(file, _MAX_SOURCE_BYTES)
         key.append(sha256(file))
     digest = hashlib.sha256(repr(key).encode()).hexdigest()

@@ -12,7 +12,7 @@ import numpy as np
 
 from omniflex_edge.backends.c.layout import Optimize
 from omniflex_edge.cortexm.budget import BudgetOptions, BudgetRow, Cost, make_row
-from omniflex_edge.cortexm.cores import CYCLE_CORES, ISA, Core
+from omniflex_edge.cortexm.cores import ISA, TRACED_CORES, Core
 from omniflex_edge.cortexm.emulation import with_unicorn
 from omniflex_edge.cortexm.emulation.cache import remembered
 from omniflex_edge.cortexm.emulation.firmware import build
@@ -189,10 +189,13 @@ def _measure(
             f"on {core}, the camera converter's image differs from training's. "
             "If its sources were edited, export again; if not, suspect the compiler"
         )
-    assert run.trace
     return _Conversion(
         own_ram_bytes=run.stack_bytes + firmware.static_bytes,
         flash_bytes=firmware.flash_bytes,
         instructions=run.instructions,
-        cycles={c: run.trace.cycles(c).total for c in CYCLE_CORES if ISA[c] == ISA[core]},
+        cycles={
+            c: run.trace.cycles(c).total
+            for c in TRACED_CORES
+            if (ISA[c] == "scalar") == (ISA[core] == "scalar")
+        },
     )

@@ -3,18 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from elftools.dwarf.callframe import FDE
 from elftools.elf.elffile import ELFFile
 
 from omniflex_edge.cortexm.cores import Core
+from omniflex_edge.cortexm.emulation.trace import Trace
 from omniflex_edge.cortexm.toolchain import Compiler, link
 from omniflex_edge.tasks import Classify
 from omniflex_edge.tasks.base import Call
-
-if TYPE_CHECKING:
-    from omniflex_edge.cortexm.emulation.trace import Trace
 
 # These repeat harness.c.
 IMAGE_ADDRESS = 0x67000000
@@ -37,14 +35,16 @@ class Execution(NamedTuple):
     outputs: list[int]
     stack_bytes: int
     overran_workspace: bool
-    stages: dict[str, int]
-    """Instructions, in running order."""
-    trace: "Trace | None" = None
-    """From which cycles are counted. None for Helium code."""
+    trace: Trace
+
+    @property
+    def stages(self) -> dict[str, int]:
+        """Instructions, in running order."""
+        return self.trace.instructions().stages
 
     @property
     def instructions(self) -> int:
-        return sum(self.stages.values())
+        return self.trace.instructions().total
 
 
 @dataclass(frozen=True)
@@ -78,11 +78,6 @@ class Firmware:
     @property
     def output_count(self) -> int:
         return self.symbols["outputs"].size // self.symbols["one_output"].size
-
-    def text_at(self, address: int) -> str:
-        """The C string there."""
-        start = max(start for start in self.contents if start <= address)
-        return self.contents[start][address - start :].partition(b"\0")[0].decode(errors="replace")
 
     def stack_bound(self) -> int:
         """All the library's frames together, for when it cannot be run. Nothing in it recurses."""

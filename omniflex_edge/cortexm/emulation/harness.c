@@ -8,7 +8,6 @@
 #define PAINT 0xA5A5A5A5u
 #define STACK_WORDS 32768
 #define GUARD_WORDS 16
-#define MAX_STAGES 256
 
 /* The image lies outside every section, so that an emulator can load it there. */
 #define IMAGE ((const uint8_t *)0x67000000)
@@ -27,26 +26,6 @@ __attribute__((section(".inlined"))) int call_predict(const uint8_t *image, void
 #if defined(__ARM_FEATURE_MVE)
 
 #define REGISTER(address) (*(volatile uint32_t *)(address))
-#define CLOCK REGISTER(0x49302018)
-
-/* One for each `stage_` function, in running order. The first takes the time before it too. */
-static struct {
-    const char *function;
-    uint32_t visits;
-    uint64_t ticks;
-} stages[MAX_STAGES];
-static uint32_t stage_count, current, since;
-
-/* The library calls this as each stage begins, in the build that has its hook defined. */
-void enter_stage(const char *function)
-{
-    stages[current].ticks += CLOCK - since;
-    for (current = 0; current < stage_count && stages[current].function != function;) ++current;
-    if (current == MAX_STAGES) __builtin_trap();
-    if (current == stage_count) stages[stage_count++].function = function;
-    ++stages[current].visits;
-    since = CLOCK;
-}
 
 static void send(uint32_t word)
 {
@@ -62,41 +41,23 @@ static void finish(void)
     for (;;) {}
 }
 
-/* Clock ticks for a loop of two instructions, which tells the host what one instruction is. */
-static uint32_t time_loop(uint32_t turns)
-{
-    const uint32_t start = CLOCK;
-    __asm__ volatile("1: subs %0, #1\n bne 1b" : "+r"(turns) : : "cc");
-    return CLOCK - start;
-}
-
 __attribute__((noinline)) static void run(void)
 {
     volatile uint32_t *const painted = stack, *const dirty = workspace;
-    uint32_t *top, untouched = 0, guard = 0, start, elapsed;
+    uint32_t *top, untouched = 0, guard = 0;
     int answer;
     __asm__ volatile("mov %0, sp" : "=r"(top));
     for (uint32_t i = 0; stack + i < top; ++i) painted[i] = PAINT;
     for (uint32_t i = 0; i < WORKSPACE_BYTES / 4 + GUARD_WORDS; ++i) dirty[i] = PAINT;
-    since = start = CLOCK;
     answer = PREDICT(IMAGE, workspace, outputs);
-    elapsed = CLOCK - start;
-    stages[current].ticks += CLOCK - since;
     while (painted[untouched] == PAINT) ++untouched;
     for (uint32_t i = 0; i < GUARD_WORDS; ++i) guard |= dirty[WORKSPACE_BYTES / 4 + i] ^ PAINT;
 
     REGISTER(0x49303010) = 16; /* the UART's baud divider, */
     REGISTER(0x49303008) = 1;  /* and its transmitter on */
-    send(time_loop(600000) - time_loop(100000));
-    send(elapsed);
     send(4 * (uint32_t)(top - stack - untouched));
     send(guard);
     send((uint32_t)answer);
-    send(stage_count);
-    for (uint32_t i = 0; i < stage_count; ++i) {
-        send((uint32_t)stages[i].function), send(stages[i].visits);
-        send((uint32_t)stages[i].ticks), send((uint32_t)(stages[i].ticks >> 32));
-    }
     for (int i = 0; i < OUTPUT_COUNT; ++i) send((uint32_t)outputs[i]);
 }
 

@@ -8,8 +8,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from omniflex_edge.backends.c.constants import Constants
 from omniflex_edge.backends.c.program import IntegerGraph
-from omniflex_edge.cortexm.cores import CYCLE_CORES, ISA, Core
+from omniflex_edge.backends.c.traffic import Reread, rereads
+from omniflex_edge.cortexm.cores import ISA, PATH_OF, TRACED_CORES, Core
 from omniflex_edge.cortexm.emulation import with_qemu, with_unicorn
 from omniflex_edge.cortexm.emulation.cache import remembered
 from omniflex_edge.cortexm.emulation.firmware import Execution, Firmware, build
@@ -24,7 +26,7 @@ BUILT_FOR: dict[Core, Core] = {
     "cortex-m0plus": "cortex-m0plus",
     "cortex-m3": "cortex-m3",
     "cortex-m4": "cortex-m4",
-    "cortex-m7": "cortex-m4",
+    "cortex-m7": "cortex-m7",
     "cortex-m33": "cortex-m4",
     "cortex-m55": "cortex-m55",
     "cortex-m85": "cortex-m55",
@@ -56,10 +58,11 @@ class Measurement(Record):
     stages: dict[str, int]
     """Instructions by stage, in running order."""
     cycles: int | None
-    """At zero wait states. None but on `CYCLE_CORES`."""
+    """At zero wait states. None but on `TRACED_CORES`."""
     stage_cycles: dict[str, int]
     function_cycles: dict[str, int]
     """Without the functions that each calls, the slowest first."""
+    rereads: tuple[Reread, ...] = ()
 
 
 class _Build(Document):
@@ -92,6 +95,11 @@ def measure_build(
     return remembered(_Build, files, settings, make).cores
 
 
+def build_flags(core: Core) -> tuple[Core, list[str]]:
+    """The processor to compile for, and flags. An M7's build differs only in its kernels' order."""
+    return ("cortex-m4", ["-DOMNIFLEX_DUAL_ISSUE=1"]) if core == "cortex-m7" else (core, [])
+
+
 def _runnable(core: Core) -> bool:
     return core != _HELIUM or with_qemu.executable() is not None
 
@@ -107,19 +115,17 @@ def _measure(
 ) -> _Build:
     source, header = (folder / name for name in library.source_names)
     log.info("Measuring the C library for %s", core)
-    firmware = build([source], header, core, compiler, scratch, call=library.info.task.CALL)
-    runs = []
-    if _runnable(core):
-        staged = None
-        if core == _HELIUM:
-            hook = [with_qemu.STAGE_HOOK]
-            staged = build(
-                [source], header, core, compiler, scratch / "staged", hook, library.info.task.CALL
-            )
-        runs = _run_all(library, firmware, staged, images, extremes)
+    processor, flags = build_flags(core)
+    firmware = build([source], header, processor, compiler, scratch, flags, library.info.task.CALL)
+    runs = _run_all(library, firmware, core, images, extremes) if _runnable(core) else []
+    layout = library.layouts[PATH_OF[ISA[core]]]
+    update = {"rereads": rereads(Constants(layout, library.program.numbers))}
     sharing = (each for each, built in BUILT_FOR.items() if built == core)
     return _Build(
-        cores={each: _worst(runs, each, firmware, compiler, images[0].size) for each in sharing}
+        cores={
+            each: _worst(runs, each, firmware, compiler, images[0].size).model_copy(update=update)
+            for each in sharing
+        }
     )
 
 
@@ -127,7 +133,7 @@ def _worst(
     runs: list[Execution], core: Core, firmware: Firmware, compiler: Compiler, image_bytes: int
 ) -> Measurement:
     longest = max(runs, key=lambda run: run.instructions, default=None)
-    counts = [run.trace.cycles(core) for run in runs if run.trace and core in CYCLE_CORES]
+    counts = [run.trace.cycles(core) for run in runs if core in TRACED_CORES]
     slowest = max(counts, key=lambda count: count.total, default=None)
     parts = {
         "image_bytes": image_bytes,
@@ -151,14 +157,14 @@ def _worst(
 
 
 def _run_all(
-    library: Library, firmware: Firmware, staged: Firmware | None, images: Pixels, extremes: bool
+    library: Library, firmware: Firmware, core: Core, images: Pixels, extremes: bool
 ) -> list[Execution]:
-    graph, core = library.program.graph, firmware.core
+    graph = library.program.graph
     with bar(f"Emulating {core}", None, " instructions") as progress:
         progress.unit_scale = True
 
         def checked(image: Pixels) -> Execution:
-            run = emulate(firmware, image.tobytes(), graph, staged, progress.update)
+            run = emulate(firmware, image.tobytes(), graph, progress.update)
             (answer,), (expected,) = library.info.task.results(library.program, image[None])
             if run.overran_workspace:
                 raise CheckFailedError(f"on {core}, the C library wrote past its workspace")
@@ -189,17 +195,13 @@ def emulate(
     firmware: Firmware,
     image: bytes,
     graph: IntegerGraph,
-    staged: Firmware | None = None,
     progress: Callable[[int], object] = lambda _: None,
 ) -> Execution:
-    """Run one image in the emulator for the firmware's core. `staged` is as for QEMU's `run`."""
+    """Run one image in the emulator for the firmware's core."""
     # Far above what any shape needs, even one that is nearly all padding.
     values = sum(
         height * width * (channels + 16) for height, width, channels in graph.shapes.values()
     )
     limit = 200 * graph.work + 1000 * values + 10**7
-    if ISA[firmware.core] != "helium":
-        return with_unicorn.run(firmware, image, limit, progress)
-    run = with_qemu.run(firmware, staged, image, limit)
-    progress(run.instructions)
-    return run
+    emulator = with_qemu if ISA[firmware.core] == "helium" else with_unicorn
+    return emulator.run(firmware, image, limit, progress)

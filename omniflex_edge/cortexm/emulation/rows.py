@@ -60,5 +60,6 @@ def to_cost(artifact: str, found: Measurement) -> Cost:
         cycles=found.cycles,
         stages=found.stages,
         stage_cycles=found.stage_cycles,
+        rereads=found.rereads,
         notes=tuple(notes),
     )

@@ -1,9 +1,9 @@
-"""Which blocks of code ran under Unicorn, and how often. One trace gives any core's cycles."""
+"""Which blocks of code ran, and how often. One trace gives any core's cycles."""
 
 import ctypes
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,12 +15,16 @@ from unicorn.unicorn_py3.unicorn import uclib
 
 from omniflex_edge.cortexm import cycles
 from omniflex_edge.cortexm.cores import Core
+from omniflex_edge.cortexm.instructions import decode
 from omniflex_edge.cortexm.stages import UNSTAGED, stage_of
 from omniflex_edge.cortexm.toolchain import host_library
 from omniflex_edge.support.errors import CheckFailedError
 
 _MAX_EDGES = 2**20
-_EDGE = np.dtype([("times", "u8"), ("place", "u4", 4), ("stage", "u4"), ("rest", "u4", 2)], True)
+_EDGE = np.dtype(
+    [("times", "u8"), ("unforeseen", "u8"), ("place", "u4", 4), ("stage", "u4"), ("rest", "u4", 2)],
+    True,
+)
 """`edge_t` in counter.c."""
 
 
@@ -28,7 +32,10 @@ class _Tally(ctypes.Structure):
     """`tally_t` in counter.c."""
 
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("code", "stage_at", "edge_at", "edges")),
+        *(
+            (name, ctypes.c_void_p)
+            for name in ("code", "stage_at", "edge_at", "expected_after", "edges")
+        ),
         ("instructions", ctypes.c_uint64),
         *((n, ctypes.c_uint32) for n in ("base", "halfwords", "capacity", "used", "last", "lost")),
     )
@@ -42,6 +49,8 @@ class Visit(NamedTuple):
     adjoins: bool
     """Whether it starts where that one ends."""
     times: int
+    unforeseen: int
+    """How many of those a branch predictor would have got wrong."""
     stage: str
     function: str
 
@@ -59,36 +68,32 @@ class Trace:
     visits: tuple[Visit, ...]
 
     def instructions(self) -> Breakdown:
-        return self._add_up(lambda visit: len(cycles.decode(visit.code)))
+        return self._add_up(lambda visit: visit.times * len(decode(visit.code)))
 
     def cycles(self, core: Core) -> Breakdown:
-        """At zero wait states, on one of `CYCLE_CORES`. A taken branch is charged to its target."""
+        """At zero wait states. A taken branch is charged to its target."""
 
         def price(visit: Visit) -> int:
-            block, before = cycles.decode(visit.code), cycles.decode(visit.before)
-            if not before:
-                return cycles.count(core, block)
-            if visit.adjoins and not before[-1].always_jumps:
-                return cycles.count(core, block, before[-1])
-            return cycles.refill(core, before) + cycles.count(core, block)
+            block, before = decode(visit.code), decode(visit.before)
+            taken = bool(before) and (not visit.adjoins or before[-1].always_jumps)
+            lost = visit.unforeseen * cycles.MISPREDICTION.get(core, 0)
+            return visit.times * cycles.count(core, block, before, taken) + lost
 
         return self._add_up(price)
 
     def _add_up(self, price: Callable[[Visit], int]) -> Breakdown:
         stages, functions = Counter[str](), Counter[str]()
         for visit in self.visits:
-            cost = price(visit) * visit.times
+            cost = price(visit)
             stages[visit.stage] += cost
             functions[visit.function] += cost
         return Breakdown(stages.total(), dict(stages), dict(functions.most_common()))
 
 
 class Tracer:
-    """Follows an engine through `code`, which lies at `base` and has `functions` by address."""
+    """Follows a run through `code`, which lies at `base` and has `functions` by address."""
 
-    def __init__(
-        self, engine: unicorn.Uc, base: int, code: bytes, functions: dict[int, str]
-    ) -> None:
+    def __init__(self, base: int, code: bytes, functions: dict[int, str]) -> None:
         halfwords = np.frombuffer(code, np.uint16, len(code) // 2)
         self._code = code
         self._functions = sorted(
@@ -103,9 +108,19 @@ class Tracer:
                 stage_at[at] = len(self._stages)
                 self._stages.append(stage)
         self._edges = np.zeros(_MAX_EDGES, _EDGE)
-        self._arrays = (halfwords, stage_at, np.zeros(len(halfwords), np.uint32), self._edges)
+        edge_at, expected_after = np.zeros((2, len(halfwords) + 1), np.uint32)
+        self._arrays = (halfwords, stage_at, edge_at, expected_after, self._edges)
         pointers = (array.ctypes.data for array in self._arrays)
         self._tally = _Tally(*pointers, 0, base, len(halfwords), _MAX_EDGES, 1)
+
+    def add(self, blocks: Sequence[tuple[int, int]]) -> None:
+        """The addresses and sizes of blocks that ran, in order."""
+        pairs = np.array(blocks, np.uint32)
+        _hook().count_blocks(
+            ctypes.c_void_p(pairs.ctypes.data), len(pairs), ctypes.byref(self._tally)
+        )
+
+    def watch(self, engine: unicorn.Uc) -> None:
         # Unicorn's own hook_add takes only Python functions.
         status = uclib.uc_hook_add(
             engine._uch,
@@ -136,12 +151,17 @@ class Tracer:
                     before=self._code[2 * origin : 2 * (origin + origin_length)],
                     adjoins=origin + origin_length == at,
                     times=int(times),
+                    unforeseen=int(unforeseen),
                     stage=self._stages[stage or first],
                     # GCC names its copies of a function like `multiply.constprop.0`.
                     function=self._functions[bisect_right(starts, at) - 1][1].partition(".")[0],
                 )
-                for times, (at, length, origin, origin_length), stage in zip(
-                    edges["times"], edges["place"].tolist(), edges["stage"], strict=True
+                for times, unforeseen, (at, length, origin, origin_length), stage in zip(
+                    edges["times"],
+                    edges["unforeseen"],
+                    edges["place"].tolist(),
+                    edges["stage"],
+                    strict=True,
                 )
             )
         )

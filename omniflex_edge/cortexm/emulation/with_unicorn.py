@@ -33,7 +33,8 @@ def run(
     """Classify `image` within `limit` instructions, telling `progress` of each batch done."""
     engine = load(firmware, image)
     base = firmware.sections[".library"].address
-    tracer = Tracer(engine, base, firmware.contents[base], firmware.functions)
+    tracer = Tracer(base, firmware.contents[base], firmware.functions)
+    tracer.watch(engine)
     workspace, stack, outputs = (firmware.symbols[n] for n in ("workspace", "stack", "outputs"))
     stop = firmware.symbols["reset"].address
 
@@ -56,14 +57,12 @@ def run(
     if engine.reg_read(arm.UC_ARM_REG_PC) != stop:
         raise CheckFailedError(f"the C library did not return on an emulated {firmware.core}")
     guard = engine.mem_read(workspace.address + firmware.workspace_bytes, GUARD_BYTES)
-    trace = tracer.trace()
     return Execution(
         answer=engine.reg_read(arm.UC_ARM_REG_R0),
         outputs=np.frombuffer(engine.mem_read(*outputs), firmware.output_type).tolist(),
         stack_bytes=-(-len(engine.mem_read(*stack).lstrip(PAINT)) // 4) * 4,
         overran_workspace=guard != PAINT * GUARD_BYTES,
-        stages=trace.instructions().stages,
-        trace=trace,
+        trace=tracer.trace(),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from omniflex_edge.backends.c.traffic import Reread
 from omniflex_edge.cortexm.budget import (
     BudgetOptions,
     BudgetReport,
@@ -14,7 +15,7 @@ from omniflex_edge.cortexm.budget import (
 )
 from omniflex_edge.cortexm.cores import COUNTED_CORES, ISA, Core
 from omniflex_edge.cortexm.targets import Target
-from omniflex_edge.cortexm.tflm import arena, cost, needs, support
+from omniflex_edge.cortexm.tflm import arena, cost, loops, needs, support
 from omniflex_edge.tflite.read import Operator, Subgraph
 
 # Outside the arena: the interpreter with the deepest stack seen, and the operator resolver.
@@ -122,8 +123,19 @@ def _cost(graph: Subgraph, model: ModelDetail, core: Core) -> Cost:
         instructions=cost.instructions(graph, core) if valid else None,
         source="estimated",
         runs=runs,
+        rereads=_rereads(graph, core) if valid else (),
         notes=tuple(problem.message for problem in model.problems) + _compiler_notes(model, core),
     )
+
+
+def _rereads(graph: Subgraph, core: Core) -> tuple[Reread, ...]:
+    """An operator finishes before the next begins, so only its own weights compete for a cache."""
+    found = []
+    for op in graph.operators:
+        size = sum(tensor.bytes for tensor in op.inputs if tensor.constant)
+        if (sweeps := loops.sweeps(op, ISA[core])) > 1:
+            found.append(Reread(size * (sweeps - 1), size))
+    return tuple(found)
 
 
 def _compiler_notes(model: ModelDetail, core: Core) -> tuple[str, ...]:

@@ -45,6 +45,19 @@ def count(op: Operator, isa: Isa) -> Loops | None:
     return Loops(" ".join(filter(None, (op.name, *types, variant))), {"call": 1} | counts)
 
 
+def sweeps(op: Operator, isa: Isa) -> int:
+    """How often a convolution or a dense layer goes through all its weights."""
+    if op.name not in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"):
+        return 1
+    positions = op.output.size // max(op.output.depth, 1)
+    if op.name != "CONV_2D":
+        return positions
+    direct = op.data.dtype == "int8" and windows.convolution_route(op, isa) in ("pointwise", "row")
+    if direct and isa != "helium":  # each two columns of weights meet all of a call's positions
+        return 1 if op.options.stride == (1, 1) else op.output.shape[1]
+    return -(-positions // _TILE[isa][0])
+
+
 def _nest(*levels: Counts) -> Counts:
     """The trips through the innermost of some nested loops, for each path that leads there."""
     paths = ONCE

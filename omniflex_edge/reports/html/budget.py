@@ -167,6 +167,9 @@ def _sources(report: BudgetReport) -> list[tuple[str, str, str]]:
     if ("c", "estimated") in kinds:
         method = "The library was linked but not run, so its stack is an upper bound."
         found.append(("C: RAM and flash, where not emulated", "estimated", method))
+    if any(row.flash_ms for row in report.rows):
+        method = "From how often weights are read again, the part's cache and its flash's clock."
+        found.append(("Time to read external flash", "estimated", method))
     places: dict[tuple[str, bool], dict[str, None]] = {}
     for row in report.rows:
         if row.latency_ms:

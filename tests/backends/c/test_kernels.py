@@ -127,7 +127,7 @@ def test_the_other_cores(tmp_path):
 )
 def test_other_compilers_and_levels(tmp_path, cc, level):
     cases.need(cc)
-    for model in every_kernel()[: 1 + (cc == GCC)]:
+    for model in every_kernel()[: 1 + (cc == GCC or level == "-O0")]:
         check(model, tmp_path, PATHS, cc, (level, "-fno-omit-frame-pointer"))
 
 

@@ -41,7 +41,7 @@ def test_known_instructions_and_stack_are_counted(tmp_path, small, core):
     built = cases.firmware(tmp_path, core)
     short, long = (measurement.emulate(built, pixel, small.graph) for pixel in (b"\0", b"\1"))
     assert 20_000 < short.instructions < 20_040
-    assert long.instructions - short.instructions == pytest.approx(200_000, abs=1)
+    assert long.instructions - short.instructions == 200_000
     assert 1000 <= short.stack_bytes <= 1032
 
 
@@ -55,7 +55,9 @@ def test_rows_hold_what_was_measured(library):
         assert row.ram_bytes == IMAGES.size + cost.workspace_bytes + cost.stack_bytes
         assert list(row.stages) == list(m0.stages) and len(row.stages) > 3
         assert sum(row.stages.values()) == row.instructions
-    assert m0.instructions > m4.instructions == m7.instructions > m55.instructions
+    assert m0.instructions > m4.instructions > m55.instructions
+    assert m0.cycles > m4.cycles > m7.cycles > m55.cycles
+    assert sum(m55.stage_cycles.values()) == m55.cycles
     assert m55.stages["head"] < m4.stages["head"] * 1.5
 
 

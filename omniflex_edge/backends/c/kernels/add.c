@@ -27,15 +27,20 @@ ALWAYS_INLINE void add(const step_t *step, const int8_t *first, const int8_t *se
 ALWAYS_INLINE void add(const step_t *step, const int8_t *first, const int8_t *second, int8_t *to)
 {
     const int32_t *scales = step->scales;
-    const int32_t pitch = step->output.pitch, bytes = step->output.row_bytes, shift = -step->shift;
+    const int32_t pitch = step->output.pitch, shift = 24 - step->shift; /* saturates in the top byte */
     for (int32_t c = 0; c < pitch; c += 4, scales += 12) {
-        const int32x4_t one = vldrwq_s32(scales), other = vldrwq_s32(scales + 4);
-        const int32x4_t bias = vldrwq_s32(scales + 8);
-        for (int32_t i = c; i < bytes; i += pitch) {
-            int32x4_t sum = vaddq_s32(vmulq_s32(vldrbq_s32(first + i), one), bias);
-            sum = vshlq_r_s32(vaddq_s32(vmulq_s32(vldrbq_s32(second + i), other), sum), shift);
-            vstrbq_s32(to + i, vshrq_n_s32(vqshlq_n_s32(sum, 24), 24));
-        }
+        const int8_t *a = first + c, *b = second + c;
+        int8_t *sum = to + c;
+        __asm__ volatile(
+            "dls lr, %[columns]\n 1: vldrb.s32 q0, [%[a]]\n vmul.i32 q0, q0, %q[one]\n"
+            "vldrb.s32 q1, [%[b]]\n vmul.i32 q1, q1, %q[other]\n vadd.i32 q0, q0, %q[bias]\n"
+            "add %[a], %[pitch]\n vadd.i32 q0, q0, q1\n add %[b], %[pitch]\n vqshl.s32 q0, %[shift]\n"
+            "vshr.s32 q0, q0, #24\n vstrb.32 q0, [%[sum]]\n add %[sum], %[pitch]\n le lr, 1b\n"
+            : [a] "+&l"(a), [b] "+&l"(b), [sum] "+&l"(sum)
+            : [columns] "r"((int32_t)step->output.columns), [pitch] "r"(pitch), [shift] "r"(shift),
+              [one] "w"(vldrwq_s32(scales)), [other] "w"(vldrwq_s32(scales + 4)),
+              [bias] "w"(vldrwq_s32(scales + 8))
+            : "lr", "q0", "q1", "memory");
     }
 }
 

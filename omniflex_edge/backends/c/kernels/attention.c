@@ -321,8 +321,8 @@ ALWAYS_INLINE void score(const uint8_t *store, int32_t *queries, int32_t *scores
 #endif
 }
 
-#if TOKEN_PITCH < 128
-#define FETCH_DOWN "ldr r9, [r12], #2 * " TEXT(TOKEN_PITCH) "\n"
+#if TOKEN_PITCH < 128 || OMNIFLEX_DUAL_ISSUE
+#define FETCH_DOWN LOAD_LAST(r9, "2 * " TEXT(TOKEN_PITCH))
 #else
 #define FETCH_DOWN "ldr.w r9, [r12]\n addw r12, r12, #2 * " TEXT(TOKEN_PITCH) "\n"
 #endif

@@ -216,13 +216,14 @@ ALWAYS_INLINE void pack_columns(int32_t *to, const int8_t *a, const int8_t *b, c
 /* Each load goes beside the last use of what it replaces. The last tap leaves lane 3 undone. */
 #define LAST_LANE(DO, even, odd, LOAD) \
     DO(odd, r9, r11) FETCH_BYTES DO(even, r8, r11) LOAD WIDEN_BLENDED
+#define FIRST_LANE(DO, even, odd, lane) DO(odd, r9, lane) MOVE_MATRIX DO(even, r8, lane)
 #define MOST_OF_THREE_TAPS(DO) \
-    TWO_ROWS(DO, r0, r4, r10) "ldr r10, [lr, #-4]\n" TWO_ROWS(DO, r3, r7, r11) "ldr r11, [lr]\n" \
+    FIRST_LANE(DO, r0, r4, r10) "ldr r10, [lr, #-4]\n" TWO_ROWS(DO, r3, r7, r11) "ldr r11, [lr]\n" \
     TWO_ROWS(DO, r1, r5, r10) LAST_LANE(DO, r2, r6, "") \
-    TWO_ROWS(ADD, r0, r4, r10) "ldr r10, [lr, #4]\n" TWO_ROWS(ADD, r1, r5, r11) "ldr r11, [lr, #8]\n" \
-    TWO_ROWS(ADD, r2, r6, r10) LAST_LANE(ADD, r3, r7, "") \
-    TWO_ROWS(ADD, r2, r6, r11) "ldr r11, [lr, #12]\n" TWO_ROWS(ADD, r1, r5, r10) \
-    "ldr r10, [lr], #24\n" TWO_ROWS(ADD, r0, r4, r10)
+    FIRST_LANE(ADD, r0, r4, r10) "ldr r10, [lr, #4]\n" TWO_ROWS(ADD, r1, r5, r11) \
+    "ldr r11, [lr, #8]\n" TWO_ROWS(ADD, r2, r6, r10) LAST_LANE(ADD, r3, r7, "") \
+    FIRST_LANE(ADD, r1, r5, r10) "ldr r10, [lr]\n" TWO_ROWS(ADD, r2, r6, r11) \
+    "ldr r11, [lr, #12]\n" ADD(r4, r9, r10) "add lr, #24\n" ADD(r0, r8, r10)
 #define FIRST_TAPS(DO) \
     FETCH_BYTES "ldr r10, [lr, #-8]\n ldr r11, [lr, #4]\n" WIDEN_BLENDED MOST_OF_THREE_TAPS(DO)
 #define NEXT_TAPS \
@@ -248,7 +249,8 @@ NEVER_INLINE void multiply_sliding(const uint8_t *weights, int32_t pitch, int32_
     product_t product = plan(weights, pairs, vectors, 6, to, to + pitch);
     product.entry = (uint32_t)(pairs - 1) % 6;
     product.gap = pitch, product.zero_point = zero_point;
-    UNROLLED_PRODUCT(product, LOAD_BIASES FIRST_TAPS(START_FUSED), NEXT_TAPS, 6, LAST_TAPS REQUANTIZE);
+    UNROLLED_PRODUCT(product, LOAD_BIASES FIRST_TAPS(START_FUSED), NEXT_TAPS, 6, "",
+                     LAST_TAPS REQUANTIZE);
 }
 
 /* A convolution three wide at a stride of 1, whose rows are whole groups of four positions. */

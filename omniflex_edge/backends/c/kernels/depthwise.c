@@ -5,7 +5,8 @@
  * Portable:  [channel / 4][tap][4].
  * DSP:       for each four channels, int16 [pair of taps][channel][2], then [channel] for an odd
  *            tap, then their multipliers. Their biases come last if short, and first if long.
- * Helium:    [channel / 8][tap][8], with scales as [channel / 8][channel % 2][2][4].
+ * Helium:    for each eight channels, [tap][8], then their multipliers as [channel % 2][4]. Their
+ *            biases are placed as on DSP.
  */
 
 #if ON_PORTABLE
@@ -103,7 +104,7 @@ typedef struct {
 } depthwise_t;
 
 #define TWO_TAPS(DO) \
-    "ldr r7, [r6], #4\n ldr r8, [r6], #4\n ldr r7, [r4, r7]\n ldr r8, [r4, r8]\n" \
+    "ldr r8, [r6, #4]\n ldr r7, [r6], #8\n ldr r8, [r4, r8]\n ldr r7, [r4, r7]\n" \
     "ldr r10, [r5, #4]\n ldr r11, [r5, #8]\n ldr r12, [r5, #12]\n ldr r9, [r5], #16\n" \
     "pkhbt lr, r7, r8, lsl #16\n pkhtb r8, r8, r7, asr #16\n" \
     "sxtb16 r7, lr\n sxtb16 lr, lr, ror #8\n" DO(r0, r7, r9) \
@@ -171,44 +172,93 @@ ALWAYS_INLINE void depthwise(const step_t *step, const int8_t *from, const int32
 
 #else
 
-ALWAYS_INLINE int32x4_t scaled_channels(int32x4_t sums, const int32_t *scales, int32_t shift)
+/* In assembly, since GCC 12 spills most vectors of the same code in intrinsics. Eight channels' sums
+ * are in q0 and q1, the even and the odd. r1 walks the weights, r2 the output and r3 the input. */
+typedef struct {
+    const void *weights;
+    int8_t *to;
+    const int8_t *from;
+    int32_t groups; /* of eight channels */
+    int32_t zero_point, shift;
+    int32_t advance_to, advance_from; /* from the end of one position's channels to the next's */
+    int8_t *to_end;
+    const int32_t *taps;
+    int32_t count;
+} depthwise_t;
+
+/* r0 points to a tap's inputs, and `NEXT` moves it to the next's. Its odd products wait in q5.
+ * No two neighbours use the same pipe, so each instruction overlaps the one before it. */
+#define TAP(EARLIER, NEXT, even) \
+    "vldrb.s16 q2, [r0]\n" EARLIER "vldrb.s16 q3, [r1], #8\n vmullb.s16 " #even ", q2, q3\n" \
+    NEXT "vmullt.s16 q5, q2, q3\n"
+#define ADD_EVEN "vadd.i32 q0, q0, q4\n"
+#define ADD_ODD "vadd.i32 q1, q1, q5\n"
+#define AT(offset) "add r0, r3, " #offset "\n"
+#define LATER_TAP(NEXT) TAP(ADD_ODD, NEXT, q4) ADD_EVEN
+#if LONG_MULTIPLIERS
+#define OPENING_TAP(FIRST, NEXT) \
+    "vldrw.u32 q0, [r1], #16\n" FIRST "vldrw.u32 q1, [r1], #16\n" TAP("", NEXT, q4) ADD_EVEN
+#define RESCALE \
+    "vldrw.u32 q2, [r1], #16\n" ADD_ODD \
+    ".if " TEXT(HAS_SHIFTS) "\n ldr r0, [sp, #20]\n vshl.s32 q0, r0\n vshl.s32 q1, r0\n .endif\n" \
+    "vrmulh.s32 q0, q0, q2\n vldrw.u32 q3, [r1], #16\n vqmovnb.s32 q0, q0\n vrmulh.s32 q1, q1, q3\n" \
+    "ldr r0, [sp, #16]\n vqmovnt.s32 q0, q1\n add r3, #8\n vqadd.s16 q0, q0, r0\n"
+#else
+#define OPENING_TAP(FIRST, NEXT) FIRST TAP("veor q1, q1, q1\n", NEXT, q0)
+#define RESCALE \
+    "vldrw.u32 q2, [r1], #16\n" ADD_ODD "vmul.i32 q0, q0, q2\n vldrw.u32 q3, [r1], #16\n" \
+    "vmul.i32 q1, q1, q3\n vldrw.u32 q2, [r1], #16\n vadd.i32 q0, q0, q2\n vldrw.u32 q3, [r1], #16\n" \
+    "vqrshrnb.s32 q0, q0, #" TEXT(AFFINE_SHIFT) "\n add r3, #8\n vadd.i32 q1, q1, q3\n" \
+    "vqrshrnt.s32 q0, q1, #" TEXT(AFFINE_SHIFT) "\n"
+#endif
+#define DEPTHWISE(arguments, SETUP, TAPS, AGAIN) \
+    do { \
+        register const depthwise_t *r0 __asm__("r0") = (arguments); \
+        __asm__ volatile( \
+            "push {r4-r11}\n ldm r0, {r1-r11}\n push {r1-r10}\n" SETUP \
+            "1: ldr lr, [sp, #12]\n ldr r1, [sp]\n" TAPS RESCALE \
+            "vqmovnb.s16 q0, q0\n vstrb.16 q0, [r2], #8\n" AGAIN \
+            "ldrd r0, r1, [sp, #24]\n ldr lr, [sp, #32]\n add r2, r0\n add r3, r1\n cmp r2, lr\n" \
+            "bne 1b\n add sp, #40\n pop {r4-r11}\n" \
+            : "+r"(r0) \
+            : : "r1", "r2", "r3", "r12", "lr", "q0", "q1", "q2", "q3", "q4", "q5", "cc", "memory"); \
+    } while (0)
+
+/* The nine taps' offsets stay in r4-r12. */
+NEVER_INLINE void depthwise_nine(const depthwise_t *arguments)
 {
-    const int32x4_t multiplier = vldrwq_s32(scales), bias = vldrwq_s32(scales + 4);
-    if (LONG_MULTIPLIERS) return scaled_long(vaddq_s32(sums, bias), multiplier, shift);
-    return vaddq_s32(vmulq_s32(sums, multiplier), bias);
+    DEPTHWISE(arguments, "ldm r10, {r4-r12}\n",
+              "dls lr, lr\n 2:" OPENING_TAP(AT(r4), AT(r5)) LATER_TAP(AT(r6)) LATER_TAP(AT(r7))
+              LATER_TAP(AT(r8)) LATER_TAP(AT(r9)) LATER_TAP(AT(r10)) LATER_TAP(AT(r11))
+              LATER_TAP(AT(r12)) LATER_TAP(""),
+              "le lr, 2b\n");
 }
 
-ALWAYS_INLINE void depthwise_taps(const step_t *step, const int8_t *from, const int32_t *taps,
-                                  int32_t count, int32_t positions, int8_t *to)
+/* r4 walks the taps, one ahead, so it reads a word past them. r11 counts those after the first. */
+#define NEXT_TAP "ldr r5, [r4], #4\n"
+
+NEVER_INLINE void depthwise_any(const depthwise_t *arguments)
 {
-    const int32_t pitch = step->output.pitch, zero_point = step->zero_point, shift = step->shift;
-    const int32_t channels = step->channels, advance = step->stride_x * pitch;
-    int16x8_t both = vdupq_n_s16(0);
-    for (; positions > 0; --positions, from += advance, to += pitch) {
-        const int8_t *w = (const int8_t *)step->weights;
-        const int32_t *scales = step->scales;
-        UNROLL(1)
-        for (int32_t c = 0; c < channels; c += 8, scales += 16) {
-            int32x4_t even = vdupq_n_s32(0), odd = even;
-            UNROLL(9)
-            for (int32_t tap = 0; tap < count; ++tap, w += 8) {
-                const int16x8_t x = vldrbq_s16(from + c + taps[tap]), weights = vldrbq_s16(w);
-                even = vaddq_s32(even, vmullbq_int_s16(x, weights));
-                odd = vaddq_s32(odd, vmulltq_int_s16(x, weights));
-            }
-            even = scaled_channels(even, scales, shift);
-            both = narrowed(both, even, scaled_channels(odd, scales + 8, shift), zero_point);
-            both = vreinterpretq_s16_s8(vqmovnbq_s16(vreinterpretq_s8_s16(both), both));
-            vstrbq_s16(to + c, both);
-        }
-    }
+    DEPTHWISE(arguments, "sub r11, #1\n",
+              "mov r6, lr\n 2: ldrd r0, r5, [r10]\n add r4, r10, #8\n" OPENING_TAP(AT(r0), AT(r5))
+              "wls lr, r11, 4f\n 3:" NEXT_TAP LATER_TAP(AT(r5)) "le lr, 3b\n 4:",
+              "subs r6, #1\n bne 2b\n");
 }
+
+#undef TAP
+#undef AT
 
 ALWAYS_INLINE void depthwise(const step_t *step, const int8_t *from, const int32_t *taps,
                              int32_t positions, int8_t *to)
 {
-    if (ONLY_3X3 || step->depth == 9) depthwise_taps(step, from, taps, 9, positions, to);
-    else depthwise_taps(step, from, taps, step->depth, positions, to);
+    const int32_t pitch = step->output.pitch, groups = (step->channels + 7) >> 3;
+    const depthwise_t arguments = {
+        step->weights, to, from, groups, step->zero_point, step->shift,
+        pitch - 8 * groups, step->stride_x * pitch - 8 * groups, to + positions * pitch,
+        taps, step->depth,
+    };
+    if (ONLY_3X3 || (SOME_3X3 && step->depth == 9)) depthwise_nine(&arguments);
+    else depthwise_any(&arguments);
 }
 
 #endif

@@ -45,7 +45,8 @@ typedef struct {
 #define TILE_SCALES "ldr r9, [r12, #4]\n ldr r8, [r12], #8\n"
 #endif
 /* An output takes the place of its first column. */
-#define TOP_ROWS(TAKE, sum, second, third) OPEN(sum) TAKE(third) ADD(sum, second, r9) ADD(sum, third, r10)
+#define TOP_ROWS(TAKE, sum, second, third) \
+    OPEN(sum) TAKE(third) ADD(sum, second, r9) ADD(sum, third, r10)
 #define THIRD_ROW_EVEN(sum, own, next) ADD(sum, own, r10) "smlabt " #sum ", " #next ", r11, " #sum "\n"
 #define THIRD_ROW_ODD(sum, own, next) "smlatb " #sum ", " #own ", r10, " #sum "\n" ADD(sum, next, r11)
 #define CHANNEL(TAKE) \

@@ -70,23 +70,23 @@ typedef struct {
     "ldr " #a ", [r8, #128 * " #line "]\n ldr " #b ", [r8, #128 * " #line " + 32]\n" \
     "ldr " #c ", [r8, #128 * " #line " + 64]\n ldr " #d ", [r8, #128 * " #line " + 96]\n"
 #define FROM_TERMS(a, b, c, d) \
-    "add " #a ", " #b "\n subs " #b ", " #c "\n add " #a ", " #c "\n subs " #b ", " #d "\n"
+    "add " #a ", " #b "\n sub " #b ", " #c "\n add " #a ", " #c "\n sub " #b ", " #d "\n"
 #if LONG_MULTIPLIERS
 #define QUARTER(sum) \
     "add " #sum ", r10, " #sum ", asr #2\n .if " TEXT(HAS_SHIFTS) "\n" \
     "ldr r7, [lr, #24]\n lsl " #sum ", r7\n .endif\n"
 #define SCALE_TILE(sum) SCALE(sum, r9, r4)
 #else
-#define QUARTER(sum) "asrs " #sum ", #2\n"
+#define QUARTER(sum) "asr " #sum ", #2\n"
 #define SCALE_TILE(sum) SCALE(sum, r9, r10)
 #endif
 /* r8 walks the sums and r11 the outputs. The scales are in r9 and r10, and lr is the `tiles_t`. */
 #define FINISH_TILE \
     LOAD_LINE(1, r4, r5, r0, r1) LOAD_LINE(2, r6, r7, r2, r3) \
     FROM_TERMS(r4, r5, r0, r1) FROM_TERMS(r6, r7, r2, r3) \
-    "adds r0, r4, r6\n adds r1, r5, r7\n subs r2, r4, r6\n subs r3, r5, r7\n" \
+    "add r0, r4, r6\n add r1, r5, r7\n sub r2, r4, r6\n sub r3, r5, r7\n" \
     LOAD_LINE(0, r4, r5, r6, r7) FROM_TERMS(r4, r5, r6, r7) "add r0, r4\n add r1, r5\n" \
-    LOAD_LINE(3, r4, r5, r6, r7) FROM_TERMS(r4, r5, r6, r7) "subs r2, r4\n subs r3, r5\n" \
+    LOAD_LINE(3, r4, r5, r6, r7) FROM_TERMS(r4, r5, r6, r7) "sub r2, r4\n sub r3, r5\n" \
     QUARTER(r0) QUARTER(r1) QUARTER(r2) QUARTER(r3) "ldm lr, {r4-r7}\n" \
     SCALE_TILE(r0) "add r8, #4\n" SCALE_TILE(r1) "add r6, r11\n" SCALE_TILE(r2) "sub r7, r8\n" \
     SATURATE(r0) SCALE_TILE(r3) SATURATE(r1) "strb r0, [r11]\n" SATURATE(r2) "strb r1, [r11, r5]\n" \
@@ -130,7 +130,9 @@ NEVER_INLINE void stage_stem_winograd(int8_t *work, int index, cursor_t *at)
             const int32_t along = (x + column - step->pad_left) * pitch;
             const int8_t *from[4];
             UNROLL(4)
-            for (int i = 0; i < 4; ++i) from[i] = (uint32_t)along < widths[i] ? rows[i] + along : step->fill;
+            for (int i = 0; i < 4; ++i) {
+                from[i] = (uint32_t)along < widths[i] ? rows[i] + along : step->fill;
+            }
             transform_down((word_t *)vectors + column, from, pitch);
         }
         transform_along((word_t *)vectors, pitch);

@@ -77,6 +77,10 @@ class Attend(Step):
     def slots(self) -> int:
         return self.layout.path.padded(self.layout.graph.positions(self.node))
 
+    @property
+    def sweeps(self) -> float:
+        return -(-self.layout.graph.positions(self.node) // LANES)
+
     def task(self) -> Task:
         node, (rows, columns, channels) = self.node, self.extent
         size = round_up(rows * columns, LANES) * self.pitch if node.gives_map else 4 * channels

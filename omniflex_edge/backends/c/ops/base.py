@@ -179,6 +179,11 @@ class Step:
         """The terms of one output, padding included."""
         return self.node.depth(self.layout.graph)
 
+    @property
+    def sweeps(self) -> float:
+        """How often a turn goes through all its constants. 0 if each turn has a share of them."""
+        return 0
+
     def task(self) -> Task:
         rows, columns, _ = self.extent
         return Task(

@@ -51,6 +51,10 @@ class ConvStep(WindowStep):
         sums = 0 if self.node.fused(self.layout) else 16 * min(rows, path.rows_at_once)
         return path.vector_bytes * path.padded(self.depth) + sums
 
+    @property
+    def sweeps(self) -> float:
+        return max(self.extent[1] / LANES, 1)
+
     def task(self) -> Task:
         return replace(super().task(), scratch_bytes=self.scratch_bytes, lanes=LANES)
 

@@ -12,7 +12,7 @@ from omniflex_edge.backends.c.linear import Linear
 from omniflex_edge.backends.c.ops.base import Arrays, Fields, Step, Values
 from omniflex_edge.backends.c.ops.head import Head
 from omniflex_edge.backends.c.ops.product import Product
-from omniflex_edge.backends.c.paths import Dsp, pad
+from omniflex_edge.backends.c.paths import Dsp, pad, side_by_side
 from omniflex_edge.backends.c.schedule import Task, round_up
 from omniflex_edge.graph import Node, Shape, Window, ops
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from omniflex_edge.backends.c.lowering import Lowering
     from omniflex_edge.backends.c.program import IntegerGraph
     from omniflex_edge.backends.c.quantizer import Quantizer
+
+_ROWS_AT_ONCE = 16
 
 
 class DenseStep(Step):
@@ -37,10 +39,9 @@ class DenseStep(Step):
         return self.layout.graph.positions(self.node) * self.layout.pitch(self.inputs[0])
 
     def task(self) -> Task:
-        rows = _rows_at_once(self.layout)
-        if _widens(self.layout):
-            return replace(super().task(), scratch_bytes=4 * rows + 2 * self.depth)
-        return replace(super().task(), scratch_bytes=4 * min(round_up(self.node.channels, 4), rows))
+        rows = min(round_up(self.node.channels, 4), _ROWS_AT_ONCE)
+        scratch = 4 * _ROWS_AT_ONCE + 2 * self.depth if _widens(self.layout) else 4 * rows
+        return replace(super().task(), scratch_bytes=scratch)
 
     def arrays(self, numbers: Numbers) -> Arrays:
         path = self.layout.path
@@ -48,7 +49,8 @@ class DenseStep(Step):
         scales = pad(np.stack([numbers["multiplier"], numbers["bias"]], axis=1), 0, 2)
         if isinstance(path, Dsp) and _all_blend(self.layout):
             tiles = path.blend(weights).reshape(-1, 2, len(weights) // 2, 4)
-            return {"weights": tiles.swapaxes(1, 2), "scales": scales}
+            parts = [tiles.swapaxes(1, 2), *pad(scales, 0, 4).astype("<i4").T]
+            return {"weights": side_by_side(parts, len(tiles))}
         block = {"portable": 1, "dsp": 4, "helium": 16}[path.name]
         blocks = pad(weights, 1, 4).reshape(len(weights) // block, block, -1, 4)
         return {"weights": blocks.transpose(2, 0, 3, 1), "scales": scales}
@@ -80,7 +82,7 @@ class Dense(Product):
     def defines(cls, nodes: list, layout: "Layout") -> Fields:
         return {
             "BLENDED_DENSE": _all_blend(layout),
-            "DENSE_ROWS": _rows_at_once(layout),
+            "DENSE_ROWS": _ROWS_AT_ONCE,
             "WIDE_DENSE": _widens(layout),
             "DENSE_UNROLL": 16 if _widens(layout) else 4,
         }
@@ -117,7 +119,3 @@ def _all_blend(layout: "Layout") -> bool:
 def _widens(layout: "Layout") -> bool:
     """Whether the input is widened once, and not again for each four rows."""
     return layout.for_speed and _all_blend(layout)
-
-
-def _rows_at_once(layout: "Layout") -> int:
-    return 128 if _widens(layout) else 16

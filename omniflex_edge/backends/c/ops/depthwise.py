@@ -1,8 +1,10 @@
 """Depthwise convolution."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import reduce
+from functools import lru_cache, partial, reduce
+from itertools import combinations
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -23,12 +25,18 @@ if TYPE_CHECKING:
     from omniflex_edge.backends.c.lowering import Lowering
     from omniflex_edge.backends.c.program import IntegerGraph
 
-_TILE_CYCLES = {4: 88, 5: 104, 6: 119}
-"""By a tile's width, for one channel on an M4."""
+_TILE_CYCLES = {1: 32, 4: 88, 5: 104, 6: 119}
+"""By a tile's width, for one channel on an M4. 1 is the plain kernel."""
+_WEIGHTS_PER_WIDTH = 12_000
+"""Each width takes about 1 KiB of code, which a smaller model would notice."""
 
 
 class DepthwiseStep(TapStep):
     KERNEL, STAGE, CALL = "depthwise", "depthwise", "stage_depthwise(work, index, at->y++)"
+
+    @property
+    def sweeps(self) -> float:
+        return self.extent[1]
 
     def task(self) -> Task:
         return replace(super().task(), scratch_bytes=4 * self.depth + self.pitch)
@@ -40,7 +48,10 @@ class DepthwiseStep(TapStep):
         scales = pad(path.scales(layer.multiplier, layer.bias, short), 0, self._group)
         taps = pad(layer.weights, 1, self._group).reshape(self.depth, -1, self._group)
         if isinstance(path, Helium):
-            scales = scales.reshape(-1, 4, 2, 2).transpose(0, 2, 3, 1)
+            multiplier, bias = scales.astype("<i4").reshape(-1, 4, 2, 2).transpose(3, 0, 2, 1)
+            parts = [taps.transpose(1, 0, 2), multiplier]
+            parts.insert(len(parts) if short else 0, bias)
+            return {"weights": side_by_side(parts, len(bias)), "fill": fill}
         if not isinstance(path, Dsp):
             return {"weights": taps.transpose(1, 0, 2), "scales": scales, "fill": fill}
         taps, even, groups = taps.astype("<i2"), self.depth // 2 * 2, taps.shape[1]
@@ -70,20 +81,13 @@ class Tiles(DepthwiseStep):
 
     KERNEL, CALL, FILES = "tiles", "stage_depthwise_tiles(work, index, at->y++)", ("tiles",)
 
-    @classmethod
-    def suits(cls, node: "Depthwise", layout: "Layout") -> bool:
-        window, columns = node.window, layout.graph.shapes[node.name][1]
-        plain = (window.size, window.stride[1]) == ((3, 3), 1) and not window.dilated
-        shifts_fit = node.shift <= 8  # into int16 weights
-        return (
-            isinstance(layout.path, Dsp) and plain and shifts_fit and columns >= min(_TILE_CYCLES)
-        )
-
     @property
     def width(self) -> int:
-        columns = self.extent[1]
-        widths = (width for width in _TILE_CYCLES if width <= columns)
-        return min(widths, key=lambda width: -(-columns // width) * _TILE_CYCLES[width])
+        return _tile_widths(self.layout)[self.node.name]
+
+    @property
+    def sweeps(self) -> float:
+        return -(-self.extent[1] // self.width)
 
     @property
     def depth(self) -> int:
@@ -113,7 +117,7 @@ class Tiles(DepthwiseStep):
         return found | {"tile_channels": tiles * self.pitch, "outputs": outputs}
 
     def traits(self) -> set[str]:
-        return {self.KERNEL, f"tiles_of_{self.width}"}
+        return {self.KERNEL, f"tile_widths:{self.width}"}
 
 
 class Depthwise(Product):
@@ -144,7 +148,7 @@ class Depthwise(Product):
         }
 
     def steps(self, layout: "Layout") -> Iterable[Step]:
-        kind = Tiles if Tiles.suits(self, layout) else DepthwiseStep
+        kind = Tiles if self.name in _tile_widths(layout) else DepthwiseStep
         yield kind(layout, self, self.inputs, self.name)
 
     def compute(self, graph: "IntegerGraph", numbers: Numbers, values: Values) -> Integers:
@@ -152,3 +156,33 @@ class Depthwise(Product):
         return self.requantize(
             graph, numbers, reduce(np.add, map(np.multiply, taps, numbers["weights"]))
         )
+
+
+@lru_cache(maxsize=8)
+def _tile_widths(layout: "Layout") -> dict[str, int]:
+    """For each node that runs in tiles. Unless it is for speed, a small model gets few widths."""
+    graph = layout.graph
+    nodes = [
+        node
+        for node in graph.nodes
+        if isinstance(node, Depthwise)
+        and (node.window.size, node.window.stride[1]) == ((3, 3), 1)
+        and not node.window.dilated
+        and node.shift <= 8  # which goes into int16 weights
+    ]
+    if not (nodes and isinstance(layout.path, Dsp)):
+        return {}
+
+    def cycles(node: Depthwise, width: int) -> float:
+        rows, columns, channels = graph.shapes[node.name]
+        tiles = -(-columns // width) if width <= columns else math.inf
+        return rows * channels * tiles * _TILE_CYCLES[width]
+
+    def best(widths: tuple[int, ...]) -> list[int]:
+        return [min((1, *widths), key=partial(cycles, node)) for node in nodes]
+
+    weights = sum(node.depth(graph) * node.channels for node in graph.nodes)
+    count = 3 if layout.for_speed else min(weights // _WEIGHTS_PER_WIDTH, 3)
+    choices = map(best, combinations((6, 5, 4), count))
+    chosen = min(choices, key=lambda widths: sum(map(cycles, nodes, widths)))
+    return {node.name: width for node, width in zip(nodes, chosen, strict=True) if width > 1}

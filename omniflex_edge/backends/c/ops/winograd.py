@@ -42,6 +42,10 @@ class Winograd(WindowStep):
         own = tiles * (_TERMS * inputs * outputs + 50 * inputs + 130 * outputs)
         return own < 0.9 * rows * columns * (9 * inputs * outputs + 8 * inputs + 7 * outputs)
 
+    @property
+    def sweeps(self) -> float:
+        return -(-self.extent[1] // (2 * LANES))
+
     def task(self) -> Task:
         vectors = _TERMS * self.layout.path.vector_bytes * self.layout.pitch(self.inputs[0])
         return replace(

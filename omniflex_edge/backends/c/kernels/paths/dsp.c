@@ -114,19 +114,25 @@ typedef struct {
 
 /* A form of matrix is two macros. `FETCH` loads a tile into r9, and `WIDEN` leaves its even row in
  * r8 and its odd row in r9. */
-#define FETCH_BYTES "ldr r9, [r12], #4\n"
+#if OMNIFLEX_DUAL_ISSUE /* An addition of its own, `MOVE_MATRIX`, costs less than a load's. */
+#define LOAD_LAST(to, bytes) "ldr " #to ", [r12]\n .set .Lstride, " bytes "\n"
+#define MOVE_MATRIX "addw r12, r12, #.Lstride\n"
+#else
+#define LOAD_LAST(to, bytes) "ldr " #to ", [r12], #" bytes "\n"
+#endif
+#define FETCH_BYTES LOAD_LAST(r9, "4")
 #define WIDEN_BYTES "sxtb16 r8, r9\n sxtb16 r9, r9, ror #8\n"
 #define WIDEN_BLENDED "sxtb16 r8, r9\n"
 #define FETCH_HALVES "ldr r9, [r12, #4]\n"
-#define WIDEN_HALVES "ldr r8, [r12], #8\n"
+#define WIDEN_HALVES LOAD_LAST(r8, "8")
 
 /* Lanes pass through r10 and r11. lr points to lane 2, and goes `skip` bytes to the next pair's. */
 #define TWO_ROWS(DO, even, odd, lane) DO(odd, r9, lane) DO(even, r8, lane)
 #if OMNIFLEX_DUAL_ISSUE
 /* A step leaves lane 3 to the next one, whose first loads go beside it. */
 #define THREE_LANES(DO, skip) \
-    TWO_ROWS(DO, r0, r4, r10) "ldr r10, [lr]\n" TWO_ROWS(DO, r1, r5, r11) \
-    "ldr r11, [lr, #4]\n add lr, lr, #" #skip "\n" TWO_ROWS(DO, r2, r6, r10)
+    DO(r4, r9, r10) MOVE_MATRIX DO(r0, r8, r10) "ldr r10, [lr]\n" TWO_ROWS(DO, r1, r5, r11) \
+    "ldr r11, [lr, #4]\n" DO(r6, r9, r10) "add lr, lr, #" #skip "\n" DO(r2, r8, r10)
 #define NO_BIASES "movs r3, #0\n movs r7, #0\n"
 #define FIRST_STEP(DO, FETCH, WIDEN, skip) \
     FETCH "ldr r10, [lr, #-8]\n ldr r11, [lr, #-4]\n" WIDEN THREE_LANES(DO, skip)
@@ -144,19 +150,19 @@ typedef struct {
 #define LAST_STEP ""
 #endif
 
-/* `FIRST` starts the sums, and `NEXT` adds to them. The loop holds `times` of the latter. `FINISH`
- * ends with a comparison, which is equal after the last rows. */
-#define UNROLLED_PRODUCT(product, FIRST, NEXT, times, FINISH) \
+/* `FIRST` starts the sums, and `NEXT` adds to them. The loop holds `times` of the latter, and
+ * then `AFTER`. `FINISH` ends with a comparison, which is equal after the last rows. */
+#define UNROLLED_PRODUCT(product, FIRST, NEXT, times, AFTER, FINISH) \
     WITH_ALL_REGISTERS(product, \
         "ldm r0, {r0-r7}\n mov r12, r0\n" \
         "adr.w r0, 2f\n adr.w r8, 3f\n sub r0, r8, r0\n muls r1, r0\n" \
         "movs r0, #" #times "\n udiv r1, r1, r0\n sub r1, r8, r1\n adds r1, #1\n push {r1-r7}\n" \
         "1: ldr lr, [sp, #4]\n" FIRST "ldr pc, [sp]\n" \
         "2: .rept " #times "\n" NEXT ".endr\n" \
-        "3: ldr r10, [sp, #8]\n cmp lr, r10\n bne 2b\n" FINISH "bne 1b\n add sp, #28\n")
+        "3:" AFTER "ldr r10, [sp, #8]\n cmp lr, r10\n bne 2b\n" FINISH "bne 1b\n add sp, #28\n")
 #define PRODUCT(product, FETCH, WIDEN, skip, FINISH) \
     UNROLLED_PRODUCT(product, NO_BIASES FIRST_STEP(START, FETCH, WIDEN, skip), \
-                     NEXT_STEP(FETCH, WIDEN, skip), 16, LAST_STEP FINISH)
+                     NEXT_STEP(FETCH, WIDEN, skip), 16, "", LAST_STEP FINISH)
 #define MOVE_ON "str r8, [sp, #12]\n cmp r8, r9\n"
 #define STORE_SUMS "ldrd r8, r9, [sp, #12]\n stm r8!, {r0-r7}\n" MOVE_ON
 
@@ -204,11 +210,11 @@ NEVER_INLINE void multiply_blended(const uint8_t *weights, int32_t rows, int32_t
 #define LOAD_SCALES "ldm r12!, {r8-r11}\n"
 #define SCALE_ODD(sum) SCALE(sum, r9, r11)
 #endif
-#define SCALE_EVEN(even, odd) "subs " #odd ", " #even "\n" SCALE(even, r8, r10)
+#define SCALE_EVEN(even, odd) "sub " #odd ", " #even "\n" SCALE(even, r8, r10)
 /* In an order that keeps each result a few instructions from its use. */
 #define REQUANTIZE \
     LOAD_SCALES SCALE_EVEN(r0, r4) SCALE_EVEN(r1, r5) SCALE_EVEN(r2, r6) SCALE_EVEN(r3, r7) \
-    "asrs r4, #8\n asrs r5, #8\n" SATURATE(r0) SCALE_ODD(r4) "asrs r6, #8\n asrs r7, #8\n" \
+    "asr r4, #8\n asr r5, #8\n" SATURATE(r0) SCALE_ODD(r4) "asr r6, #8\n asr r7, #8\n" \
     SATURATE(r1) SCALE_ODD(r5) SATURATE(r2) SCALE_ODD(r6) SATURATE(r3) SCALE_ODD(r7) \
     "ldr r10, [sp, #20]\n ldr r8, [sp, #12]\n ldr r9, [sp, #16]\n" \
     SATURATE(r4) "add r11, r10, r10, lsl #1\n" SATURATE(r5) "strb r1, [r8, r10]\n" \
@@ -223,7 +229,7 @@ NEVER_INLINE void multiply_fused(const uint8_t *weights, int32_t pitch, int32_t 
     product_t product = plan(weights, depth >> 1, vectors, 4, to, to + pitch);
     product.gap = pitch, product.zero_point = zero_point;
     UNROLLED_PRODUCT(product, LOAD_BIASES FIRST_STEP(START_FUSED, FETCH_BYTES, WIDEN_BLENDED, 16),
-                     NEXT_STEP(FETCH_BYTES, WIDEN_BLENDED, 16), 16, LAST_STEP REQUANTIZE);
+                     NEXT_STEP(FETCH_BYTES, WIDEN_BLENDED, 16), 16, "", LAST_STEP REQUANTIZE);
 }
 
 ALWAYS_INLINE uint32_t larger_bytes(uint32_t a, uint32_t b)

@@ -23,13 +23,14 @@ typedef struct {
     int32_t *sums_end;
 } product_t;
 
+/* A load and a multiplication take two cycles each, but overlap, so no two loads are neighbours.
+ * For that, a step leaves lane 3 to the next one, whose first loads go beside it. A step is 14
+ * instructions. */
 #define LANE(q) "vldrw.u32 " #q ", [r3], #16\n"
-#define STEP(op, load, bytes) \
-    load " q0, [r1], #" #bytes "\n" LANE(q2) op " r0, q0, q2\n" \
-    load " q1, [r1], #" #bytes "\n" op " r8, q1, q2\n" \
-    LANE(q3) op " r2, q0, q3\n" op " r10, q1, q3\n" \
-    LANE(q2) op " r4, q0, q2\n" op " r12, q1, q2\n" \
-    LANE(q3) op " r6, q0, q3\n" op " lr, q1, q3\n"
+#define MATRIX_ROW(q, load, bytes) load " " #q ", [r1], #" #bytes "\n"
+#define THREE_LANES(op, load, bytes) \
+    op " r0, q0, q2\n" LANE(q3) op " r2, q0, q3\n" MATRIX_ROW(q1, load, bytes) op " r8, q1, q2\n" \
+    LANE(q2) op " r10, q1, q3\n" LANE(q3) op " r4, q0, q2\n" op " r12, q1, q2\n"
 #define PRODUCT(type, load, bytes, matrix, rows, steps, vectors, sums) \
     do { \
         const product_t product = {matrix, vectors, sums, (uint32_t)((steps) - 1) % 8, \
@@ -37,12 +38,15 @@ typedef struct {
         register const product_t *r0 __asm__("r0") = &product; \
         __asm__ volatile( \
             "push {r4-r11}\n ldm r0, {r1, r3, r5, r7, r9, r11}\n push {r3, r4}\n" \
-            "movs r0, #14 * 4\n adr.w r2, 3f\n mls r7, r7, r0, r2\n" /* 14 instructions a step */ \
-            "1: ldr r3, [sp]\n" STEP("vmladav." type, load, bytes) "mov pc, r7\n" \
-            "2: .rept 8\n" STEP("vmladava." type, load, bytes) ".endr\n" \
-            "3: cmp r3, r9\n bne 2b\n" \
-            "stm r5!, {r0, r2, r4, r6, r8, r10, r12, lr}\n cmp r5, r11\n bne 1b\n" \
-            "add sp, #8\n pop {r4-r11}\n" \
+            "movs r0, #14 * 4\n adr.w r2, 3f\n mls r7, r7, r0, r2\n b 1f\n" \
+            "2: .rept 8\n" LANE(q2) "vmladava." type " r6, q0, q3\n" MATRIX_ROW(q0, load, bytes) \
+            "vmladava." type " lr, q1, q3\n" THREE_LANES("vmladava." type, load, bytes) ".endr\n" \
+            "3: cmp r3, r9\n bne 2b\n vmladava." type " r6, q0, q3\n ldr r3, [sp]\n" \
+            "vmladava." type " lr, q1, q3\n add r5, #32\n cmp r5, r11\n" \
+            "stmdb r5, {r0, r2, r4, r6, r8, r10, r12, lr}\n beq 4f\n" \
+            "1:" MATRIX_ROW(q0, load, bytes) "movs r6, #0\n mov lr, r6\n" LANE(q2) \
+            THREE_LANES("vmladav." type, load, bytes) "mov pc, r7\n" \
+            "4: add sp, #8\n pop {r4-r11}\n" \
             : "+r"(r0) : : "r1", "r2", "r3", "r12", "lr", "q0", "q1", "q2", "q3", "cc", "memory"); \
     } while (0)
 
@@ -52,27 +56,25 @@ NEVER_INLINE void multiply(const uint8_t *weights, int32_t rows, int32_t depth,
     PRODUCT("s8", "vldrb.u8", 16, weights, rows, depth >> 4, vectors, sums);
 }
 
+/* The short loops are in assembly too, since GCC 12 makes no low-overhead loops. No count is 0. */
 ALWAYS_INLINE void copy_pixels(int8_t *to, const uint8_t *from, int32_t count)
 {
-    for (int32_t i = 0; i < count; i += 16) {
-        const mve_pred16_t wanted = vctp8q((uint32_t)(count - i));
-        const uint8x16_t pixels = vldrbq_z_u8(from + i, wanted);
-        vstrbq_p_u8((uint8_t *)to + i, veorq_u8(pixels, vdupq_n_u8(INPUT_OFFSET)), wanted);
-    }
+    __asm__ volatile("dlstp.8 lr, %[count]\n 1: vldrb.u8 q0, [%[from]], #16\n veor q0, q0, %q[offset]\n"
+                     "vstrb.8 q0, [%[to]], #16\n letp lr, 1b\n"
+                     : [to] "+&r"(to), [from] "+&r"(from)
+                     : [count] "r"(count), [offset] "w"(vdupq_n_u8(INPUT_OFFSET))
+                     : "lr", "q0", "memory");
 }
+
+#define COPY_BLOCK(from) "vldrb.u8 q0, [%[" #from "]], #16\n vstrb.8 q0, [%[to]], #16\n"
 
 ALWAYS_INLINE int32_t *pack(int32_t *to, const int8_t *a, const int8_t *b, const int8_t *c,
                             const int8_t *d, int32_t count)
 {
-    const int32_t *stop = to + VECTOR_WORDS(count);
-    UNROLL(1)
-    do {
-        vstrbq_s8((int8_t *)to, vldrbq_s8(a));
-        vstrbq_s8((int8_t *)to + 16, vldrbq_s8(b));
-        vstrbq_s8((int8_t *)to + 32, vldrbq_s8(c));
-        vstrbq_s8((int8_t *)to + 48, vldrbq_s8(d));
-        a += 16, b += 16, c += 16, d += 16;
-    } while ((to += 16) != stop);
+    __asm__ volatile("dls lr, %[blocks]\n 1:" COPY_BLOCK(a) COPY_BLOCK(b) COPY_BLOCK(c) COPY_BLOCK(d)
+                     "le lr, 1b\n"
+                     : [to] "+&r"(to), [a] "+&r"(a), [b] "+&r"(b), [c] "+&r"(c), [d] "+&r"(d)
+                     : [blocks] "r"(count >> 4) : "lr", "q0", "memory");
     return to;
 }
 
@@ -84,48 +86,60 @@ ALWAYS_INLINE void scatter(void *to, uint32x4_t offsets, uint32x4_t words)
     __asm__ volatile("vstrw.32 %q2, [%0, %q1]" : : "r"(to), "w"(offsets), "w"(words) : "memory");
 }
 
-/* Two vectors of scaled sums as one of 16-bit activations, interleaved. */
-ALWAYS_INLINE int16x8_t narrowed(int16x8_t spare, int32x4_t even, int32x4_t odd, int32_t zero_point)
-{
-#if LONG_MULTIPLIERS
-    return vqaddq_n_s16(vqmovntq_s32(vqmovnbq_s32(spare, even), odd), (int16_t)zero_point);
+/* `SCALE_ROW` scales a row's four sums in `q`, by the operands `m` and `b`. */
+#define ROW_SCALES(m, b) "ldrd %[" #m "], %[" #b "], [%[scales]], #8\n"
+#define ROW_SUMS(q) "vldrw.u32 " #q ", [%[sums]], #16\n"
+#if LONG_MULTIPLIERS /* The bias is added as a product with ones, which spares the busiest pipe. */
+#define SCALE_ROW(q, m, b, MORE) \
+    "vmla.s32 " #q ", %q[ones], %[" #b "]\n vdup.32 q3, %[" #m "]\n" \
+    ".if " TEXT(HAS_SHIFTS) "\n vshl.s32 " #q ", %[shift]\n .endif\n vrmulh.s32 " #q ", " #q ", q3\n"
+#define NARROW(half, to, from) "vqmovn" #half ".s32 " #to ", " #from "\n"
+#define ADD_ZERO_POINT(q) "vqadd.s16 " #q ", " #q ", %[zero_point]\n"
 #else
-    (void)zero_point;
-    return vqrshrntq_n_s32(vqrshrnbq_n_s32(spare, even, AFFINE_SHIFT), odd, AFFINE_SHIFT);
+#define SCALE_ROW(q, m, b, MORE) \
+    "vmul.i32 " #q ", " #q ", %[" #m "]\n" MORE(q) "vadd.i32 " #q ", " #q ", %[" #b "]\n"
+#define NARROW(half, to, from) "vqrshrn" #half ".s32 " #to ", " #from ", #" TEXT(AFFINE_SHIFT) "\n"
+#define ADD_ZERO_POINT(q) ""
 #endif
-}
-
-ALWAYS_INLINE int32x4_t scaled_long(int32x4_t biased, int32x4_t multiplier, int32_t shift)
-{
-    return vrmulhq_s32(HAS_SHIFTS ? vshlq_r_s32(biased, shift) : biased, multiplier);
-}
-
-ALWAYS_INLINE int32x4_t scaled_row(const int32_t *sums, const int32_t *scales,
-                                   const int16_t *position, int32_t shift, int32_t row)
-{
-    const int32x4_t sum = vldrwq_s32(sums + 4 * row);
-    const int32_t multiplier = scales[2 * row], bias = scales[2 * row + 1];
-    if (LONG_MULTIPLIERS) return scaled_long(vaddq_n_s32(sum, bias), vdupq_n_s32(multiplier), shift);
-    const int32x4_t value = vmlaq_n_s32(vdupq_n_s32(bias), sum, multiplier);
-    if (!position) return value;
-    return vmlaq_n_s32(value, vldrhq_s32(position + 4 * row), 1 << POSITION_SHIFT);
-}
-
+#define NO_POSITION(q) ""
+#define ADD_POSITION(q) "vldrh.s32 q3, [%[position]], #8\n vmla.s32 " #q ", q3, %[shift]\n"
 /* Narrowing interleaves: four rows become one word of four channels for each lane. */
+#define FOUR_ROWS(MORE) \
+    "dls lr, %[m]\n 1:" ROW_SCALES(m, b) ROW_SUMS(q0) ROW_SCALES(n, c) SCALE_ROW(q0, m, b, MORE) \
+    ROW_SUMS(q1) ROW_SCALES(m, b) SCALE_ROW(q1, n, c, MORE) ROW_SUMS(q2) NARROW(b, q0, q0) \
+    ROW_SCALES(n, c) SCALE_ROW(q2, m, b, MORE) NARROW(b, q1, q1) ROW_SUMS(%q[last]) \
+    NARROW(t, q0, q2) SCALE_ROW(%q[last], n, c, MORE) ADD_ZERO_POINT(q0) NARROW(t, q1, %q[last]) \
+    "vqmovnb.s16 q0, q0\n" ADD_ZERO_POINT(q1) "vqmovnt.s16 q0, q1\n add %[to], #4\n" \
+    "vstrw.32 q0, [%[to], %q[lanes]]\n le lr, 1b\n"
+#define CHANGED \
+    [to] "+&r"(before), [sums] "+&r"(sums), [scales] "+&r"(scales), [m] "+&r"(m), [b] "=&r"(b), \
+    [n] "=&r"(n), [c] "=&r"(c), [last] "=&w"(last)
+#define CLOBBERED "lr", "q0", "q1", "q2", "q3", "cc", "memory"
+
 ALWAYS_INLINE void requantize(const int32_t *sums, const int32_t *scales, int32_t rows,
                               const int16_t *position, int8_t *to, int32_t pitch,
                               int32_t zero_point, int32_t shift)
 {
-#define ROW(row) scaled_row(sums, scales, position, shift, row)
     const uint32x4_t lanes = vmulq_n_u32(vidupq_n_u32(0, 1), (uint32_t)pitch);
-    int16x8_t even = vdupq_n_s16(0), odd = even;
-    int8x16_t bytes = vdupq_n_s8(0);
-    for (const int8_t *stop = to + rows; to != stop; to += 4, sums += 16, scales += 8) {
-        even = narrowed(even, ROW(0), ROW(2), zero_point);
-        odd = narrowed(odd, ROW(1), ROW(3), zero_point);
-        bytes = vqmovntq_s16(vqmovnbq_s16(bytes, even), odd);
-        scatter(to, lanes, vreinterpretq_u32_s8(bytes));
-        if (position) position += 16;
+    uintptr_t before = (uintptr_t)to - 4;
+    int32_t m = rows >> 2, b, n, c;
+    int32x4_t last;
+#if LONG_MULTIPLIERS
+    (void)position;
+    __asm__ volatile(FOUR_ROWS(NO_POSITION) : CHANGED
+                     : [lanes] "w"(lanes), [ones] "w"(vdupq_n_s32(1)), [zero_point] "r"(zero_point),
+                       [shift] "r"(shift)
+                     : CLOBBERED);
+#else
+    (void)zero_point, (void)shift;
+    if (position) {
+        __asm__ volatile(FOUR_ROWS(ADD_POSITION) : CHANGED, [position] "+&l"(position)
+                         : [lanes] "w"(lanes), [shift] "r"(1 << POSITION_SHIFT) : CLOBBERED);
+    } else {
+        __asm__ volatile(FOUR_ROWS(NO_POSITION) : CHANGED : [lanes] "w"(lanes) : CLOBBERED);
     }
-#undef ROW
+#endif
 }
+
+#undef CHANGED
+#undef CLOBBERED
