@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from omniflex_edge.backends.c.constants import Constants
+from omniflex_edge.backends.c.ops.attention import Attention
 from omniflex_edge.backends.c.program import IntegerGraph
 from omniflex_edge.backends.c.traffic import Reread, rereads
 from omniflex_edge.cortexm.cores import ISA, PATH_OF, TRACED_CORES, Core
@@ -198,10 +199,23 @@ def emulate(
     progress: Callable[[int], object] = lambda _: None,
 ) -> Execution:
     """Run one image in the emulator for the firmware's core."""
-    # Far above what any shape needs, even one that is nearly all padding.
+    emulator = with_qemu if ISA[firmware.core] == "helium" else with_unicorn
+    return emulator.run(firmware, image, instruction_limit(graph), progress)
+
+
+def instruction_limit(graph: IntegerGraph) -> int:
+    """Far above what any shape needs, even one that is nearly all padding."""
     values = sum(
         height * width * (channels + 16) for height, width, channels in graph.shapes.values()
     )
-    limit = 200 * graph.work + 1000 * values + 10**7
-    emulator = with_qemu if ISA[firmware.core] == "helium" else with_unicorn
-    return emulator.run(firmware, image, limit, progress)
+    # A layer that pools its tokens has few outputs for all its products.
+    attended = sum(
+        2
+        * node.heads
+        * (tokens := graph.positions(node))
+        * node.channels
+        * (tokens + node.channels)
+        for node in graph.nodes
+        if isinstance(node, Attention)
+    )
+    return 200 * (graph.work + attended) + 1000 * values + 10**7

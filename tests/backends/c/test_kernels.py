@@ -131,5 +131,13 @@ def test_other_compilers_and_levels(tmp_path, cc, level):
         check(model, tmp_path, PATHS, cc, (level, "-fno-omit-frame-pointer"))
 
 
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_an_m3_with_gcc(tmp_path, level):
+    cases.need(GCC)
+    model = every_kernel()[1]
+    assert "dense" in {node.kind for node in model.graph.nodes}
+    check(model, tmp_path, ["cortex-m3"], GCC, (level, "-fno-omit-frame-pointer"))
+
+
 def test_a_build_can_choose_plainer_kernels(tmp_path, small):
     check(small, tmp_path, ["cortex-m4"], flags=("-DMODEL_KERNELS=MODEL_KERNELS_PORTABLE",))

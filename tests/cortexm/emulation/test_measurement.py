@@ -2,9 +2,11 @@ import shutil
 
 import pytest
 
+from omniflex_edge.backends.c import cost
 from omniflex_edge.cortexm import targets
 from omniflex_edge.cortexm.budget import BudgetOptions
 from omniflex_edge.cortexm.emulation import measure, measurement, rows, with_qemu, with_unicorn
+from omniflex_edge.models import paper
 from omniflex_edge.support.errors import CheckFailedError, UnavailableError
 from tests.backends.c import cases
 
@@ -50,9 +52,9 @@ def test_rows_hold_what_was_measured(library):
     parts = [targets.load(name) for name in ("rp2040", "nrf52840", "stm32h743", "apollo510")]
     m0, m4, m7, m55 = found = rows.budget(library, IMAGES, parts, BudgetOptions()).rows
     for row in found:
-        cost = measure(library, row.core, IMAGES)
+        run = measure(library, row.core, IMAGES)
         assert (row.engine, row.fits, row.sources.instructions) == ("c", True, "emulated")
-        assert row.ram_bytes == IMAGES.size + cost.workspace_bytes + cost.stack_bytes
+        assert row.ram_bytes == IMAGES.size + run.workspace_bytes + run.stack_bytes
         assert list(row.stages) == list(m0.stages) and len(row.stages) > 3
         assert sum(row.stages.values()) == row.instructions
     assert m0.instructions > m4.instructions > m55.instructions
@@ -123,6 +125,13 @@ def test_a_faulty_library_gives_no_figures(library, tmp_path, core, statement, c
     cases.need_emulator(core)
     with pytest.raises(CheckFailedError, match=cause):
         measure(edited(library, tmp_path, statement), core, IMAGES)
+
+
+def test_the_papers_largest_models_stay_within_the_limit_of_a_run():
+    for setup in paper.SETUPS.values():
+        graph = setup.spec("hybrid").folded_graph
+        needed = cost.estimate(graph, "cortex-m0plus").instructions
+        assert 10 * needed < measurement.instruction_limit(cost.layout_of(graph, "portable").graph)
 
 
 def test_progress_adds_up_to_the_count(library, tmp_path):

@@ -28,6 +28,27 @@ NEVER_INLINE void four_rows(const int8_t *weights, const int8_t *from, int32_t d
         : "+r"(r0), "+r"(r1), "+r"(r2), "+r"(r3) : : "cc", "memory");
 }
 
+#elif ON_PORTABLE && CORTEX_M && defined(__thumb2__)
+
+/* Loads go together, in fewer cycles, which GCC does not arrange. */
+#define TWO_WEIGHTS(first, second, offset) \
+    "ldrsb %[v], [%[weights], #" offset "]\n ldrsb %[w], [%[weights], #" offset " + 1]\n" \
+    "mla %[" #first "], %[x], %[v], %[" #first "]\n mla %[" #second "], %[x], %[w], %[" #second "]\n"
+#define ONE_INPUT(at) "ldrsb %[x], [%[from]], #1\n" TWO_WEIGHTS(a, b, #at) TWO_WEIGHTS(c, d, #at " + 2")
+
+ALWAYS_INLINE void four_rows(const int8_t *weights, const int8_t *from, int32_t depth, int32_t *sums)
+{
+    int32_t a = 0, b = 0, c = 0, d = 0, x, v, w;
+    UNROLL(1)
+    for (const int8_t *stop = from + depth; from != stop; weights += 16) {
+        __asm__ volatile(ONE_INPUT(0) ONE_INPUT(4) ONE_INPUT(8) ONE_INPUT(12)
+                         : [a] "+&r"(a), [b] "+&r"(b), [c] "+&r"(c), [d] "+&r"(d), [from] "+&r"(from),
+                           [x] "=&r"(x), [v] "=&r"(v), [w] "=&r"(w)
+                         : [weights] "r"(weights) : "memory");
+    }
+    sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
+}
+
 #elif ON_PORTABLE
 
 ALWAYS_INLINE void four_rows(const int8_t *weights, const int8_t *from, int32_t depth, int32_t *sums)
