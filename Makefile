@@ -26,7 +26,7 @@ lint: $(VENV)/.ready
 
 # Fails on a missed bar for an emulated count, a size or an agreement. Host times are only printed.
 bench: $(VENV)/.ready
-	status=0; for name in float_speed int8_tflite c_library imports; do \
+	status=0; for name in float_speed int8_tflite c_library imports speed; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 # PARTS chooses among profile, cortex-m, study, variants and fit.

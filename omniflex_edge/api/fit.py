@@ -5,7 +5,7 @@ import hashlib
 import math
 import os
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from time import monotonic
@@ -40,15 +40,13 @@ from omniflex_edge.reports.detection.page import DetectionView
 from omniflex_edge.reports.evaluation.page import EvaluationView
 from omniflex_edge.reports.fit import files as report_files
 from omniflex_edge.reports.fit.tables import shortfall
-from omniflex_edge.search import detectors, pretrained, ranking, rounds, space, spending
+from omniflex_edge.search import detectors, pretrained, ranking, rounds, space, spending, taught
 from omniflex_edge.search.board import Board, footprint
 from omniflex_edge.search.clock import Clock
 from omniflex_edge.search.halving import Search, Settings
 from omniflex_edge.search.journal import Journal
 from omniflex_edge.search.results import FitReport, Trial, Winner
-from omniflex_edge.search.rounds import pool
 from omniflex_edge.store.bundle import MANIFEST_FILE, Bundle, previous_manifest, staging
-from omniflex_edge.store.fingerprints import Fingerprints
 from omniflex_edge.store.formats import FORMATS, PACKAGES, Format, Package
 from omniflex_edge.store.runs import DatasetInfo, versions
 from omniflex_edge.support.errors import CheckFailedError, InputError, PoorModelError
@@ -56,6 +54,7 @@ from omniflex_edge.support.files import locked, write_report
 from omniflex_edge.support.progress import log
 from omniflex_edge.support.sharing import without_paths
 from omniflex_edge.support.units import parse_size, parse_time_ms
+from omniflex_edge.teaching.tutor import Source
 from omniflex_edge.training import sizing
 from omniflex_edge.training.options import TrainOptions, choose_recipe, tuned_dropout
 
@@ -80,10 +79,12 @@ def fit(
     max_flash: str | int | None = None,
     clock: float | None = None,
     frame: str | None = None,
-    time: str = "15min",
+    time: str | None = None,
     effort: float = 1.0,
     candidates: int | None = None,
     backbone: PathLike | None = None,
+    unlabelled: PathLike | None = None,
+    teacher: PathLike | None = None,
     mirror: bool | None = None,
     seed: int = 0,
     jobs: int | None = None,
@@ -101,11 +102,13 @@ def fit(
     """Search for the most accurate model whose C export fits `target` and the limits.
 
     A dataset with boxes gives a detector, whose input size is searched too.
+    With `unlabelled` pictures, a classifier learns from a `teacher` too, if that is the better.
     Leaves its bundle in `out/best`, and the reports in `out`. `effort` scales the training, and
     `time` cuts it short if need be. An interrupted search goes on where it stopped. With `frame`,
     such as "320x240:rgb565-le", the limits hold from the camera's frame to the answer. Raises
     `NothingFitsError` if no model is within them, and `PoorModelError` as `export` does.
     """
+    time = ("15min" if unlabelled is None else "24min") if time is None else time
     started, seconds = monotonic(), parse_time_ms(str(time)) / 1000
     _check(seconds, effort, candidates, options)
     formats, packages = _other_formats(several(format)), tuple(several(package))
@@ -121,9 +124,11 @@ def fit(
     kind_of_frame = None if frame is None else camera.Frame.parse(frame)
     board = Board(targets.load(Path(target)), BudgetOptions(mhz=clock), limits, cc, kind_of_frame)
     board.check_tools()
+    source = Source.of(unlabelled, teacher)
     with (
         _executor(jobs, scheduler) as executor,
         nullcontext(executor) if scheduler or jobs == 1 else _executor(1, None) as solo,
+        ExitStack() as stack,
     ):
         boxed = find_boxes(dataset, options)
         data = small_boxes(boxed, options) if boxed else load_dataset(dataset, options)
@@ -137,6 +142,8 @@ def fit(
         name = name or kept_name(previous_manifest(folder / "best"))
         settings = Settings(seed=seed, effort=effort, mirror=mirror, name=name, optimize=optimize)
         exporting = ExportOptions(name=name, sample_pictures=sample_pictures, allow_poor=allow_poor)
+        tutor = stack.enter_context(source.tutor(data, executor)) if source else None
+        candidates = candidates or (taught.CANDIDATES if tutor else None)
         check_backbone(choice := None if backbone is None else str(backbone))
         if boxed:
             size = given_size(options)
@@ -162,7 +169,9 @@ def fit(
         starts = [source.digest() for source in cache.sources.values()]
         identity = (__version__, data.digest, board, settings, found.candidates, starts, seconds)
         report = FitReport(
-            key=hashlib.sha256(repr(identity).encode()).hexdigest(),
+            key=hashlib.sha256(
+                (repr(identity) + (tutor.digest if tutor else "")).encode()
+            ).hexdigest(),
             dataset=DatasetInfo.of(data),
             target=board.target,
             limits=board.limits,
@@ -176,7 +185,7 @@ def fit(
             versions=versions("tensorflow", "keras", "numpy", "ziglang"),
         )
         with locked(folder):
-            view, poor = None, None
+            view, review, poor = None, None, None
             if found.candidates:
                 with staging(folder / "best"):
                     pass  # What would refuse the bundle should do so before the training.
@@ -184,6 +193,11 @@ def fit(
                 timer = Clock(seconds, started, len(data.test))
                 parts = data, board, settings, journal, timer, cache
                 search = detectors.DetectorSearch(*parts, boxed) if boxed else Search(*parts)
+                if tutor:
+                    tutor.look()
+                    search = taught.TaughtSearch(
+                        *parts, tutor, found.candidates[0], bool(scheduler)
+                    )
                 search.train(found.candidates, executor, solo)
                 executor.close()
                 solo.close()
@@ -197,9 +211,12 @@ def fit(
                     except PoorModelError as error:
                         bundle, poor = error.report, str(error)
                     report, view = _with_winner(report, best, bundle, search, str(dataset))
+                    if isinstance(search, taught.TaughtSearch) and isinstance(view, EvaluationView):
+                        review = search.review(best, [row.unseen for row in view.evaluation.rows])
+                        report = report.model_copy(update={"teacher": review.report})
             report = report.model_copy(update={"seconds": monotonic() - started})
             shown = without_paths(report, [folder / "best-poor", folder / "best"])
-            write_report(folder, report_files(shown, view))
+            write_report(folder, report_files(shown, view, review))
             if report.winner and formats and not poor:
                 try:
                     _export(report.winner.trial, search, formats, exporting, folder)
@@ -283,11 +300,7 @@ def _export(
     trial: Trial, search: Search, formats: list[Format], options: ExportOptions, folder: Path
 ) -> Bundle:
     data, model = search.data_for(trial.spec), search.model(trial)
-    # After cross-validation, the validation split is no different from the training split.
-    used = data
-    if rounds.cross_validates(data):
-        used = dataclasses.replace(data, train=pool(data), validation=None)
-    provenance = Provenance(Fingerprints.of(used))
+    provenance = Provenance(search.learnt(trial))
     return export_bundle(model, data, formats, options, folder / "best", provenance)
 
 

@@ -48,6 +48,8 @@ class RunOptions(DataOptions, total=False):
     patch: PatchSizes | None
     keep: int | None
     keep_by: KeepBy | None
+    unlabelled: PathLike | None
+    teacher: PathLike | None
     runs_dir: PathLike | None
 
 

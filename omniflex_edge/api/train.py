@@ -8,6 +8,7 @@ from typing import Unpack
 
 import numpy as np
 
+from omniflex_edge.api import teaching
 from omniflex_edge.api.options import (
     DataOptions,
     PathLike,
@@ -20,8 +21,10 @@ from omniflex_edge.api.options import (
 from omniflex_edge.api.reading import check_backbone
 from omniflex_edge.api.sources import ModelSource
 from omniflex_edge.datasets import Dataset, Split, copies, scoring, with_validation
+from omniflex_edge.jobs.executor import Executor
 from omniflex_edge.models import backbones
 from omniflex_edge.models.spec import MODELS, ModelSpec
+from omniflex_edge.reports.teaching import files as teacher_files
 from omniflex_edge.store import fingerprints, migrations
 from omniflex_edge.store.bundle import Bundle
 from omniflex_edge.store.checkpoints import Checkpoint
@@ -29,8 +32,10 @@ from omniflex_edge.store.fingerprints import Fingerprints
 from omniflex_edge.store.manifest import Manifest
 from omniflex_edge.store.runs import Run, RunRecord
 from omniflex_edge.support.errors import InputError, PoorModelError
-from omniflex_edge.support.files import locked
+from omniflex_edge.support.files import locked, write_report
 from omniflex_edge.support.progress import log
+from omniflex_edge.teaching.review import Review
+from omniflex_edge.teaching.tutor import Source, Tutor
 from omniflex_edge.training import sizing, store
 from omniflex_edge.training.options import TrainOptions, choose_recipe, fine_tuning
 from omniflex_edge.training.plan import Plan
@@ -43,6 +48,7 @@ class _Order(Plan):
 
     inherited: Fingerprints | None = None
     notes: tuple[str, ...] = ()
+    tutor: Tutor | None = None
 
     def path(self, options: RunOptions) -> Path:
         return Path(options.get("runs_dir") or "runs") / self.folder
@@ -60,6 +66,7 @@ def train(
     """Train `model`, or go on from the run or bundle `weights`, and store the run under `runs_dir`.
 
     A dataset with boxes gives a detector, which needs no `model`.
+    With `unlabelled` pictures, a classifier learns from a `teacher` too, if that is the better.
     A stored run of the same model, recipe, seed and data is returned as it is, unless `force`
     is set. An interrupted one goes on from its last epoch. Raises `PoorModelError`, with the
     stored run, if the model is no better than guessing.
@@ -90,7 +97,7 @@ def ensure_run(model: str, dataset: Dataset, options: RunOptions, force: bool = 
         size, stride = order.spec.input_shape[:2], order.spec.stride
         for sentence in sizing.warnings(dataset, size, stride, "this model", "raise --size"):
             log.warning(sentence)
-    is_new = force or source or has_boxes
+    is_new = force or source or has_boxes or chosen.unlabelled
     order = _with_fresh_test(order) if is_new else _as_stored(order, options)
     return _ensure(order, options, force)
 
@@ -204,12 +211,27 @@ def _with_fresh_validation(dataset: Dataset, inherited: Fingerprints) -> Dataset
 
 
 def _ensure(order: _Order, options: RunOptions, force: bool) -> Run:
+    if not (source := Source.of(options.get("unlabelled"), options.get("teacher"))):
+        return _stored(order, options, force)
+    with Executor() as executor, source.tutor(with_validation(order.dataset), executor) as tutor:
+        # The student's recipe is known only after the teacher's work, which a stored run spares.
+        named = order.recipe.model_copy(
+            update={"teacher": f"{tutor.digest} {options.get('epochs')}"}
+        )
+        return _stored(dataclasses.replace(order, recipe=named, tutor=tutor), options, force)
+
+
+def _stored(order: _Order, options: RunOptions, force: bool) -> Run:
     key, path = order.key, order.path(options)
     run = None if force else _finished(path, key)
     if run is None:
         with locked(path):
             # Another process may have finished it while this one waited.
-            run = (None if force else _finished(path, key, warn=True)) or _train(order, path, force)
+            run = (None if force else _finished(path, key, warn=True)) or _train(
+                order, path, force, options
+            )
+    if run.record.teacher:
+        log.info(run.record.teacher.verdict)
     for sentence in (*run.record.notes, *run.record.test.warnings):
         log.warning(sentence)
     return run
@@ -221,22 +243,38 @@ def _finished(path: Path, key: str, warn: bool = False) -> Run | None:
     return run
 
 
-def _train(order: _Order, path: Path, force: bool) -> Run:
+def _train(order: _Order, path: Path, force: bool, options: RunOptions) -> Run:
     from omniflex_edge.training import loop
 
-    checkpoint = path / store.CHECKPOINT_FILE
+    checkpoint, recipe, examples, tutor = (
+        path / store.CHECKPOINT_FILE,
+        order.recipe,
+        None,
+        order.tutor,
+    )
+    pictures = Fingerprints.of(loop.as_trained(order.dataset, order.recipe))
+    if tutor and (contest := teaching.contest(order, tutor, order.inherited)).is_won:
+        recipe, examples = (
+            teaching.student_recipe(order, tutor, train_options(options)),
+            tutor.examples,
+        )
+        pictures |= tutor.fingerprints()
     record, weights = loop.train(
         order.spec,
-        order.recipe,
+        recipe,
         order.dataset,
         None if force else Checkpoint.load(checkpoint),
         lambda state: state.save(checkpoint),
         order.start() if order.start else None,
+        examples,
     )
-    pictures = Fingerprints.of(loop.as_trained(order.dataset, order.recipe))
     if order.inherited:
         pictures |= order.inherited
-    record = record.model_copy(update={"notes": order.notes})
+    record = record.model_copy(update={"notes": order.notes, "key": order.key})
+    if tutor:
+        review = Review.of(tutor, contest, slice(None))
+        record = record.model_copy(update={"teacher": review.report})
+        write_report(path, teacher_files(review, record.accuracy, order.dataset.name))
     run = store.save(path, record, weights, store.keras_file(weights), pictures)
     log.info(f"Stored the run in {path}: test {record.test.text}.")
     for size, accuracy in record.patch_accuracy.items():

@@ -40,8 +40,21 @@ data_options = _together(
     click.option("--gray", is_flag=True, help="Convert the pictures to gray."),
     click.option("--crop", is_flag=True, help="Cut the pictures' centre out, and do not stretch."),
 )
+teacher_options = _together(
+    click.option(
+        "--unlabelled",
+        metavar="DIR",
+        help="A folder or .zip of more pictures, for a teacher to label.",
+    ),
+    click.option(
+        "--teacher",
+        metavar="NAME|DIR",
+        help="A DINOv2 model on Hugging Face or in a folder.  [default: facebook/dinov2-small]",
+    ),
+)
 run_options = _together(
     data_options,
+    teacher_options,
     click.option(
         "--seed", type=int, help="Sets the first weights and the data order.  [default: 0]"
     ),

@@ -23,9 +23,8 @@ from omniflex_edge.store.formats import FORMATS, PACKAGES
 @click.option(
     "--time",
     metavar="TIME",
-    default="15min",
-    show_default=True,
-    help="Shorten the training as needed to end within this.",
+    help="Shorten the training as needed to end within this.  "
+    "[default: 15min, or 24min with --unlabelled]",
 )
 @click.option(
     "--effort", type=float, default=1, show_default=True, help="Scales the length of each training."
@@ -33,7 +32,8 @@ from omniflex_edge.store.formats import FORMATS, PACKAGES
 @click.option(
     "--candidates",
     type=int,
-    help="Models in the first round.  [default: 16; 8 on small data; 5 for boxes]",
+    help="Models in the first round.  [default: 16; 8 on small data; "
+    "5 for boxes; 4 with --unlabelled]",
 )
 @click.option(
     "--backbone",
@@ -65,6 +65,7 @@ from omniflex_edge.store.formats import FORMATS, PACKAGES
 @common.optimize_option
 @common.cc_option
 @common.data_options
+@common.teacher_options
 @common.sample_pictures_option
 @common.allow_poor_option
 def fit(as_json: bool, **arguments: Any) -> None:

@@ -21,6 +21,8 @@ from omniflex_edge.cli.common import ANY_MODEL, DATASET_HELP, command, show, sho
 def train(as_json: bool, **arguments: Any) -> None:
     """Train a model and store the run."""
     from omniflex_edge.reports.models import run_table
+    from omniflex_edge.reports.teaching import table
 
     with shown_anyway(omniflex_edge.train, arguments) as run:
-        show(as_json, run.record, [run_table(run)], path=str(run.path))
+        taught = [table(run.record.teacher, run.record.accuracy)] if run.record.teacher else []
+        show(as_json, run.record, [*taught, run_table(run)], path=str(run.path))

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -111,6 +112,8 @@ class Split:
 
     A row has the class, then the left, top, right and bottom as shares of the image.
     """
+    targets: NDArray[np.float32] | None = None
+    """In a batch with model-labelled pictures: each picture's chance of each class."""
 
     @classmethod
     def joined(cls, first: "Split", second: "Split") -> "Split":
@@ -127,7 +130,7 @@ class Split:
 
     @property
     def _optional(self) -> tuple[np.ndarray | None, ...]:
-        return self.originals, self.groups, self.boxes
+        return self.originals, self.groups, self.boxes, self.targets
 
     @property
     def objects(self) -> NDArray[np.float32]:
@@ -193,6 +196,8 @@ class Dataset:
     validation: Split | None = None
     mirror_safe: bool = False
     """Whether a picture flipped left to right is known to keep its class."""
+    path: Path | None = None
+    """Of the folder or zip file of pictures."""
 
     @property
     def input_shape(self) -> Shape:

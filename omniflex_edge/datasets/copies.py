@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from omniflex_edge.datasets import fingerprints, hashes, thumbnails
 from omniflex_edge.datasets.base import ImageIds, Pixels, Split
@@ -67,6 +68,35 @@ def grouped(parts: dict[Part, Split], class_names: Sequence[str]) -> dict[Part, 
     }
 
 
+class Known:
+    """A split's pictures, to be found among any others, with their near-copies if `near`."""
+
+    def __init__(self, split: Split, near: bool) -> None:
+        self._images = images = split.pixels()
+        self._ids = np.union1d(
+            fingerprints.original(split), fingerprints.prepared(Split(images, split.labels))
+        )
+        self._codes = hashes.of(images) if near and min(images.shape[1:3]) >= _LEAST_SIDE else None
+        sample = np.arange(len(images))[:: len(images) // _SAMPLE + 1]
+        self._limit = _limit(images, sample)[0] if len(sample) > 2 else _STRICT_LIMIT
+
+    def has(self, split: Split) -> NDArray[np.bool_]:
+        found = np.isin(fingerprints.original(split), self._ids) | np.isin(
+            fingerprints.prepared(split), self._ids
+        )
+        if self._codes is None or not split:
+            return found
+        codes, bits = hashes.of(split.raw), np.full(len(split), -1)
+        for _ in range(_TRIES):
+            nearest, bits = hashes.nearest(codes, self._codes, beyond=bits)
+            if len(rows := np.flatnonzero(~found & (bits <= _FARTHEST_BITS))):
+                pair = (
+                    thumbnails.of(each) for each in (split.raw[rows], self._images[nearest[rows]])
+                )
+                found[rows] = thumbnails.differences(*pair) < self._limit
+        return found
+
+
 def ids(split: Split) -> ImageIds:
     """Each image's group. Where none were looked for, only identical images share one."""
     return fingerprints.original(split) if split.groups is None else split.groups
@@ -78,15 +108,20 @@ def _of_class(images: Pixels, originals: ImageIds) -> tuple[ImageIds, bool]:
     keys, first, copies = np.unique(originals.byteswap(), return_index=True, return_inverse=True)
     if len(first) < 3:
         return originals, False
-    sample = first[:_SAMPLE]
-    usual = float(np.quantile(_differences(images, sample, np.roll(sample, 1)), 0.75))
-    limit = _STRICT_LIMIT if min(images.shape[1:3]) < thumbnails.SIDE else _LIMIT
-    groups = _linked(images, first, min(limit, _SHARE_OF_USUAL * usual))
+    limit, are_alike = _limit(images, first[:_SAMPLE])
+    groups = _linked(images, first, limit)
     sizes = np.bincount(groups)[groups]
     whole = sizes > _MOST_OF_A_CLASS * len(groups)
     groups[whole] = np.flatnonzero(whole)
-    all_alike = whole.any() or (usual < limit and np.median(sizes) == 1)
+    all_alike = whole.any() or (are_alike and np.median(sizes) == 1)
     return keys.byteswap()[groups[copies]], bool(all_alike)
+
+
+def _limit(images: Pixels, sample: Indices) -> tuple[float, bool]:
+    """The most that near-copies differ among such images, and whether all are about so near."""
+    usual = float(np.quantile(_differences(images, sample, np.roll(sample, 1)), 0.75))
+    limit = _STRICT_LIMIT if min(images.shape[1:3]) < thumbnails.SIDE else _LIMIT
+    return min(limit, _SHARE_OF_USUAL * usual), usual < limit
 
 
 def _linked(images: Pixels, chosen: Indices, limit: float) -> Indices:

@@ -35,7 +35,9 @@ def load(path: Path, size: tuple[int, int] | None, gray: bool, crop: bool) -> Da
     if (absent := np.setdiff1d(range(len(names)), parts["train"].labels)).size:
         raise splits.too_few(names[absent[0]])
     train, test, preprocessing = parts["train"], parts["test"], Preprocessing.for_shape(shape, crop)
-    return Dataset(root.name, train, test, names, preprocessing, "folder", parts.get("val"))
+    return Dataset(
+        root.name, train, test, names, preprocessing, "folder", parts.get("val"), path=path
+    )
 
 
 def read(

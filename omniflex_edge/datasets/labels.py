@@ -17,6 +17,8 @@ from omniflex_edge.support.errors import InputError
 from omniflex_edge.support.progress import log
 
 MAX_TABLE_BYTES = 64 * 2**20
+MODEL_LABELLED = "model-labelled"
+"""Marks the rows that a model labelled, and begins the name of their file."""
 # Column headings in lower case without punctuation. Of several, the first here is taken.
 _LABEL_HEADINGS = (
     *("classname", "labelname", "categoryname", "label", "labels", "class", "classes"),
@@ -153,6 +155,11 @@ def _rows(table: File, find: _Finder) -> list[_Row]:
             raise ValueError("it is not UTF-8 text. Save it as UTF-8") from None
         if tree.suffix(table) == ".labels":
             return list(_edge_impulse_rows(text))
+        if count := len(re.findall(rf'[,;\t]"?{MODEL_LABELLED}\b', text)):
+            log.warning(
+                f"Warning: {count:,} rows of {table} are {MODEL_LABELLED}. A score on those "
+                "shows only agreement with that model. Check each label, and then delete its mark"
+            )
         return _csv_rows(text, find)
 
 
@@ -196,7 +203,8 @@ def _lines(text: str) -> list[list[str]]:
     sample = text[: 2**16].splitlines()
     delimiter = max("\t;|,", key=lambda mark: sum(mark in line for line in sample))
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    stripped = ([cell.strip() for cell in line] for line in reader)
+    # A quotation mark keeps a spreadsheet from taking a name for a formula.
+    stripped = ([re.sub(r"^'(?=[-+=@])", "", cell.strip()) for cell in line] for line in reader)
     lines = [line for line in stripped if any(line)]
     width = max(map(len, lines), default=0)
     if width * len(lines) > 4 * len(text):

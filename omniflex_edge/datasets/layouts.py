@@ -84,7 +84,9 @@ class _Layout:
         folder = chain[-1]
         inner = [] if self._is_known_class(folder) else folder.with_pictures
         by_folder = len(inner) > 1 or any(self._is_known(each.name) for each in inner)
-        if not by_folder or all(_BATCH_FOLDER.fullmatch(each.name) for each in inner):
+        # Such a table is of pictures whose folders mean nothing.
+        is_dump = any(labels.MODEL_LABELLED in file.name for each in chain for file in each.files)
+        if is_dump or not by_folder or all(_BATCH_FOLDER.fullmatch(each.name) for each in inner):
             files = list(filter(tree.is_picture, folder.walk()))
             if found := self._from_tables(chain, files):
                 self._sources.add("the label files")

@@ -75,6 +75,28 @@ def read(path: File | str, preprocessing: Preprocessing) -> Pixels:
         return _read(path if isinstance(path, Zipped) else Path(path), preprocessing).pixels
 
 
+def read_with_fingerprint(path: File, preprocessing: Preprocessing) -> tuple[Pixels, int]:
+    with _quietly():
+        return _read(path, preprocessing)[:2]
+
+
+def read_smoothly(source: File | Pixels, preprocessing: Preprocessing, side: int) -> Pixels:
+    """The part of a picture that a model sees, as a square in RGB, scaled as photos usually are."""
+    from PIL import Image
+
+    def scaled(image: Image.Image) -> Pixels:
+        top, left, rows, columns = preprocessing.window(image.height, image.width)
+        seen = image.convert("L") if preprocessing.colour == "gray" else image
+        part = seen.convert("RGB").crop((left, top, left + columns, top + rows))
+        return np.asarray(part.resize((side, side), Image.Resampling.BICUBIC))
+
+    if isinstance(source, np.ndarray):
+        return scaled(Image.fromarray(source[..., 0] if source.shape[2] == 1 else source))
+    with _quietly(), _opened(source) as (image, _):
+        image.draft(None, (2 * side, 2 * side))
+        return scaled(_opaque(_eight_bit(_upright(image))))
+
+
 def read_all(
     paths: Sequence[File], preprocessing: Preprocessing, rows_first: bool = True
 ) -> Pixels:

@@ -41,3 +41,5 @@ class Recipe(Record):
     """How many of the graph's first nodes keep their weights."""
     start: str | None = None
     """The digest of the backbone's or the earlier model's weights, if it starts from some."""
+    teacher: str | None = None
+    """The digest of a teacher and of the unlabelled pictures, if any were given."""

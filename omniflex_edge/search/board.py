@@ -77,6 +77,7 @@ class Board:
             flash_bytes=found.flash_bytes,
             instructions=found.instructions,
             cycles=found.cycles,
+            rereads=found.rereads,
             source="estimated",
         )
         return footprint(self._from_frame(make_row(cost, self.target, self.options)))

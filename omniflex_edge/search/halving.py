@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -26,11 +26,13 @@ from omniflex_edge.search.pretrained import BackboneCache
 from omniflex_edge.search.results import Footprint, Miss, Trial, Validation, label
 from omniflex_edge.search.rounds import Round
 from omniflex_edge.store.checkpoints import Checkpoint
+from omniflex_edge.store.fingerprints import Fingerprints
 from omniflex_edge.support.documents import Record
 from omniflex_edge.support.errors import UnavailableError
 from omniflex_edge.support.progress import log
 from omniflex_edge.tasks.model import Model, task_of
 from omniflex_edge.training import traits
+from omniflex_edge.training.examples import Examples
 from omniflex_edge.training.options import TrainOptions, choose_recipe, fine_tuning, run_key
 from omniflex_edge.training.start import cooled
 
@@ -104,6 +106,13 @@ class Search:
         task = task_of(each.spec, data.class_names, data.preprocessing, each.doubt)
         return Model.trained(self.journal.weights(each), task)
 
+    def learnt(self, winner: Trial) -> Fingerprints:
+        data = self.data_for(winner.spec)
+        # After cross-validation, the validation split is no different from the training split.
+        if rounds.cross_validates(data):
+            data = replace(data, train=rounds.pool(data), validation=None)
+        return Fingerprints.of(data)
+
     def optimization(self, winner: Trial) -> Optimize:
         if self.settings.optimize:
             return self.settings.optimize
@@ -159,6 +168,27 @@ class Search:
             self._recipes[shape] = choose_recipe(data, options)
         return self._recipes[shape]
 
+    def _folds(self, round: Round) -> list[rounds.Fold]:
+        return rounds.folds_for(self.data, round)
+
+    def _examples(self, round: Round) -> Examples | None:
+        """What the round learns from, if not its folds' own images."""
+        return None
+
+    def _recipe(
+        self,
+        spec: ModelSpec,
+        round: Round,
+        peers: Sequence[ModelSpec],
+        parts: list[rounds.Fold],
+        mirror: bool,
+    ) -> Recipe:
+        recipe = self._tuned(self.data_for(spec)).model_copy(update={"mirror": mirror})
+        if start := self.cache.digest(spec):
+            recipe = fine_tuning(recipe, spec, start)
+        count, effort = len(parts[0].train), self.settings.effort
+        return rounds.lengthened(recipe, round, peers, count, len(parts), effort)
+
     def _round(
         self,
         round: Round,
@@ -167,20 +197,14 @@ class Search:
         executor: Executor,
     ) -> None:
         """`entrants` has each model's last trial."""
-        journal, parts = self.journal, rounds.folds_for(self.data, round)
+        journal, parts = self.journal, self._folds(round)
         log.info(f"Round {round.number} of 3: {_describe(len(entrants), parts, mirror)}.")
         done = {t.spec for t in journal.progress.trials if t.round == round.number}
         waiting = []
         for spec in (spec for spec in entrants if spec not in done):
-            data = self.data_for(spec)
-            recipe = self._tuned(data).model_copy(update={"mirror": mirror})
-            if start := self.cache.digest(spec):
-                recipe = fine_tuning(recipe, spec, start)
             peers = [each for each in entrants if bool(each.backbone) == bool(spec.backbone)]
-            recipe = rounds.lengthened(
-                recipe, round, peers, len(parts[0].train), len(parts), self.settings.effort
-            )
-            key = f"{round.number}{run_key(spec, recipe, data)}"
+            recipe = self._recipe(spec, round, peers, parts, mirror)
+            key = f"{round.number}{run_key(spec, recipe, self.data_for(spec))}"
             if old := journal.earlier(key):
                 fresh = old.model_copy(update={"cost": self.board.estimate(spec)})
                 journal.add(fresh, journal.weights(old))
@@ -215,7 +239,9 @@ class Search:
                 self.journal.update(left_out=True)
                 continue
             spec, path = entry.spec, self.journal.checkpoint_path(entry.key)
-            task = trial.Task(spec, entry.recipe, parts, round.int8, self.cache.start(spec))
+            task = trial.Task(
+                spec, entry.recipe, parts, round.int8, self.cache.start(spec), self._examples(round)
+            )
             # A checkpoint holds one fold's state, and trainings on several folds are short.
             resumable = len(parts) == 1
             yield Job(

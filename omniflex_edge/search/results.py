@@ -14,6 +14,7 @@ from omniflex_edge.support.documents import Document, Record, Source
 from omniflex_edge.tasks.classify.calibration import ScoreCalibration
 from omniflex_edge.tasks.classify.empty import EmptyFrames
 from omniflex_edge.tasks.classify.scores import Scores
+from omniflex_edge.tasks.classify.teaching import TeacherReport
 from omniflex_edge.tasks.detect.scores import DetectionScores
 
 
@@ -117,6 +118,12 @@ class Winner(Record):
     empty_frames: tuple[EmptyFrames, ...] = ()
     optimize: Optimize = "balanced"
 
+    @property
+    def accuracy(self) -> float:
+        """Of a classifier."""
+        assert isinstance(self.test, Scores)
+        return self.test.accuracy
+
 
 class FitReport(Document):
     KIND = "fit report"
@@ -132,6 +139,8 @@ class FitReport(Document):
     """Given if nothing fits."""
     attention: AttentionVerdict | None = None
     """None unless models both with and without attention were trained."""
+    teacher: TeacherReport | None = None
+    """Given if there were unlabelled pictures."""
     shapes_costed: int
     shapes_pruned: int
     trials: tuple[Trial, ...] = ()

@@ -56,6 +56,8 @@ CROSS_VALIDATED = (
 )
 
 
+TAUGHT = Round(3, 0, macs=2.3e12, passes=75, steps=3000, validation_images=10_000, time_share=1)
+"""The length of a last round that learns from a teacher."""
 DETECTING = (
     Round(1, 1, macs=2.5e11, passes=50, steps=1250, validation_images=300, time_share=0.35),
     Round(2, 1 / 4, macs=5e11, passes=100, steps=2500, validation_images=500, time_share=0.25),

@@ -27,6 +27,7 @@ from omniflex_edge.tasks.classify.scores import standard_error
 from omniflex_edge.tasks.detect import matching
 from omniflex_edge.tasks.detect.matching import Matches
 from omniflex_edge.training.classes import image_weights
+from omniflex_edge.training.examples import Examples
 from omniflex_edge.training.start import Start
 
 
@@ -37,6 +38,8 @@ class Task:
     folds: Sequence[Fold]
     int8: bool
     start: Start | None
+    examples: Examples | None = None
+    """What it learns from, in place of a fold's own images."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ def run(
     from omniflex_edge.training.loop import make_trainer, run_epochs
 
     images, started = pool(data), time.perf_counter()
-    trainer = make_trainer(task.spec, task.recipe, images, task.start)
+    trainer = make_trainer(task.spec, task.recipe, task.examples or images, task.start)
     trainer.compile()
     untrained, steps, train_seconds, scoring_seconds = trainer.snapshot(), [], 0.0, 0.0
     setup_seconds, logits, plain, mirrored = time.perf_counter() - started, [], [], []
@@ -71,7 +74,9 @@ def run(
         trainer.restore(untrained)
         train, scored = images[fold.train], images[fold.scored]
         deadline = time.perf_counter() + seconds / len(task.folds)
-        trained = run_epochs(trainer, task.recipe, train, None, resume, on_epoch, deadline)
+        trained = run_epochs(
+            trainer, task.recipe, task.examples or train, None, resume, on_epoch, deadline
+        )
         steps.append(int(trainer.optimizer.iterations))
         train_seconds += sum(epoch.seconds for epoch in trained.history)
         if not scored:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from omniflex_edge.datasets import Dataset, Split, fingerprints, hashes
-from omniflex_edge.datasets.base import ImageIds
+from omniflex_edge.datasets.base import ImageIds, Labels
 from omniflex_edge.store import migrations
 from omniflex_edge.support.arrays import reading_arrays, save_arrays
 from omniflex_edge.support.documents import check_version
@@ -48,6 +48,17 @@ class Fingerprints:
     def of(cls, dataset: Dataset) -> "Fingerprints":
         hashed = _hashed([split for split in (dataset.train, dataset.validation) if split])
         return cls(_both(dataset.train), _both(dataset.validation), hashed=hashed).beside(dataset)
+
+    @classmethod
+    def of_others(
+        cls, originals: ImageIds, prepared: ImageIds, codes: hashes.Hashes, labels: Labels
+    ) -> "Fingerprints":
+        """Of pictures that were trained on, and are in no dataset."""
+        return cls(
+            np.union1d(originals, prepared),
+            _both(None),
+            hashed=_rows(originals, labels, codes, originals),
+        )
 
     @classmethod
     def unknown(cls) -> "Fingerprints":
@@ -174,16 +185,26 @@ def _hashed(splits: list[Split]) -> NDArray[np.void]:
     groups = [split.groups for split in splits if split.groups is not None]
     if not groups:
         return np.empty(0, _HASHED)
-    ids = np.concatenate(groups)
+    rows = _rows(
+        np.concatenate([fingerprints.original(split) for split in splits]),
+        np.concatenate([split.labels for split in splits]),
+        np.concatenate([hashes.of(split.raw) for split in splits]),
+        np.concatenate(groups),
+    )
+    rows["label"] = np.concatenate([split.contents for split in splits])
+    return rows
+
+
+def _rows(
+    originals: ImageIds, labels: Labels, codes: hashes.Hashes, ids: ImageIds
+) -> NDArray[np.void]:
+    """`ids` are the pictures' groups."""
     rows = np.empty(len(ids), _HASHED)
-    rows["original"] = np.concatenate([fingerprints.original(split) for split in splits])
-    rows["label"] = np.concatenate([split.labels for split in splits])
-    rows["hash"] = np.concatenate([hashes.of(split.raw) for split in splits])
+    rows["original"], rows["label"], rows["hash"] = originals, labels, codes
     for label in np.unique(rows["label"]):
         own = rows["label"] == label
         _, gaps = hashes.nearest(rows["hash"][own], rows["hash"][own], (ids[own], ids[own]))
         rows["radius"][own] = np.minimum(_SHARE_OF_GAP * gaps, _MOST_RADIUS)
-    rows["label"] = np.concatenate([split.contents for split in splits])
     return rows
 
 

@@ -17,6 +17,7 @@ from omniflex_edge.support.documents import Document, Record
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.tasks.classify.calibration import ScoreCalibration
 from omniflex_edge.tasks.classify.scores import Scores
+from omniflex_edge.tasks.classify.teaching import TeacherReport
 from omniflex_edge.tasks.detect.scores import DetectionScores
 from omniflex_edge.tasks.model import Model, task_of
 
@@ -85,6 +86,8 @@ class RunRecord(Document):
     """What must be said beside the test scores."""
     patches: tuple[PatchScore, ...] = Field((), exclude_if=lambda scores: not scores)
     """`test` and `doubt` are those of the largest size."""
+    teacher: TeacherReport | None = None
+    """Given if there were unlabelled pictures."""
 
     @property
     def accuracy(self) -> float:

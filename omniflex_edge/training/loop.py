@@ -23,6 +23,7 @@ from omniflex_edge.tasks.classify.scores import Scores, standard_error
 from omniflex_edge.tasks.detect.scores import DetectionScores
 from omniflex_edge.training import classes
 from omniflex_edge.training.detector import DetectorTrainer
+from omniflex_edge.training.examples import Examples
 from omniflex_edge.training.learner import Learner
 from omniflex_edge.training.options import run_key
 from omniflex_edge.training.start import Start, cooled
@@ -43,17 +44,21 @@ def train(
     resume: Checkpoint | None = None,
     on_epoch: Callable[[Checkpoint], None] | None = None,
     start: Start | None = None,
+    examples: Examples | None = None,
 ) -> tuple[RunRecord, Weights]:
-    """Train, then score the test images. A resumed training ends as an unbroken one would."""
+    """Train, then score the test images. A resumed training ends as an unbroken one would.
+
+    `examples` take the place of the dataset's training images.
+    """
     device = device_name()
     log.info(
         f"Training {spec.model} on {dataset.name} for {recipe.epochs} epochs, on the {device}."
     )
     data = as_trained(dataset, recipe)
     validation = data.validation if recipe.name == "tuned" else None
-    trainer = make_trainer(spec, recipe, data.train, start)
+    trainer = make_trainer(spec, recipe, examples or data.train, start)
     watched = None if spec.cells else validation
-    trained = run_epochs(trainer, recipe, data.train, watched, resume, on_epoch)
+    trained = run_epochs(trainer, recipe, examples or data.train, watched, resume, on_epoch)
     doubt, test = _judged(trainer, data, validation)
     weights = cooled(trained.weights, doubt.temperature)
     record = RunRecord(
@@ -105,7 +110,9 @@ def as_trained(dataset: Dataset, recipe: Recipe) -> Dataset:
     return datasets.with_validation(dataset) if recipe.name == "tuned" else dataset
 
 
-def make_trainer(spec: ModelSpec, recipe: Recipe, images: Split, start: Start | None) -> Learner:
+def make_trainer(
+    spec: ModelSpec, recipe: Recipe, images: Split | Examples, start: Start | None
+) -> Learner:
     shares = classes.shares(images.labels, spec.classes, recipe)
     trainer = (
         DetectorTrainer(spec, recipe) if spec.cells else Trainer(spec, recipe.seed, recipe, shares)
@@ -118,7 +125,7 @@ def make_trainer(spec: ModelSpec, recipe: Recipe, images: Split, start: Start | 
 def run_epochs(
     trainer: Learner,
     recipe: Recipe,
-    images: Split,
+    images: Split | Examples,
     validation: Split | None = None,
     resume: Checkpoint | None = None,
     on_epoch: Callable[[Checkpoint], None] | None = None,
@@ -158,7 +165,9 @@ def run_epochs(
     return Trained(trainer.weights(), tuple(history), len(history))
 
 
-def _epoch(trainer: Learner, recipe: Recipe, index: int, images: Split, allowed: float) -> Epoch:
+def _epoch(
+    trainer: Learner, recipe: Recipe, index: int, images: Split | Examples, allowed: float
+) -> Epoch:
     """As much of the epoch as fits into `allowed` seconds."""
     rng = np.random.default_rng([recipe.seed, index])
     order = classes.draw(images.labels, recipe, rng)

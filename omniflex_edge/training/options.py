@@ -13,6 +13,7 @@ from omniflex_edge.models.spec import MODELS, Backbone, Fusion, KeepBy, ModelSpe
 from omniflex_edge.models.stem import StemLayer, parse_stem
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.training import classes, sizing, traits
+from omniflex_edge.training.examples import Examples
 from omniflex_edge.training.start import frozen_nodes
 
 _TINY_SIDE = 16
@@ -20,7 +21,7 @@ _CROPPED_SIDE = 48
 _MANY_IMAGES = 5000
 _IMAGES_TO_THAW = 1500  # from which even a backbone's first layers gain by training
 _LEAST_STEPS = 10  # in an epoch, however few the images
-_DETECTOR_STEPS = 2500
+_DETECTOR_STEPS, _TAUGHT_STEPS = 2500, 3000
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class TrainOptions:
     patch: tuple[int, ...] = ()
     keep: int | None = None
     keep_by: KeepBy = "contrast"
+    unlabelled: str | None = None
+    teacher: str | None = None
 
 
 def choose_spec(
@@ -228,6 +231,27 @@ def fine_tuning(recipe: Recipe, spec: ModelSpec, start: str, epochs: int | None 
     )
 
 
+def taught(
+    recipe: Recipe,
+    spec: ModelSpec,
+    examples: Examples,
+    teacher: str,
+    start: str | None,
+    epochs: int | None = None,
+) -> Recipe:
+    """`recipe`, which is for random weights, for a model that learns a teacher's answers too."""
+    steps = max(math.ceil(len(examples) / recipe.batch_size), _LEAST_STEPS)
+    recipe = recipe.model_copy(
+        update={
+            "teacher": teacher,
+            "epoch_images": steps * recipe.batch_size,
+            "balance": classes.uneven(examples.labels),
+        }
+    )
+    recipe = fine_tuning(recipe, spec, start) if start else recipe
+    return recipe.model_copy(update={"epochs": epochs or min(max(_TAUGHT_STEPS // steps, 3), 60)})
+
+
 def run_key(spec: ModelSpec, recipe: Recipe, dataset: Dataset) -> str:
     """Equal for two trainings only if they would give the same model."""
     # Without defaults, a field that a later release adds leaves stored runs' keys as they are.
@@ -236,12 +260,14 @@ def run_key(spec: ModelSpec, recipe: Recipe, dataset: Dataset) -> str:
 
 
 def _recipe_name(dataset: Dataset, options: TrainOptions) -> RecipeName:
-    tuned = dataset.kind != "paper" or options.backbone or options.mirror
+    tuned = dataset.kind != "paper" or options.backbone or options.mirror or options.unlabelled
     name = options.recipe or ("tuned" if tuned else "paper")
     if name not in ("paper", "tuned"):
         raise InputError(f"there is no recipe {name!r}: choose paper or tuned")
     if name == "paper" and options.mirror:
         raise InputError("the paper's recipe changes no picture, so --mirror needs --recipe tuned")
+    if name == "paper" and options.unlabelled:
+        raise InputError("the paper's recipe has no teacher, so --unlabelled needs --recipe tuned")
     return name
 
 

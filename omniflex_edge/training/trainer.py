@@ -67,6 +67,8 @@ class Trainer(Learner):
             return self.step(batch.floats(), batch.labels, learning_rate, rng)
         images = augment(batch.floats(), recipe, rng)
         targets: Floats = (batch.labels[:, None] == np.arange(self.spec.classes)).astype(np.float32)
+        if batch.targets is not None:
+            targets = batch.targets
         if rng.random() < recipe.cutmix:
             images, targets = cutmix(images, targets, rng)
         frames = empty.for_training(recipe.empty_frames, images.shape[1:], rng)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from omniflex_edge.models.spec import ModelSpec
+from omniflex_edge.reports import teaching
 from omniflex_edge.reports.budget import from_frame
 from omniflex_edge.reports.detection import tables as detection
 from omniflex_edge.reports.tables import Table
@@ -20,7 +21,13 @@ _COST = (">RAM", ">flash", ">latency")
 
 def tables(report: FitReport) -> list[Table]:
     """For the terminal, where the result comes last."""
-    return [*([_trials(report)] if report.trials else []), summary(report)]
+    return [*([_trials(report)] if report.trials else []), *of_teacher(report), summary(report)]
+
+
+def of_teacher(report: FitReport) -> list[Table]:
+    if not (report.teacher and report.winner):
+        return []
+    return [teaching.table(report.teacher, report.winner.accuracy)]
 
 
 def details(report: FitReport) -> list[Table]:
@@ -87,6 +94,7 @@ def summary(report: FitReport) -> Table:
             f"Its cost is emulated, and its latency estimated from that at {limits.mhz:g} MHz.",
             *(f"{note[0].upper()}{note[1:]}." for note in winner.budget.notes),
             *_about(winner),
+            *([report.teacher.verdict] if report.teacher else []),
             _attention(report),
         ]
     else:
@@ -173,10 +181,12 @@ def _trials(report: FitReport) -> Table:
         )
 
     balanced = any(trial.balanced_accuracy is not None for trial in report.trials)
+    is_taught = report.teacher and report.teacher.used
     method = [
         "The classes are uneven, so validation is by balanced accuracy: their mean recall."
     ] * balanced + [
-        "The images are few, so they were cross-validated. The last round learns from them all."
+        "The images are few, so they were cross-validated. The last round learns from "
+        + ("the teacher, and is validated on only a few." if is_taught else "them all.")
     ] * report.cross_validated
     method += ["Validation is by F1 at IoU 0.5, at each model's best threshold."] * report.detects
     return Table(

@@ -1,5 +1,7 @@
 """What turning the maps into objects adds to the estimate of a detector's network."""
 
+from dataclasses import replace
+
 from omniflex_edge.backends.c.cost import Estimate
 from omniflex_edge.tasks.detect.task import CHECKED_OBJECTS
 
@@ -12,7 +14,8 @@ _PER_CELL, _PER_VALUE, _CYCLES_EACH = 300, 20, 1.4
 def with_decoding(network: Estimate, cells: int, classes: int) -> Estimate:
     values = cells * (classes + 4)
     instructions = _PER_CELL * cells + _PER_VALUE * values
-    return Estimate(
+    return replace(
+        network,
         instructions=network.instructions + instructions,
         ram_bytes=network.ram_bytes + values + _STACK_BYTES,
         flash_bytes=network.flash_bytes + _FLASH_BYTES,
