@@ -23,7 +23,8 @@ class Constants:
         """For each step, the constants that it goes through `Step.sweeps` times in a turn."""
         self._names: dict[tuple[str, bytes], str] = {}
         steps, first = layout.steps, 0
-        self.defines: Fields = {"PLANNED_BYTES": layout.workspace_bytes, "TRANSPOSED_PRODUCTS": 0}
+        self.defines: Fields = {"PLANNED_BYTES": layout.workspace_bytes}
+        self.defines |= {"TRANSPOSED_PRODUCTS": 0, "EARLY_BIASES": 0}
         counts = Counter(map(type, steps))
         for kind in KINDS:
             nodes = [node for node in layout.graph.nodes if type(node) is kind]

@@ -77,13 +77,13 @@ class Dsp(KernelPath):
         rows[1::2] -= rows[::2] < 0  # the even row borrows, as an int16's low byte
         return self._tiles(rows, len(weights))
 
-    def fuse(self, layer: Affine, short: bool, sliding_rows: int = 0) -> Integers:
+    def fuse(self, layer: Affine, early_biases: bool = False, sliding_rows: int = 0) -> Integers:
         """The same for `multiply_fused`, or `multiply_sliding` with a window of so many rows."""
         tiles = self.blend(layer.weights)
         if sliding_rows:
             tiles = tiles.reshape(len(tiles), sliding_rows, 3, -1, 4).swapaxes(2, 3)
-        multiplier, bias = self.scales(layer.multiplier, layer.bias, short).astype("<i4").T
-        if short:
+        multiplier, bias = self.scales(layer.multiplier, layer.bias, False).astype("<i4").T
+        if not early_biases:
             return side_by_side([tiles, multiplier, bias], len(tiles))
         bias[1::2] = 256 * bias[1::2] + bias[::2]
         return side_by_side([bias, tiles, multiplier], len(tiles))

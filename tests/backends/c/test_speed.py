@@ -78,6 +78,16 @@ def test_a_files_large_multipliers_shift_the_sums(tmp_path):
     check(model, tmp_path, (None,))
 
 
+@pytest.mark.parametrize("bias", [2**22, 2**23])
+def test_a_bias_either_side_of_24_bits(tmp_path, bias):
+    spec = spec_of("omnivig", (2, 4, 1), "6x1s1:linear,6x3s1:linear")
+    model = quantize(cases.as_int8_file(plain(spec), large_multipliers=False))
+    for node in model.graph.nodes[:2]:
+        model.numbers[node.name]["bias"][1], model.numbers[node.name]["multiplier"][1] = bias, 999
+    check(dataclasses.replace(model), tmp_path)
+    assert ("#define EARLY_BIASES 1" in (tmp_path / "model.c").read_text()) == (bias < 2**23)
+
+
 def plain(spec, hidden=None):
     builder = Builder(spec.input_shape)
     for node in spec.trunk.nodes:

@@ -102,7 +102,7 @@ class Attend(Step):
         if isinstance(path, Dsp) and _in_halves(self.layout):
             arrays["output_weights"] = path.halves(output)
         if isinstance(path, Dsp) and not node.wide_queries:
-            arrays["query_weights"] = np.stack([path.fuse(head, short=True) for head in heads])
+            arrays["query_weights"] = np.stack([path.fuse(head) for head in heads])
         else:
             arrays["query_weights"] = np.stack([path.matrix(head.weights) for head in heads])
             scales = [path.scales(h.multiplier, h.bias, not node.wide_queries) for h in heads]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -72,7 +73,7 @@ class ConvStep(WindowStep):
             return {"weights": triples.pack(layer, self.depth)}
         if isinstance(path, Dsp) and node.fused(self.layout):
             sliding_rows = node.window.size[0] * isinstance(self, Sliding)
-            return {"weights": path.fuse(layer, short, sliding_rows)}
+            return {"weights": path.fuse(layer, _early_biases(self.layout), sliding_rows)}
         pack = path.blend if isinstance(path, Dsp) and _all_blend(self.layout) else path.matrix
         position = None
         if node.position:
@@ -185,14 +186,13 @@ class Conv(Product):
             "TRIPLE_STEPS": in_triples,
             "FUSED_STEPS": fused - in_triples,
             "UNFUSED_STEPS": len(nodes) - fused,
+            "EARLY_BIASES": _early_biases(layout),
             "BLENDED_SUMS": _all_blend(layout),
         }
 
     def fused(self, layout: "Layout") -> bool:
         """Whether it is requantized within the product."""
-        return not (self.position or self.shift) and self.blends(
-            layout, layout.graph.long_multipliers
-        )
+        return not (self.position or self.shift) and self.blends(layout)
 
     def in_triples(self, layout: "Layout") -> bool:
         numbers = layout.numbers.get(self.name)
@@ -246,6 +246,14 @@ class Conv(Product):
             slides &= not window.dilated and self.fused(layout) and not self.in_triples(layout)
             kind = Sliding if slides else ConvStep
             yield (Pointwise if window == Window() else kind)(layout, self, self.inputs, self.name)
+
+
+@lru_cache(maxsize=8)
+def _early_biases(layout: "Layout") -> bool:
+    """Whether the fused convolutions' sums can all start from their biases, which saves adding."""
+    fused = [node for node in layout.graph.nodes if isinstance(node, Conv) and node.fused(layout)]
+    fit = all(node.blends(layout, with_bias=True) for node in fused)
+    return bool(fused) and layout.graph.long_multipliers and fit
 
 
 def _all_blend(layout: "Layout") -> bool:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from omniflex_edge.backends.c.quantizer import Quantizer
 
 _ROWS_AT_ONCE = 16
+_FEW_WEIGHTS = 8192
+"""Up to here, unrolling would add more to the flash than it takes from the time."""
 
 
 class DenseStep(Step):
@@ -80,11 +82,12 @@ class Dense(Product):
 
     @classmethod
     def defines(cls, nodes: list, layout: "Layout") -> Fields:
+        weights = sum(node.depth(layout.graph) * node.channels for node in nodes)
         return {
             "BLENDED_DENSE": _all_blend(layout),
             "DENSE_ROWS": _ROWS_AT_ONCE,
             "WIDE_DENSE": _widens(layout),
-            "DENSE_UNROLL": 16 if _widens(layout) else 4,
+            "DENSE_UNROLL": 16 if _widens(layout) else 4 if weights > _FEW_WEIGHTS else 1,
         }
 
     def depth(self, graph: "IntegerGraph") -> int:

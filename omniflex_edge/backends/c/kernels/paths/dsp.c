@@ -9,8 +9,8 @@
  * Blended:    the same, but two such bytes are the int16 256 * odd row + even row. That needs no
  *             widening, and the odd row's sum, which export proves to fit 24 bits, is what remains
  *             when the even row's is taken away.
- * Fused:      blended, and each two rows end with their multipliers. Their biases follow those if
- *             short. If long, they come first, and are blended too.
+ * Fused:      blended, and each two rows end with their multipliers. Their biases follow those, or
+ *             are "early": blended too, and first. That needs long multipliers, and room in 24 bits.
  * Sliding:    fused, for windows three wide at a stride of 1. Four of them span six columns, so the
  *             vectors are [window row][pair][column], and depth runs [window row][pair][tap].
  * Halves:     int16 [row / 2][pair][row % 2][2], which needs no widening either.
@@ -198,23 +198,36 @@ NEVER_INLINE void multiply_blended(const uint8_t *weights, int32_t rows, int32_t
 #if LONG_MULTIPLIERS
 #define SCALE(sum, multiplier, offset) "smmlar " #sum ", " #sum ", " #multiplier ", " #offset "\n"
 #define SATURATE(sum) "ssat " #sum ", #8, " #sum "\n"
-#define LOAD_BIASES "ldr " BIAS_OF_r9 ", [r12, #4]\n ldr " BIAS_OF_r8 ", [r12], #8\n"
-#define START_FUSED START_BIASED
-#define LOAD_SCALES "ldr r9, [r12, #4]\n ldr r8, [r12], #8\n ldr r10, [sp, #24]\n"
-#define SCALE_ODD(sum) SCALE(sum, r9, r10)
 #else
 #define SCALE(sum, multiplier, offset) "mla " #sum ", " #sum ", " #multiplier ", " #offset "\n"
 #define SATURATE(sum) "ssat " #sum ", #8, " #sum ", asr #" TEXT(AFFINE_SHIFT) "\n"
+#endif
+#if EARLY_BIASES
+#define LOAD_BIASES "ldr " BIAS_OF_r9 ", [r12, #4]\n ldr " BIAS_OF_r8 ", [r12], #8\n"
+#define START_FUSED START_BIASED
+#define LOAD_SCALES "ldr r9, [r12, #4]\n ldr r8, [r12], #8\n ldr r10, [sp, #24]\n"
+#else
 #define LOAD_BIASES NO_BIASES
 #define START_FUSED START
-#define LOAD_SCALES "ldm r12!, {r8-r11}\n"
+#define LOAD_SCALES "ldm r12!, {r8-r11}\n .if " TEXT(LONG_MULTIPLIERS) "\n ldr lr, [sp, #24]\n .endif\n"
+#endif
+#if LONG_MULTIPLIERS && !EARLY_BIASES
+#define SCALE_EVEN(even, odd) "sub " #odd ", " #even "\n add " #even ", r10\n" SCALE(even, r8, lr)
+#define ODD_SUM(sum) "add " #sum ", r11, " #sum ", asr #8\n"
+#define SCALE_ODD(sum) SCALE(sum, r9, lr)
+#else
+#define SCALE_EVEN(even, odd) "sub " #odd ", " #even "\n" SCALE(even, r8, r10)
+#define ODD_SUM(sum) "asr " #sum ", #8\n"
+#if EARLY_BIASES
+#define SCALE_ODD(sum) SCALE(sum, r9, r10)
+#else
 #define SCALE_ODD(sum) SCALE(sum, r9, r11)
 #endif
-#define SCALE_EVEN(even, odd) "sub " #odd ", " #even "\n" SCALE(even, r8, r10)
+#endif
 /* In an order that keeps each result a few instructions from its use. */
 #define REQUANTIZE \
     LOAD_SCALES SCALE_EVEN(r0, r4) SCALE_EVEN(r1, r5) SCALE_EVEN(r2, r6) SCALE_EVEN(r3, r7) \
-    "asr r4, #8\n asr r5, #8\n" SATURATE(r0) SCALE_ODD(r4) "asr r6, #8\n asr r7, #8\n" \
+    ODD_SUM(r4) ODD_SUM(r5) SATURATE(r0) SCALE_ODD(r4) ODD_SUM(r6) ODD_SUM(r7) \
     SATURATE(r1) SCALE_ODD(r5) SATURATE(r2) SCALE_ODD(r6) SATURATE(r3) SCALE_ODD(r7) \
     "ldr r10, [sp, #20]\n ldr r8, [sp, #12]\n ldr r9, [sp, #16]\n" \
     SATURATE(r4) "add r11, r10, r10, lsl #1\n" SATURATE(r5) "strb r1, [r8, r10]\n" \
