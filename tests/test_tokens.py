@@ -11,6 +11,7 @@ from omniflex_edge.backends.c.cost import layout_of
 from omniflex_edge.graph import ops
 from omniflex_edge.models import patches
 from omniflex_edge.models.weights import Weights
+from omniflex_edge.search import space
 from omniflex_edge.training.options import TrainOptions, choose_spec
 from tests import helpers, warm
 from tests.backends.c import cases
@@ -110,6 +111,15 @@ def test_a_model_that_keeps_tokens_exports_to_every_format_and_imports_again(dig
 def test_what_cannot_be_trained_is_refused(model, options, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
         omniflex_edge.train(model, runs_dir=tmp_path, **options)
+
+
+@pytest.mark.parametrize(
+    ("shape", "tokens"), [((8, 8, 1), 64), ((28, 28, 1), 196), ((96, 96, 3), 144)]
+)
+def test_fit_tries_a_finer_map_of_which_attention_keeps_a_quarter(shape, tokens):
+    (family,) = (each for each in space._FIRST if each.keep)
+    spec = space._spec(family, 8, shape, 10, 0)
+    assert (spec.tokens, spec.keep) == (tokens, tokens // 4)
 
 
 def test_a_study_has_a_point_for_each_patch_size(digits, tmp_path):

@@ -164,7 +164,7 @@ class FitReport(Document):
 
 def label(spec: ModelSpec) -> str:
     """A model as the options of `train` that build it."""
-    heads = f" --heads {spec.heads}" * spec.has_attention
+    heads = f" --heads {spec.heads}{spec.variant_text}" * spec.has_attention
     trunk = f"--backbone {spec.backbone}" if spec.backbone else f"--stem {spec.stem_text}"
     if cells := spec.cells:
         height, width, _ = spec.input_shape

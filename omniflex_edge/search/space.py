@@ -37,6 +37,8 @@ class Family(NamedTuple):
     position: bool = True
     share: float = 1.0
     """Of the MACs of its widest form that fits. On few images a smaller model may do better."""
+    keep: bool = False
+    """Whether its map is twice as fine, and attention keeps a quarter of that."""
 
 
 # The likeliest winners come first, since a short time limit ends the list early.
@@ -48,9 +50,9 @@ _FIRST = (
     Family("omnivig", "deep"),
     Family("hybrid", "short", heads=1),
     Family("omnivig", "detailed"),
+    Family("hybrid", "short", heads=2, keep=True),
     Family("flexivit", "mixed", heads=2),
     Family("omnivig", "deepest", position=False),
-    Family("hybrid", "coarse", heads=4),
     Family("omnivig", "short", position=False),
     Family("omnivig", "mixed", share=1 / 3),
     Family("hybrid", "deep", heads=1, position=False),
@@ -151,6 +153,9 @@ def strides(plan: Plan, shape: Shape) -> list[int]:
 
 def _spec(family: Family, scale: float, shape: Shape, classes: int, dropout: float) -> ModelSpec:
     steps, stem = strides(family.plan, shape), []
+    if family.keep and max(steps) > 1:
+        steps[-2] //= 2
+    rows, columns = (math.ceil(side / math.prod(steps)) for side in shape[:2])
     for index, stride in enumerate(steps):
         channels = scale * _GROWTH ** math.log2(math.prod(steps[1 : index + 1]))
         if index == len(steps) - 1:
@@ -174,4 +179,5 @@ def _spec(family: Family, scale: float, shape: Shape, classes: int, dropout: flo
         position=family.position,
         dropout=dropout,
         normalized=True,
+        keep=math.ceil(rows * columns / 4) if family.keep else None,
     )

@@ -140,6 +140,7 @@ def csv_rows(report: FitReport) -> list[dict[str, object]]:
             "round": trial.round,
             "model": trial.spec.model,
             "stem": trial.spec.stem_text,
+            "keep": trial.spec.keep,
             "heads": trial.spec.heads if trial.spec.has_attention else None,
             "position": trial.spec.position,
             "steps": trial.steps,
@@ -252,7 +253,8 @@ def _model(spec: ModelSpec) -> tuple[str, ...]:
         trunk, size = str(spec.backbone or spec.stem_text), "{}x{}".format(*spec.input_shape)
         return spec.model, trunk, size, str(spec.cells.stride), str(spec.cells.width)
     heads = str(spec.heads) if spec.has_attention else "-"
-    return spec.model, str(spec.backbone or spec.stem_text), heads, "yes" if spec.position else "no"
+    model = spec.model + spec.variant_text
+    return model, str(spec.backbone or spec.stem_text), heads, "yes" if spec.position else "no"
 
 
 def _cost(cost: Footprint) -> tuple[str, ...]:
