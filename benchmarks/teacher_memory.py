@@ -36,7 +36,9 @@ def peak_mib(words: list[str]) -> float:
 def main(dataset: str, source: str) -> None:
     rng, files, folder = random.Random(0), pictures.find(source), Path(tempfile.mkdtemp())
     weights = Teacher.named(None).weights().arrays
-    save_file({n: x for n, x in weights.items() if "encoder" not in n}, folder / "model.safetensors")
+    save_file(
+        {n: x for n, x in weights.items() if "encoder" not in n}, folder / "model.safetensors"
+    )
     (folder / "config.json").write_text('{"model_type": "dinov2", "num_attention_heads": 6}')
     (dump := folder / "dump").mkdir()
     for first, count in ((0, 2000), (2000, 20_000)):

@@ -213,7 +213,7 @@ def _about(winner: Winner) -> Iterator[str]:
             f"objects, with {test.found - test.hits:,} false alarms. A picture's count is off by "
             f"{test.count_error:.2f} on average, and its mAP is {test.mean_average_precision:.1f}%."
         )
-    elif trial.recipe.balance:
+    elif trial.recipe.balance and not trial.recipe.teacher:
         yield (
             "The training classes are uneven. Balanced accuracy, their mean recall on the test "
             f"images, is {test.balanced_accuracy:.2f}%."
