@@ -26,8 +26,8 @@ def explain(winner: Trial, cost: Footprint, trials: Sequence[Trial], board: Boar
         )
     if max(board.load(trial.cost) for trial in trials) < _SPENT or not reasons:
         reasons.append(
-            "A larger input would not help with these objects, or could not be trained well in "
-            "this much work: give a larger --size, or raise --effort and --time."
+            "The next larger input is over a limit, would not help with these objects, or could "
+            "not be trained well in this much work. --size fixes the input."
             if winner.spec.cells
             else "This backbone has little more to give. A larger --size, or a wider --backbone "
             "such as mobilenet-v2-0.35, would use the rest."
