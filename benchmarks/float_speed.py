@@ -16,7 +16,7 @@ from omniflex_edge.backends.tensorflow import stock
 from omniflex_edge.backends.tensorflow.framework import keras, tf
 from omniflex_edge.exporters import floats
 from omniflex_edge.graph import Network, passes
-from omniflex_edge.graph.ends import End, Ends
+from omniflex_edge.graph.signature import Signature, TensorSpec
 from omniflex_edge.models import paper
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.profiling import machine
@@ -54,8 +54,8 @@ def onnx_sessions(spec: ModelSpec) -> tuple[OnnxSession, OnnxSession]:
     converted, _ = tf2onnx.convert.from_function(
         tf.function(model), signature, opset=floats.ONNX_OPSET
     )
-    image, scores = End(name="image", shape=(1, *spec.input_shape)), (1, spec.classes)
-    ends = Ends(inputs=[image], outputs=[End(name="probabilities", shape=scores)])
+    image, scores = TensorSpec(name="image", shape=(1, *spec.input_shape)), (1, spec.classes)
+    ends = Signature(inputs=[image], outputs=[TensorSpec(name="probabilities", shape=scores)])
     folded = floats.to_onnx(passes.fold(network), ends)
     with tempfile.TemporaryDirectory() as folder:
         paths = Path(folder, "stock.onnx"), Path(folder, "folded.onnx")

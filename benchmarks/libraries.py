@@ -10,7 +10,7 @@ from omniflex_edge.datasets import Preprocessing
 from omniflex_edge.firmware.generate import write_library
 from omniflex_edge.firmware.library import Library, LibraryInfo
 from omniflex_edge.graph import Network
-from omniflex_edge.graph.ends import End, Ends
+from omniflex_edge.graph.signature import Signature, TensorSpec
 from omniflex_edge.quantize.calibration import calibrate_on_pictures
 from omniflex_edge.tasks import Classify, Raw
 
@@ -33,11 +33,11 @@ def write_detector_network(folded: Network, folder: Path) -> np.ndarray:
     noise = np.random.default_rng(0).integers(0, 256, (4, *graph.input_shape), np.uint8)
     program = quantize(calibrate_on_pictures(folded, noise / 255), Interface("int8", "int8"))
     inputs, outputs = (
-        [End(name=name, shape=(1, *graph.shapes[name])) for name in names]
+        [TensorSpec(name=name, shape=(1, *graph.shapes[name])) for name in names]
         for names in (graph.inputs, graph.outputs)
     )
     task = Raw(
-        ends=Ends(inputs=inputs, outputs=outputs), input_ranges=((0, 1),), preprocessing=None
+        ends=Signature(inputs=inputs, outputs=outputs), input_ranges=((0, 1),), preprocessing=None
     )
     write_library(Library(program, LibraryInfo(name="model", task=task)), folder, noise[:1])
     return noise[:1]

@@ -8,7 +8,7 @@ import numpy as np
 
 from omniflex_edge.datasets import Preprocessing
 from omniflex_edge.graph import Floats
-from omniflex_edge.graph.ends import End, Ends
+from omniflex_edge.graph.signature import Signature, TensorSpec
 from omniflex_edge.importers import pixels
 from omniflex_edge.support.arrays import reading_arrays, save_arrays
 from omniflex_edge.support.errors import InputError
@@ -19,7 +19,7 @@ SUFFIXES = (".npy", ".npz")
 _MAX_FILE_BYTES, _MAX_VALUES = 2**34, 2**27
 
 
-def read(path: Path, ends: Ends, most: int | None = None) -> Floats:
+def read(path: Path, ends: Signature, most: int | None = None) -> Floats:
     """A row for each sample, with its inputs end to end. With `most`, an even choice of so many."""
     check_file(path, _MAX_FILE_BYTES)
     if zipfile.is_zipfile(path):
@@ -52,7 +52,7 @@ def read(path: Path, ends: Ends, most: int | None = None) -> Floats:
     return rows
 
 
-def _in_order(path: Path, named: dict[str, np.ndarray], ends: Ends) -> list[np.ndarray]:
+def _in_order(path: Path, named: dict[str, np.ndarray], ends: Signature) -> list[np.ndarray]:
     """By the inputs' names, or else as `numpy.savez` numbers arrays that have none."""
     own = [end.name for end in ends.inputs]
     for names in (own, ends.identifiers[0], [f"arr_{n}" for n in range(len(own))]):
@@ -63,7 +63,7 @@ def _in_order(path: Path, named: dict[str, np.ndarray], ends: Ends) -> list[np.n
     raise InputError(f"{path} must name its arrays after the model's inputs: {', '.join(own)}")
 
 
-def _samples(path: Path, array: np.ndarray, end: End) -> np.ndarray:
+def _samples(path: Path, array: np.ndarray, end: TensorSpec) -> np.ndarray:
     """Axes of length 1 may be left out or added. So may the first, for a single sample."""
     if array.dtype.kind not in "fiub" or not array.size:
         raise InputError(f"{path} holds no numbers for the input {end.name}")
@@ -82,8 +82,8 @@ def as_images(
     path: Path, origin: Origin, prepared: Preprocessing, most: int | None = None
 ) -> np.ndarray:
     """The same for a classifier, as the bytes that it takes."""
-    end = End(name="image", shape=(1, *origin.input_shape))
-    ends = getattr(origin, "ends", None) or Ends(inputs=[end], outputs=[])
+    end = TensorSpec(name="image", shape=(1, *origin.input_shape))
+    ends = getattr(origin, "ends", None) or Signature(inputs=[end], outputs=[])
     own = -prepared.zero_point * prepared.scale, (255 - prepared.zero_point) * prepared.scale
     taken = getattr(origin, "pixel_range", None) or own
     images = pixels.to_images(read(path, ends, most), taken, ends.inputs[0], origin.input_shape)
@@ -95,7 +95,7 @@ def as_images(
     return np.round(255 * images.clip(0, 1)).astype(np.uint8)
 
 
-def save(path: Path, ends: Ends, outputs: list[Floats], given: list[Path]) -> None:
+def save(path: Path, ends: Signature, outputs: list[Floats], given: list[Path]) -> None:
     """An `.npz` file names its arrays after the outputs."""
     if path.resolve() in map(Path.resolve, given):
         raise InputError(f"--save-output would overwrite {path}, which holds the inputs")

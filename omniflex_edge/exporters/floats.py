@@ -7,7 +7,7 @@ from omniflex_edge.backends.tensorflow import forward
 from omniflex_edge.backends.tensorflow.framework import tf
 from omniflex_edge.exporters.job import ExportJob, Written
 from omniflex_edge.graph import Network, Shape
-from omniflex_edge.graph.ends import Ends
+from omniflex_edge.graph.signature import Signature
 from omniflex_edge.runtimes.base import Session
 from omniflex_edge.support import native
 from omniflex_edge.tasks.model import Model
@@ -44,7 +44,7 @@ def write_tflite(job: ExportJob) -> Written:
     return _written(job, path, TfliteSession(path))
 
 
-def to_onnx(network: Network, ends: Ends) -> bytes:
+def to_onnx(network: Network, ends: Signature) -> bytes:
     import tf2onnx
 
     serve = _function(network, ends, None)
@@ -60,7 +60,7 @@ def _served(model: Model) -> Network:
 
 
 def _function(
-    network: Network, ends: Ends, batch: int | None
+    network: Network, ends: Signature, batch: int | None
 ) -> tf.types.experimental.PolymorphicFunction:
     def shaped(x: tf.Tensor, shape: Shape) -> tf.Tensor:
         return x if x.shape[1:] == shape else tf.reshape(x, (-1, *shape))
@@ -92,7 +92,7 @@ def _save(model: Model, batch: int | None, path: Path) -> None:
         raise OSError(error.message) from None
 
 
-def _rename_ends(content: bytes, ends: Ends) -> bytes:
+def _rename_ends(content: bytes, ends: Signature) -> bytes:
     """The converter shuffles them, and gives them names like `PartitionedCall:0`."""
     from tensorflow.lite.tools import flatbuffer_utils
 

@@ -8,7 +8,7 @@ from omniflex_edge.backends.tensorflow import stock
 from omniflex_edge.backends.tensorflow.framework import keras
 from omniflex_edge.exporters.job import ExportJob, Written
 from omniflex_edge.graph import Floats, Network
-from omniflex_edge.graph.ends import Ends
+from omniflex_edge.graph.signature import Signature
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
 
 
@@ -19,7 +19,7 @@ def write(job: ExportJob) -> Written:
     return Written.in_float(job, path, _LoadedKeras(loaded), "tensorflow", "keras")
 
 
-def plain_model(served: Network, name: str, ends: Ends | None = None) -> keras.Model:
+def plain_model(served: Network, name: str, ends: Signature | None = None) -> keras.Model:
     """The stock model, with a `Normalization` layer of unit variance for each position bias."""
 
     def call(layer: keras.Layer, *arguments: Any, **named: Any) -> Any:

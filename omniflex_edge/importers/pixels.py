@@ -7,7 +7,7 @@ import numpy as np
 
 from omniflex_edge.graph import IMAGE, PIXELS, Floats, Graph, Network, Quantization, Shape, ops
 from omniflex_edge.graph.draft import Draft
-from omniflex_edge.graph.ends import End
+from omniflex_edge.graph.signature import TensorSpec
 from omniflex_edge.support.errors import InputError
 
 PixelRange = tuple[Any, Any]
@@ -60,7 +60,7 @@ def could_be_picture(shape: Shape) -> bool:
     return shape[2] in (1, 3) and min(shape[:2]) >= 4
 
 
-def picture_shape(end: End, graph: Graph) -> Shape:
+def picture_shape(end: TensorSpec, graph: Graph) -> Shape:
     """The rows, columns and channels as which a model with one input takes it."""
     if end.layout:
         return end.picture
@@ -80,7 +80,7 @@ def picture_shape(end: End, graph: Graph) -> Shape:
     )
 
 
-def to_values(images: Floats, pixel_range: PixelRange, end: End) -> Floats:
+def to_values(images: Floats, pixel_range: PixelRange, end: TensorSpec) -> Floats:
     """Pictures from 0 to 1 as a file takes them, with a row for each."""
     values = in_range(images, pixel_range)
     return (values.transpose(0, 3, 1, 2) if end.layout == "chw" else values).reshape(
@@ -88,7 +88,7 @@ def to_values(images: Floats, pixel_range: PixelRange, end: End) -> Floats:
     )
 
 
-def to_images(values: Floats, pixel_range: PixelRange, end: End, shape: Shape) -> Floats:
+def to_images(values: Floats, pixel_range: PixelRange, end: TensorSpec, shape: Shape) -> Floats:
     """The reverse, for pictures of that shape."""
     black, white = map(np.asarray, pixel_range)
     if end.layout == "chw":

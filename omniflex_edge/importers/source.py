@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 import numpy as np
 
 from omniflex_edge.graph import IMAGE, Floats, Network, Shape, ops
-from omniflex_edge.graph.ends import End, Ends
+from omniflex_edge.graph.signature import Signature, TensorSpec
 from omniflex_edge.importers.pixels import PixelRange
 from omniflex_edge.importers.refusals import MAX_ENDS, printable, within
 from omniflex_edge.support.errors import InputError
@@ -32,7 +32,7 @@ class Oracle(Protocol):
 class Source:
     format: FileFormat
     network: Network
-    ends: Ends
+    ends: Signature
     """As the file names and shapes them."""
     proof: str
     """How it was shown to compute what the file does."""
@@ -51,13 +51,13 @@ def input_names(count: int) -> list[str]:
 
 def ends_of(
     inputs: Iterable[tuple[object, Shape]], outputs: Iterable[tuple[object, Shape]]
-) -> Ends:
+) -> Signature:
     found = [
-        [End(name=printable(name), shape=shape) for name, shape in each]
+        [TensorSpec(name=printable(name), shape=shape) for name, shape in each]
         for each in (inputs, outputs)
     ]
     within(max(map(len, found)), MAX_ENDS, "inputs or outputs")
-    return Ends(inputs=found[0], outputs=found[1])
+    return Signature(inputs=found[0], outputs=found[1])
 
 
 def probes(shape: Shape, span: tuple[float, float] = (0, 1), seed: int = 0) -> Floats:

@@ -15,11 +15,11 @@ from numpy.typing import ArrayLike
 
 from omniflex_edge.graph import Network, Quantization, Quantized, Shape, Weight, Window, ops
 from omniflex_edge.graph.draft import Draft
-from omniflex_edge.graph.ends import End
 from omniflex_edge.graph.ops.resize import Alignment, coordinates
 from omniflex_edge.graph.ops.table import LARGEST
 from omniflex_edge.graph.passes.layout import map_shape
 from omniflex_edge.graph.quantization import compact, moved, real
+from omniflex_edge.graph.signature import TensorSpec
 from omniflex_edge.importers import refusals
 
 Tensor = str | np.ndarray | Quantized
@@ -270,7 +270,7 @@ class Translation:
 
     def enter(self, name: str) -> Tensor:
         """An input. A picture is held with its channels last, whatever its file does."""
-        end = End(name=name, shape=self.shape(name))
+        end = TensorSpec(name=name, shape=self.shape(name))
         if end.layout != "chw":
             return self.pin(name, map_shape(end.shape)) if end.layout else name
         return self.move_axis(self.pin(self.move_axis(name, 1, -1), end.picture), -1, 1)

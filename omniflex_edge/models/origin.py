@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from omniflex_edge.graph import Graph, passes
-from omniflex_edge.graph.ends import Ends
+from omniflex_edge.graph.signature import Signature
 from omniflex_edge.importers.refusals import printable
 from omniflex_edge.importers.source import FileFormat, Source
 from omniflex_edge.support.documents import Record
@@ -24,7 +24,7 @@ class ImportedFile(Record):
     range_is_guess: bool = False
     input_shape: tuple[int, int, int]
     classes: int | None = None
-    ends: Ends | None = None
+    ends: Signature | None = None
     """The file's own inputs and outputs."""
     graph: Graph
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from omniflex_edge.graph import Floats
 from omniflex_edge.graph.arrays import split
-from omniflex_edge.graph.ends import Ends
+from omniflex_edge.graph.signature import Signature
 from omniflex_edge.runtimes.base import Session
 
 
@@ -16,7 +16,7 @@ from omniflex_edge.runtimes.base import Session
 class Flat:
     call: Callable[..., list[Floats]]
     """From an array for each input to one for each output."""
-    ends: Ends
+    ends: Signature
 
     def __call__(self, samples: Floats) -> Floats:
         found = self.call(
@@ -26,7 +26,7 @@ class Flat:
 
 
 class FlatSession(Session):
-    def __init__(self, session: Session, ends: Ends) -> None:
+    def __init__(self, session: Session, ends: Signature) -> None:
         self._flat, self.info, self.fixed_batch = (
             Flat(session.run_all, ends),
             session.info,

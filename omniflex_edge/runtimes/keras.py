@@ -8,14 +8,14 @@ import numpy as np
 from omniflex_edge.backends.tensorflow import stock
 from omniflex_edge.backends.tensorflow.framework import keras, tf
 from omniflex_edge.graph import Floats, Network
-from omniflex_edge.graph.ends import Ends
+from omniflex_edge.graph.signature import Signature
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
 
 
 class KerasSession(Session):
     whole_passes = True
 
-    def __init__(self, served: Network, device: str = "cpu", ends: Ends | None = None) -> None:
+    def __init__(self, served: Network, device: str = "cpu", ends: Signature | None = None) -> None:
         tf.config.experimental.enable_tensor_float_32_execution(False)
         on_gpu = device == "cuda" and bool(tf.config.get_visible_devices("GPU"))
         self._device = "GPU" if on_gpu else "CPU"

@@ -7,13 +7,13 @@ from typing import Any
 
 from omniflex_edge.backends.tensorflow.framework import tf
 from omniflex_edge.graph import Floats
-from omniflex_edge.graph.ends import Ends
+from omniflex_edge.graph.signature import Signature
 from omniflex_edge.runtimes.base import RuntimeInfo, Session
 from omniflex_edge.support import native
 
 
 class SavedModelSession(Session):
-    def __init__(self, path: Path, ends: Ends) -> None:
+    def __init__(self, path: Path, ends: Signature) -> None:
         with native.utf8_name(path) as name:
             self._loaded = tf.saved_model.load(name)
         self._serve = self._loaded.signatures["serving_default"]

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from omniflex_edge.graph import Floats
-from omniflex_edge.runtimes.ends import Ends
+from omniflex_edge.runtimes.signature import ClassifierSignature
 from omniflex_edge.runtimes.tflite import TfliteSession
 
 
 class TfliteClassifier(TfliteSession):
     def __init__(self, model: Path | bytes, reference: bool = False) -> None:
         super().__init__(model, reference=reference)
-        self.ends = Ends.of(self._interpreter)
+        self.ends = ClassifierSignature.of(self._interpreter)
 
     def prepare(self, images: Floats) -> Callable[[], Any]:
         feed, interpreter = self.ends.feed(images), self._interpreter

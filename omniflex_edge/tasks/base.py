@@ -10,7 +10,7 @@ from omniflex_edge.backends.c.program import Interface, Program
 from omniflex_edge.backends.c.text import templates
 from omniflex_edge.datasets import Preprocessing
 from omniflex_edge.graph import Floats, Graph, Network
-from omniflex_edge.graph.ends import Ends
+from omniflex_edge.graph.signature import Signature
 from omniflex_edge.quantize.calibration import Calibration
 from omniflex_edge.support.documents import Record
 
@@ -62,7 +62,7 @@ class Task(Record):
     """None where the input is not one picture."""
 
     @abstractmethod
-    def served_ends(self, graph: Graph) -> Ends:
+    def served_ends(self, graph: Graph) -> Signature:
         """Of the float formats."""
 
     @abstractmethod

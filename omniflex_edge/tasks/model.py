@@ -5,7 +5,7 @@ from functools import cached_property
 
 from omniflex_edge.datasets import Preprocessing
 from omniflex_edge.graph import Network, passes
-from omniflex_edge.graph.ends import Ends
+from omniflex_edge.graph.signature import Signature
 from omniflex_edge.models.origin import ImportedFile
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Weights, digest_of
@@ -58,7 +58,7 @@ class Model:
         return self.task.served(self.network)
 
     @property
-    def ends(self) -> Ends:
+    def ends(self) -> Signature:
         """Of `served`."""
         return self.task.served_ends(self.network.graph)
 

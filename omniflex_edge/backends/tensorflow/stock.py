@@ -8,9 +8,9 @@ import numpy as np
 from omniflex_edge.backends.tensorflow import operations
 from omniflex_edge.backends.tensorflow.framework import keras
 from omniflex_edge.graph import Graph, Network, Node, Shape, Window, ops
-from omniflex_edge.graph.ends import Ends
 from omniflex_edge.graph.ops.attention import LAYER_NORM_EPSILON
 from omniflex_edge.graph.quantization import real
+from omniflex_edge.graph.signature import Signature
 from omniflex_edge.support.errors import InputError
 
 layers = keras.layers
@@ -50,7 +50,7 @@ class TopTokens(keras.layers.Layer):
         return super().get_config() | {"count": self.count}
 
 
-def build(graph: Graph, name: str, ends: Ends | None = None) -> keras.Model:
+def build(graph: Graph, name: str, ends: Signature | None = None) -> keras.Model:
     """An untrained model. The layer that holds a node's weights has the node's name."""
     shapes = [end.sample for end in ends.inputs] if ends else graph.inputs.values()
     given = [keras.Input(shape, name=end) for end, shape in zip(graph.inputs, shapes, strict=True)]
@@ -200,7 +200,7 @@ def variables(model: keras.Model, graph: Graph) -> dict[str, keras.Variable]:
     return dict(zip(graph.weight_shapes, found, strict=True))
 
 
-def from_network(network: Network, name: str, ends: Ends | None = None) -> keras.Model:
+def from_network(network: Network, name: str, ends: Signature | None = None) -> keras.Model:
     model = build(network.graph, name, ends)
     for key, variable in variables(model, network.graph).items():
         variable.assign(np.reshape(real(network.arrays[key]), variable.shape))

@@ -13,7 +13,7 @@ from omniflex_edge.backends.tflite.table import table
 from omniflex_edge.backends.tflite.top_tokens import top_tokens
 from omniflex_edge.backends.tflite.write import ACTIVATIONS, PADDINGS, TensorHandle
 from omniflex_edge.graph import IMAGE, Node, Quantization, Shape, Window, ops
-from omniflex_edge.graph.ends import End, Ends
+from omniflex_edge.graph.signature import Signature, TensorSpec
 from omniflex_edge.support.errors import InputError
 
 _ONLY_INT8 = ops.PRelu | ops.Resize | ops.TopTokens
@@ -27,7 +27,7 @@ def build(
     bits: int,
     tiles: int = 1,
     logits: bool = False,
-    ends: Ends | None = None,
+    ends: Signature | None = None,
 ) -> bytes:
     """The file, with attention in `tiles` parts.
 
@@ -56,9 +56,9 @@ class _Lowering:
             readers = [self.bits[reader.name] for reader in self.graph.readers[node.name]]
             self.bits[node.name] = min([bits if able else 8, *readers])
 
-    def build(self, ends: Ends | None) -> bytes:
+    def build(self, ends: Signature | None) -> bytes:
         graph, add = self.graph, self.add
-        given = ends.inputs if ends else [End(name=IMAGE, shape=(1, *graph.input_shape))]
+        given = ends.inputs if ends else [TensorSpec(name=IMAGE, shape=(1, *graph.input_shape))]
         names = ends.identifiers if ends else ([IMAGE], [])
         inputs = {}
         for name, end, own in zip(graph.inputs, given, names[0], strict=True):

@@ -12,7 +12,7 @@ from omniflex_edge.exporters.job import ExportJob
 from omniflex_edge.exporters.tflite.planning import Candidate
 from omniflex_edge.graph import Quantization
 from omniflex_edge.graph.arrays import split
-from omniflex_edge.runtimes.ends import SIGMOID_MARGIN
+from omniflex_edge.runtimes.signature import SIGMOID_MARGIN
 from omniflex_edge.runtimes.tflite import TfliteSession, stored
 from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
 from omniflex_edge.store.manifest import TensorInfo

@@ -13,7 +13,7 @@ from omniflex_edge.cortexm.tflm import arena, cost, estimate
 from omniflex_edge.exporters.job import ExportJob
 from omniflex_edge.exporters.verify.raw import MOST_ERROR, output_errors
 from omniflex_edge.graph import ops
-from omniflex_edge.graph.ends import Ends
+from omniflex_edge.graph.signature import Signature
 from omniflex_edge.runtimes.loading import open_tflite
 from omniflex_edge.runtimes.tflite_classifier import TfliteClassifier
 from omniflex_edge.support.errors import CheckFailedError
@@ -56,7 +56,7 @@ def choose(job: ExportJob, calibration: TfliteCalibration) -> tuple[Candidate, s
     return _fitting(chosen, reason), reason
 
 
-def ends_of(job: ExportJob) -> Ends | None:
+def ends_of(job: ExportJob) -> Signature | None:
     """None for a classifier, whose file may end in either of two ways."""
     return None if job.model.task.kind == "classify" else job.model.ends
 

@@ -9,7 +9,7 @@ from omniflex_edge.exporters.verify import diagnosis
 from omniflex_edge.exporters.verify.base import REFERENCES, Verifier
 from omniflex_edge.graph import Floats
 from omniflex_edge.graph.arrays import split
-from omniflex_edge.graph.ends import End
+from omniflex_edge.graph.signature import TensorSpec
 from omniflex_edge.runtimes.loading import open_tflite
 from omniflex_edge.store.formats import Format
 from omniflex_edge.store.manifest import OutputError, Verification
@@ -22,7 +22,7 @@ _KERNELS_DIFFER = 1.5
 
 
 def output_errors(
-    ends: Sequence[End], found: Floats, expected: Floats, steps: Sequence[float | None] = ()
+    ends: Sequence[TensorSpec], found: Floats, expected: Floats, steps: Sequence[float | None] = ()
 ) -> tuple[OutputError, ...]:
     shapes, errors = [(end.size,) for end in ends], []
     for number, (ours, theirs) in enumerate(

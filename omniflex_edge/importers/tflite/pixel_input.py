@@ -5,14 +5,14 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from omniflex_edge.graph import PIXELS, Quantization
-from omniflex_edge.graph.ends import End
+from omniflex_edge.graph.signature import TensorSpec
 from omniflex_edge.importers.pixels import PixelRange
 
 _CODES, _TYPES = schema.BuiltinOperator, schema.TensorType
 
 
 def with_pixel_input(
-    content: bytes, pixel_range: PixelRange, held: Quantization, end: End
+    content: bytes, pixel_range: PixelRange, held: Quantization, end: TensorSpec
 ) -> bytes:
     """The file behind an int8 input that runs from black to white, with its channels last.
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from omniflex_edge.graph import IMAGE, Floats, Network, Quantized, ops, softmax
 from omniflex_edge.graph.draft import Draft
-from omniflex_edge.graph.ends import End
+from omniflex_edge.graph.signature import TensorSpec
 from omniflex_edge.importers import pixels
 from omniflex_edge.importers.pixels import PixelRange
 from omniflex_edge.importers.source import Oracle, Source
@@ -26,7 +26,7 @@ class ClassifierOracle:
     """A file in its own runtime, from pictures to probabilities."""
 
     oracle: Oracle
-    end: End
+    end: TensorSpec
     pixel_range: PixelRange
     ending: str | None
 

@@ -9,7 +9,7 @@ from omniflex_edge.backends.c.program import Program
 from omniflex_edge.datasets import Dataset, Preprocessing
 from omniflex_edge.graph import IMAGE, PIXELS, Floats, Graph, Network, ops, softmax
 from omniflex_edge.graph.draft import Draft
-from omniflex_edge.graph.ends import End, Ends
+from omniflex_edge.graph.signature import Signature, TensorSpec
 from omniflex_edge.quantize import pictures
 from omniflex_edge.quantize.calibration import (
     Calibration,
@@ -49,10 +49,11 @@ class Classify(Task):
             )
         return task
 
-    def served_ends(self, graph: Graph) -> Ends:
-        image = End(name="image", shape=(1, *graph.input_shape))
-        return Ends(
-            inputs=[image], outputs=[End(name="probabilities", shape=(1, len(self.class_names)))]
+    def served_ends(self, graph: Graph) -> Signature:
+        image = TensorSpec(name="image", shape=(1, *graph.input_shape))
+        return Signature(
+            inputs=[image],
+            outputs=[TensorSpec(name="probabilities", shape=(1, len(self.class_names)))],
         )
 
     def results(self, program: Program, inputs: np.ndarray) -> tuple[Integers, Integers]:

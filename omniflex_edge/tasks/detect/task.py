@@ -12,7 +12,7 @@ from omniflex_edge.backends.c.text import templates
 from omniflex_edge.datasets import Preprocessing, Split
 from omniflex_edge.graph import Floats, Graph, Network
 from omniflex_edge.graph.arrays import split
-from omniflex_edge.graph.ends import End, Ends
+from omniflex_edge.graph.signature import Signature, TensorSpec
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.quantize import pictures
 from omniflex_edge.quantize.calibration import Calibration, calibrate_on_pictures
@@ -62,16 +62,16 @@ class Detect(Task):
         )
 
     @property
-    def ends(self) -> Ends:
-        return Ends(
-            inputs=[End(name="image", shape=(1, *self.preprocessing.shape))],
+    def ends(self) -> Signature:
+        return Signature(
+            inputs=[TensorSpec(name="image", shape=(1, *self.preprocessing.shape))],
             outputs=[
-                End(name="logits", shape=(1, *self.grid, len(self.class_names))),
-                End(name="boxes", shape=(1, *self.grid, 4)),
+                TensorSpec(name="logits", shape=(1, *self.grid, len(self.class_names))),
+                TensorSpec(name="boxes", shape=(1, *self.grid, 4)),
             ],
         )
 
-    def served_ends(self, graph: Graph) -> Ends:
+    def served_ends(self, graph: Graph) -> Signature:
         return self.ends
 
     def objects(self, outputs: Floats) -> list[Objects]:

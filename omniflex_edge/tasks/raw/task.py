@@ -8,7 +8,7 @@ from omniflex_edge.backends.c.arithmetic import int32
 from omniflex_edge.backends.c.program import Interface, Program
 from omniflex_edge.graph import Floats, Graph, Network, Quantization
 from omniflex_edge.graph.arrays import split
-from omniflex_edge.graph.ends import Ends
+from omniflex_edge.graph.signature import Signature
 from omniflex_edge.importers import pixels
 from omniflex_edge.quantize import pictures
 from omniflex_edge.quantize.calibration import (
@@ -28,13 +28,13 @@ class Raw(Task):
     CALL = Call("{name}_run", "{name}_run_packed", "{name}_output", "{NAME}_OUTPUT_VALUES")
 
     kind: Literal["raw"] = "raw"
-    ends: Ends
+    ends: Signature
     input_ranges: tuple[tuple[float, float], ...]
     """What each input's integers cover."""
     pixel_range: tuple[Level, Level] | None = None
     """What it takes for black and for white, if its one input is a picture."""
 
-    def served_ends(self, graph: Graph) -> Ends:
+    def served_ends(self, graph: Graph) -> Signature:
         return self.ends
 
     def from_pictures(self, images: Floats) -> Floats:

@@ -8,7 +8,7 @@ import pytest
 
 from omniflex_edge.backends.c.text import templates
 from omniflex_edge.backends.tflite.operators import PROBABILITIES
-from omniflex_edge.runtimes.ends import SIGMOID_MARGIN, End, Ends
+from omniflex_edge.runtimes.signature import SIGMOID_MARGIN, ClassifierSignature, TensorDetails
 
 # Stands in for TFLite Micro: its two tensors are arrays that the test can reach.
 INTERPRETER = """
@@ -54,8 +54,10 @@ INPUTS = {"int8": (1.0, -128.0), "uint8": (1.0, 0.0), "float32": (2 / 255, -1.0)
 )
 def test_the_wrapper(tmp_path, source, dtype, meaning, scale, zero_point, stored):
     stored = np.array(stored, dtype)
-    output = End(1, dtype, stored.shape, scale, zero_point)
-    ends = Ends(End(0, source, (4,), 1.0, 0), *INPUTS[source], output, meaning)
+    output = TensorDetails(1, dtype, stored.shape, scale, zero_point)
+    ends = ClassifierSignature(
+        TensorDetails(0, source, (4,), 1.0, 0), *INPUTS[source], output, meaning
+    )
     expected = ends.probabilities(stored)[0]
     least = dict.fromkeys(("host", "cortex-m55", "cortex-m4", "cortex-m0plus"), 1)
     template = templates("omniflex_edge.exporters.tflite").get_template("model.cc.j2")

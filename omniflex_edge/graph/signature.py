@@ -9,7 +9,7 @@ from omniflex_edge.graph.arrays import Shape
 from omniflex_edge.support.documents import Record
 
 
-class End(Record):
+class TensorSpec(Record):
     """Its elements are those of the graph's value, in the same order."""
 
     name: str
@@ -40,9 +40,9 @@ class End(Record):
         return (*self.shape[2:], self.shape[1]) if self.layout == "chw" else self.shape[1:]
 
 
-class Ends(Record):
-    inputs: tuple[End, ...]
-    outputs: tuple[End, ...]
+class Signature(Record):
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
 
     @property
     def identifiers(self) -> tuple[list[str], list[str]]:

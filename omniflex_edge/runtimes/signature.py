@@ -17,7 +17,7 @@ SIGMOID_MARGIN = 1 / 512
 
 
 @dataclass(frozen=True)
-class End:
+class TensorDetails:
     """An input or output tensor. A float one has a scale of 1."""
 
     index: int
@@ -27,7 +27,7 @@ class End:
     zero_point: int
 
     @classmethod
-    def of(cls, details: dict[str, Any]) -> "End":
+    def of(cls, details: dict[str, Any]) -> "TensorDetails":
         scale, zero_point = details["quantization"]
         dtype, shape = np.dtype(details["dtype"]).name, tuple(details["shape"].tolist())
         return cls(int(details["index"]), dtype, shape, scale or 1.0, zero_point)
@@ -38,26 +38,26 @@ class End:
 
 
 @dataclass(frozen=True)
-class Ends:
-    input: End
+class ClassifierSignature:
+    input: TensorDetails
     gain: float
     offset: float
     """The input holds `byte * gain + offset`. A byte is the first int8 tensor's value plus 128."""
-    output: End
+    output: TensorDetails
     meaning: Meaning
 
     @classmethod
-    def of(cls, interpreter: Any) -> "Ends":
+    def of(cls, interpreter: Any) -> "ClassifierSignature":
         """Asks the interpreter, as an install with only tflite-runtime cannot parse the file."""
-        source = End.of(interpreter.get_input_details()[0])
-        output = End.of(interpreter.get_output_details()[0])
+        source = TensorDetails.of(interpreter.get_input_details()[0])
+        output = TensorDetails.of(interpreter.get_output_details()[0])
         operators = [op for op in interpreter._get_ops_details() if op["op_name"] != "DELEGATE"]
         gain, offset = 1.0, -128.0 if source.dtype == "int8" else 0.0
         if source.dtype == "float32":
             gain = 1 / 255
             if quantized := [op["outputs"][0] for op in operators if op["op_name"] == "QUANTIZE"]:
                 tensors = {item["index"]: item for item in interpreter.get_tensor_details()}
-                first = End.of(tensors[quantized[0]])
+                first = TensorDetails.of(tensors[quantized[0]])
                 gain, offset = first.scale, -(128 + first.zero_point) * first.scale
         names = (op["op_name"] for op in operators[::-1])
         last = next((name for name in names if name not in _KEEP_VALUES), "")
