@@ -29,7 +29,7 @@ bench: $(VENV)/.ready
 	status=0; for name in float_speed int8_tflite c_library imports speed; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
-# PARTS chooses among profile, cortex-m, study, variants and fit.
+# PARTS chooses among profile, cortex-m, study, variants, tokens and fit.
 reference: $(VENV)/.ready
 	PATH="$(abspath $(BIN)):$$PATH" benchmarks/reference.sh $(PARTS)
 

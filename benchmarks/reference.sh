@@ -46,6 +46,29 @@ variants() {
     cp variants/{study.html,study.json,variants.csv} "$out/variants/"
 }
 
+tokens_of() {
+    local study=(omniflex-edge study --out tokens --jobs "$(nproc)" --skip={latency,noise,saliency})
+    "${study[@]}" "$@" --keep 64 --keep-by contrast --keep-by grid
+    "${study[@]}" "$@" --patch 2 --patch 4 --patch 2,4
+    "${study[@]}" "$@" --stem 32x3s2
+}
+
+tokens() {
+    python - <<'END'
+import numpy as np
+from omniflex_edge import datasets
+
+data = datasets.load("fashion-mnist")
+train, test = data.train[:6000], data.test[:2000]
+arrays = {"x_train": train.pixels(), "y_train": train.labels}
+np.savez("fashion-mnist-6k.npz", **arrays, x_test=test.pixels(), y_test=test.labels)
+END
+    tokens_of --dataset usps --epochs 12
+    tokens_of --dataset fashion-mnist-6k.npz --size 16x16 --epochs 5
+    mkdir -p "$out/tokens"
+    cp tokens/{variants.csv,variants-*.png} "$out/tokens/"
+}
+
 photos() {
     echo "${OMNIFLEX_EDGE_SHARED:?must name the folder that holds photos/}/photos"
 }
@@ -73,10 +96,10 @@ fit() {
     fit_one fashion-mnist fashion-mnist --target nrf52840
 }
 
-[ $# -gt 0 ] || set -- profile cortex-m study variants fit
+[ $# -gt 0 ] || set -- profile cortex-m study variants tokens fit
 for part in "$@"; do
     case "$part" in
-    profile | cortex-m | study | variants | fit) "$part" ;;
-    *) echo "There is no part '$part': choose from profile, cortex-m, study, variants, fit." >&2 && exit 2 ;;
+    profile | cortex-m | study | variants | tokens | fit) "$part" ;;
+    *) echo "There is no part '$part': choose from profile, cortex-m, study, variants, tokens, fit." >&2 && exit 2 ;;
     esac
 done
