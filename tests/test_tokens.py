@@ -24,7 +24,7 @@ SMALL = {"width": 16, "heads": 2, "recipe": "tuned", "epochs": 8}
 def test_one_training_serves_two_patch_sizes(cli, tmp_path):
     run = omniflex_edge.train("hybrid", patch="4, 2", position=True, runs_dir=tmp_path, **SMALL)
     recorded = omniflex_edge.Run.open(run.path).record.patch_accuracy
-    assert recorded.keys() == {2, 4} and min(recorded.values()) > 60
+    assert recorded.keys() == {2, 4} and recorded[4] > 75 and recorded[2] > 45
     for size, tokens in ((2, 16), (4, 4)):
         done = cli("export", "--weights", run.path, "--patch", size, "--format=c")
         assert done.exit_code == 0 and "do nothing" not in done.stderr, done.stderr

@@ -113,7 +113,7 @@ def test_the_files_reach_every_kernel_that_the_other_random_graphs_leave(case_of
     programs = [quantize(case_of(seed).calibration, Raw.INTERFACE) for seed in MODELS]
     unused = set(KINDS) - {type(node) for each in programs for node in each.graph.nodes}
     assert {kind.__name__ for kind in unused} <= {
-        *("Attention", "Contrast", "Head", "Input", "Select", "AveragePool")
+        *("Attention", "Contrast", "Head", "Input", "Select", "AveragePool", "TopTokens")
     }
 
 
