@@ -231,7 +231,7 @@ def test_a_failed_training_stops_the_search_only_if_all_fail(search):
 
 def test_a_leader_that_misses_under_emulation_gives_way_to_the_next(search):
     small, large = (f(PLAIN, key=lambda s: BOARD.estimate(s).instructions) for f in (min, max))
-    # Near the small one's, since random weights leave dead channels, which the C drops.
+    # Near the small one's, since the estimate of very narrow layers can be far too high.
     between = 1.1 * BOARD.estimate(small).latency_ms[1]
     tight = Board(BOARD.target, BudgetOptions(), gates.Gates(max_latency_ms=between))
     progress, _ = search(board=tight, specs=[large, small], merit=[large, small], real=True)
