@@ -11,7 +11,7 @@ import pytest
 
 from omniflex_edge import InputError
 from omniflex_edge.backends.c.ops import KINDS
-from omniflex_edge.backends.c.quantizer import quantize
+from omniflex_edge.backends.c.quantizer import Quantizer, quantize
 from omniflex_edge.backends.tflite import lower
 from omniflex_edge.backends.tflite.calibration import TfliteCalibration
 from omniflex_edge.cortexm.emulation import measurement
@@ -115,6 +115,13 @@ def test_the_files_reach_every_kernel_that_the_other_random_graphs_leave(case_of
     assert {kind.__name__ for kind in unused} <= {
         *("Attention", "Contrast", "Head", "Input", "Select", "AveragePool", "TopTokens")
     }
+
+
+def test_a_class_token_leaves_the_residual_stream_at_its_own_range(case_of):
+    q = Quantizer(case_of("norm-first").calibration, Raw.INTERFACE)
+    (name,) = (node.name for node in q.graph.nodes if node.kind == "residual" and not node.wide)
+    low, high = q.calibration.range(name)
+    assert np.median(255 * q.scales[name][0] / (high - low)) < 0.7
 
 
 def test_c_on_every_path(case, tmp_path):

@@ -92,6 +92,14 @@ class Residual(IntegerOp):
         limits = np.iinfo(np.int16 if self.wide else np.int8)
         return (total >> _SHIFT).clip(limits.min, limits.max).astype(limits.dtype)
 
+    def request(self, q: "Quantizer") -> None:
+        """A class token that is read alone gets its own range, often far below the patches'."""
+        readers = [node.name for node in q.graph.nodes if self.name in node.sources]
+        if not self.wide and len(readers) == 1 and readers[0] in q.origins:
+            op = q.origins[readers[0]][0].op
+            if isinstance(op, ops.Gather) and op.indices[2] is None:
+                q.ranges[self.name] = q.range(readers[0])
+
     def quantize(self, q: "Quantizer") -> None:
         gains, zeros = np.array([q.read(self), q.scales[self.inputs[-1]]]).swapaxes(0, 1)
         gains[1] *= len(self.inputs) - 1
