@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from omniflex_edge.store.bundle import Bundle
     from omniflex_edge.store.runs import Run
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BudgetExceededError",
     "Bundle",
