@@ -60,6 +60,11 @@ def multiply_high(values: Integers, multiplier: Integers) -> Integers:
     return values.astype(np.int64) * multiplier + 2**31 >> 32
 
 
+def excess_bits(values: Integers, bits: int) -> Integers:
+    """How far to shift each value right so that it fits `bits` bits."""
+    return np.maximum(np.frexp(values)[1].astype(np.int64) - bits, 0)
+
+
 def saturate(values: Integers) -> Integers:
     return np.clip(values, -128, 127).astype(np.int8)
 

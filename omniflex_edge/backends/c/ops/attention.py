@@ -18,6 +18,7 @@ from omniflex_edge.backends.c.arithmetic import (
     Integers,
     Numbers,
     batches,
+    excess_bits,
     int8,
     int32,
     magnitude,
@@ -295,7 +296,7 @@ class Attention(IntegerOp):
             gaps = (scores.max(1, keepdims=True) - scores) * sharpness + (1 << shift >> 1) >> shift
             weights = EXP_TABLE.take(gaps, mode="clip")
             total = weights.sum(1, keepdims=True, dtype=np.int64)
-            drop = np.maximum(_bit_length(total) - 12, 0)
+            drop = excess_bits(total, 12)
             reciprocal = (1 << 31) // (total << 8 >> drop)
             sums = product(weights, tokens.astype(np.int16) - ZERO)
             found.append(((sums >> drop) * reciprocal + (1 << 18)) >> 19)
@@ -311,7 +312,7 @@ class Attention(IntegerOp):
         centred = residual - np.sign(total) * (np.abs(total) // self.channels)
         # Epsilon joins the vector as one more element, and all are cut to 11 bits and a sign.
         largest = np.maximum(np.abs(centred).max(1, keepdims=True), epsilon)
-        drop = np.maximum(_bit_length(largest) - 11, 0)
+        drop = excess_bits(largest, 11)
         centred = centred + (1 << drop >> 1) >> drop
         squares = (centred * centred).sum(1, keepdims=True) + (epsilon >> drop) ** 2
         reciprocal = (1 << NORM_BITS + 15) // np.sqrt(squares).astype(np.int64)
@@ -414,7 +415,3 @@ def _in_halves(layout: "Layout") -> bool:
 def _samples(maps: list[Integers]) -> Iterable[tuple[Integers, ...]]:
     """Each sample's tokens, and its gate if there is one, with a row for each token."""
     return zip(*(x.reshape(len(x), -1, x.shape[3]) for x in maps), strict=True)
-
-
-def _bit_length(values: Integers) -> Integers:
-    return np.frexp(values)[1].astype(np.int64)

@@ -15,6 +15,7 @@ from omniflex_edge.backends.c.arithmetic import (
     TINY,
     Integers,
     Numbers,
+    excess_bits,
     int32,
     magnitude,
     saturate,
@@ -156,7 +157,7 @@ class DotAttention(IntegerOp):
         gaps = (scores.max(3, keepdims=True) - scores) * factor + (1 << shift >> 1) >> shift
         weights = EXP_TABLE.take(gaps, mode="clip")
         total = weights.sum(3, keepdims=True, dtype=np.int64)
-        drop = np.maximum(np.frexp(total)[1].astype(np.int64) - 12, 0)
+        drop = excess_bits(total, 12)
         sums = (weights @ held).astype(np.int64) >> drop
         means = sums * ((1 << 31) // (total << 8 >> drop)) + (1 << 18) >> 19
         return _scaled(means.swapaxes(1, 2).reshape(*given.shape[:3], -1), numbers["contexts"])

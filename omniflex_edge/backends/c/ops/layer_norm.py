@@ -10,6 +10,7 @@ from omniflex_edge.backends.c.arithmetic import (
     ROOM,
     Integers,
     Numbers,
+    excess_bits,
     int32,
     magnitude,
     saturate,
@@ -73,7 +74,7 @@ class LayerNorm(IntegerOp):
         x = values[self.inputs[0]].astype(np.int64) * _FRACTION
         centred = x - x.sum(-1, keepdims=True) // self.channels
         largest = np.maximum(np.abs(centred).max(-1, keepdims=True), self.epsilon)
-        drop = np.maximum(np.frexp(largest)[1].astype(np.int64) - 11, 0)
+        drop = excess_bits(largest, 11)
         centred = centred + (1 << drop >> 1) >> drop
         squares = (centred * centred).sum(-1, keepdims=True) + (self.epsilon >> drop) ** 2
         unit = centred * ((_UNIT << 15) // np.sqrt(squares).astype(np.int64)) + 2**14 >> 15
