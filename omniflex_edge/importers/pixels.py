@@ -13,9 +13,10 @@ from omniflex_edge.support.errors import InputError
 PixelRange = tuple[Any, Any]
 """What a model takes for black and for white: each a number, or one for every channel."""
 USUAL: tuple[PixelRange, ...] = ((0, 1), (0, 255), (-1, 1))
-_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 IMAGENET: PixelRange = tuple(
-    tuple((level - mean) / std for mean, std in zip(_MEAN, _STD, strict=True)) for level in (0, 1)
+    tuple((level - mean) / std for mean, std in zip(IMAGENET_MEAN, IMAGENET_STD, strict=True))
+    for level in (0, 1)
 )  # type: ignore[assignment]
 """What torchvision's models take."""
 _SAME_WITHIN_STEPS = 1.5

@@ -11,6 +11,7 @@ from omniflex_edge.importers import pixels
 from omniflex_edge.importers.keras.importer import stated_range
 from omniflex_edge.importers.keras.layers import KerasModel, LayerCall
 from omniflex_edge.importers.keras.translate import KerasTranslation
+from omniflex_edge.importers.pixels import IMAGENET
 from omniflex_edge.importers.source import probes, prove
 from omniflex_edge.support.errors import InputError
 
@@ -25,7 +26,6 @@ class Pixels(NamedTuple):
 
 _HEAD = {"Flatten", "Reshape", "Dense", "PositionBias", "MultiHeadAttention"}
 _HEAD |= {"GlobalAveragePooling2D", "GlobalMaxPooling2D"}
-_MEANS, _SPREADS = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
 _CAFFE_MEANS = np.array([103.939, 116.779, 123.68])
 _SIGNED = Pixels(-1, 1)
 _APPLICATIONS = {
@@ -35,7 +35,7 @@ _APPLICATIONS = {
     "conv2_block1_preact_bn": _SIGNED,  # ResNetV2
     "block2_sepconv1": _SIGNED,  # Xception
     "mixed0": _SIGNED,  # InceptionV3
-    "conv2_block1_concat": Pixels(-_MEANS / _SPREADS, (1 - _MEANS) / _SPREADS),  # DenseNet
+    "conv2_block1_concat": Pixels(*np.array(IMAGENET)),  # DenseNet
     "conv2_block1_add": Pixels(-_CAFFE_MEANS, 255 - _CAFFE_MEANS, bgr=True),  # ResNet
     "block1_pool": Pixels(-_CAFFE_MEANS, 255 - _CAFFE_MEANS, bgr=True),  # VGG
 }

@@ -8,10 +8,10 @@ import numpy as np
 from omniflex_edge.backends.tensorflow.framework import tf
 from omniflex_edge.datasets.base import Pixels
 from omniflex_edge.graph import Floats
+from omniflex_edge.importers.pixels import IMAGENET_MEAN, IMAGENET_STD
 from omniflex_edge.support.errors import InputError
 from omniflex_edge.teaching.teacher import TeacherWeights
 
-_MEAN, _SPREAD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 _BATCH = 16
 _compiled: dict[str, Callable[[Pixels], tf.Tensor]] = {}
 """The last teacher's, since a worker gets the pictures a few at a time."""
@@ -51,7 +51,7 @@ class _Network:
         self.w = {name: tf.convert_to_tensor(array.T) for name, array in arrays.items()}
 
     def forward(self, images: tf.Tensor) -> tf.Tensor:
-        x = (tf.cast(images, tf.float32) / 255 - _MEAN) / _SPREAD
+        x = (tf.cast(images, tf.float32) / 255 - IMAGENET_MEAN) / IMAGENET_STD
         name = "embeddings.patch_embeddings.projection"
         kernel = tf.transpose(self.w[f"{name}.weight"], (1, 0, 2, 3))
         x = tf.nn.conv2d(x, kernel, self.patch, "VALID") + self.w[f"{name}.bias"]

@@ -84,7 +84,12 @@ class Quantizer:
         return sum(name in node.sources for node in self.graph.nodes) == 1
 
     def covering(self, node: IntegerOp, finest: Floats) -> Scales:
-        """The int8 scales of a node's value, where those below `finest` could overflow."""
+        """The int8 scales of a node's value, where those below `finest` could overflow.
+
+        An int8 file keeps its own.
+        """
+        if not self.calibration:
+            return self.stated(node.name)
         low, high = self.range(node.name)
         scale = np.maximum((high - low) / 255, finest + TINY)
         if self._limits(node)[0] == 0:

@@ -17,6 +17,8 @@ from omniflex_edge.tasks.classify.empty import EmptyFrames
 
 FLOAT_TOLERANCE = 1e-4
 """As a share of the largest output, or of 1."""
+MOST_POINTS_LOST = 2
+"""Of accuracy or F1, against the float model."""
 REFERENCES = {
     "float": "the float model",
     "litert": "the file on LiteRT",

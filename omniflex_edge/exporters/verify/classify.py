@@ -5,7 +5,7 @@ import numpy as np
 from omniflex_edge.exporters.images import is_labelled
 from omniflex_edge.exporters.job import Written
 from omniflex_edge.exporters.verify import diagnosis
-from omniflex_edge.exporters.verify.base import REFERENCES, Verifier
+from omniflex_edge.exporters.verify.base import MOST_POINTS_LOST, REFERENCES, Verifier
 from omniflex_edge.models.weights import Floats
 from omniflex_edge.store.formats import Format
 from omniflex_edge.store.manifest import Verification
@@ -14,7 +14,6 @@ from omniflex_edge.support.progress import log
 from omniflex_edge.tasks.classify import empty
 from omniflex_edge.tasks.classify.scores import Scores, clearly_better, wilson_interval
 
-_MOST_POINTS_LOST = 2
 _LEAST_AGREEMENT, _LEAST_LABELLED_AGREEMENT = 95, 90
 
 
@@ -71,7 +70,7 @@ class ClassifyVerifier(Verifier):
             f"{result.images} test images, which is below {limit:g}%"
         )
         lost = (result.float_accuracy or 0) - (result.accuracy or 0)
-        if worse := clearly_worse and lost > _MOST_POINTS_LOST:
+        if worse := clearly_worse and lost > MOST_POINTS_LOST:
             fault = (
                 f"the {format} export scores {result.accuracy:.1f}% on {result.images} test "
                 f"images, where {other} scores {result.float_accuracy:.1f}%"

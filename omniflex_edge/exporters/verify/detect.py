@@ -2,7 +2,7 @@
 
 from omniflex_edge.exporters.job import Written
 from omniflex_edge.exporters.verify import diagnosis
-from omniflex_edge.exporters.verify.base import Verifier
+from omniflex_edge.exporters.verify.base import MOST_POINTS_LOST, Verifier
 from omniflex_edge.graph import Floats
 from omniflex_edge.runtimes.c import CSession
 from omniflex_edge.store.formats import Format
@@ -11,8 +11,8 @@ from omniflex_edge.support.errors import CheckFailedError
 from omniflex_edge.support.progress import log
 from omniflex_edge.tasks import Detect
 from omniflex_edge.tasks.detect.matching import standard_error
+from omniflex_edge.tasks.detect.scores import DetectionScores
 
-_MOST_POINTS_LOST = 2
 _LEAST_AGREEMENT = 80
 _DECODED_IMAGES = 8
 
@@ -34,14 +34,14 @@ class DetectVerifier(Verifier):
         agreement, faults = task.agreement(found, expected), []
         facts: dict[str, object] = {"agreement": agreement}
         if test.boxes is not None:
-            scores = task.scores(found, test)
-            (ours, shares), (theirs, their_shares) = (
-                task.matches(each, test).f1(task.threshold) for each in (found, expected)
-            )
+            matches = task.matches(found, test)
+            scores = DetectionScores.of(matches, task.threshold, task.class_names)
+            ours, shares = matches.f1(task.threshold)
+            theirs, their_shares = task.matches(expected, test).f1(task.threshold)
             facts |= {"f1": ours, "float_f1": theirs}
             facts |= {"interval": scores.interval, "warnings": scores.warnings}
             faults += [scores.guessing_text] * scores.learnt_nothing
-            if theirs - ours > max(_MOST_POINTS_LOST, 2 * standard_error(their_shares - shares)):
+            if theirs - ours > max(MOST_POINTS_LOST, 2 * standard_error(their_shares - shares)):
                 faults.append(
                     f"the {format} export has an F1 of {ours:.1f}% on {result.images} test images, "
                     f"where the float model has {theirs:.1f}%"

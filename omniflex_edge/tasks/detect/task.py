@@ -21,7 +21,6 @@ from omniflex_edge.tasks.base import Call, Samples, Task
 from omniflex_edge.tasks.detect import cells
 from omniflex_edge.tasks.detect.cells import Objects
 from omniflex_edge.tasks.detect.matching import Matches, match
-from omniflex_edge.tasks.detect.scores import DetectionScores
 
 CHECKED_OBJECTS = 32
 """How many the self-test and the emulator ask for. Their RAM and time are in every budget."""
@@ -84,9 +83,6 @@ class Detect(Task):
         assert pictures.boxes is not None
         size, classes = self.preprocessing.shape, len(self.class_names)
         return Matches.of(self.objects(outputs), list(pictures.boxes), size, classes)
-
-    def scores(self, outputs: Floats, pictures: Split) -> DetectionScores:
-        return DetectionScores.of(self.matches(outputs, pictures), self.threshold, self.class_names)
 
     def agreement(self, first: Floats, second: Floats) -> float:
         """The per cent of either's objects that the other has too, if a little less surely."""

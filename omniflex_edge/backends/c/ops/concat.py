@@ -121,9 +121,7 @@ class Concat(IntegerOp):
 
     def quantize(self, q: "Quantizer") -> None:
         value = getattr(q.origins[self.name][0].op, "value", 0)
-        scale, zero = (
-            q.covering(self, np.zeros(self.channels)) if q.calibration else q.stated(self.name)
-        )
+        scale, zero = q.covering(self, np.zeros(self.channels))
         for name, region in zip(self.inputs, self._regions(q.graph.shapes), strict=True):
             scale[region[2]], zero[region[2]] = q.scales[name]
         q.add(self, {"fill": int8(value / scale + zero)} if self.filled else {}, (scale, zero))

@@ -60,7 +60,5 @@ class Constant(IntegerOp):
 
     def quantize(self, q: "Quantizer") -> None:
         value = q.network.weights_of(q.origins[self.name][0])["value"]
-        scale, zero = (
-            q.covering(self, np.zeros(self.channels)) if q.calibration else q.stated(self.name)
-        )
+        scale, zero = q.covering(self, np.zeros(self.channels))
         q.add(self, {"value": int8(value / scale + zero)}, (scale, zero))

@@ -103,7 +103,7 @@ class Multiply(IntegerOp):
     def quantize(self, q: "Quantizer") -> None:
         steps, zeros = np.array([q.scales[name] for name in self.inputs]).swapaxes(0, 1)
         finest = steps.prod(0) * 2**16 * 2**AFFINE_SHIFT / ROOM
-        scale, zero = q.covering(self, finest) if q.calibration else q.stated(self.name)
+        scale, zero = q.covering(self, finest)
         numbers = {
             "zero": int32(zeros),
             "multiplier": int32(steps.prod(0) / scale * 2 ** (AFFINE_SHIFT + _GAIN_SHIFT)),
