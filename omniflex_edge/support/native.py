@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import platform
 import re
 import sys
 import tempfile
@@ -24,6 +25,9 @@ def configure() -> None:
     """Set what must be set before TensorFlow or onnxruntime loads. The user's values stand."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if platform.machine() == "x86_64":
+        # TensorFlow leaves oneDNN off on processors without VNNI, and then trains half as fast.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if not log.isEnabledFor(logging.DEBUG):
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
