@@ -56,7 +56,7 @@ CROSS_VALIDATED = (
 )
 
 
-TAUGHT = Round(3, 0, macs=2.3e12, passes=75, steps=3000, validation_images=10_000, time_share=1)
+TAUGHT = Round(3, 0, macs=5e12, passes=200, steps=3000, validation_images=10_000, time_share=1)
 """The length of a last round that learns from a teacher."""
 DETECTING = (
     Round(1, 1, macs=2.5e11, passes=50, steps=1250, validation_images=300, time_share=0.35),

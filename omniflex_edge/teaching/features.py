@@ -18,10 +18,15 @@ from omniflex_edge.support.progress import bar, log
 from omniflex_edge.support.units import format_time
 from omniflex_edge.teaching.teacher import Teacher, TeacherWeights
 
-SIDE = 112
+_MOST_SEEN_LARGE = 10_000
 _CHUNK = 64
 _VERSION = 1
 """In the cache's file name. It changes with the forward pass."""
+
+
+def side_for(count: int) -> int:
+    """The teacher is surer of larger pictures, which take it over twice as long."""
+    return 168 if count <= _MOST_SEEN_LARGE else 112
 
 
 def of(teacher: Teacher, views: Iterable[Pixels], count: int, executor: Executor) -> Floats:

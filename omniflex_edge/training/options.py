@@ -21,7 +21,7 @@ _CROPPED_SIDE = 48
 _MANY_IMAGES = 5000
 _IMAGES_TO_THAW = 1500  # from which even a backbone's first layers gain by training
 _LEAST_STEPS = 10  # in an epoch, however few the images
-_DETECTOR_STEPS, _TAUGHT_STEPS = 2500, 3000
+_DETECTOR_STEPS, _TAUGHT_STEPS = 2500, 6500
 
 
 @dataclass(frozen=True)
@@ -249,7 +249,7 @@ def taught(
         }
     )
     recipe = fine_tuning(recipe, spec, start) if start else recipe
-    return recipe.model_copy(update={"epochs": epochs or min(max(_TAUGHT_STEPS // steps, 3), 60)})
+    return recipe.model_copy(update={"epochs": epochs or min(max(_TAUGHT_STEPS // steps, 3), 80)})
 
 
 def run_key(spec: ModelSpec, recipe: Recipe, dataset: Dataset) -> str:
