@@ -31,6 +31,8 @@ class Recipe(Record):
     """Contrast changes by up to this share, and brightness by half of it."""
     cutmix: float = 0.0
     """The share of batches in which each image gets a patch of another, and of its label."""
+    mixup: float = 0.0
+    """The share of batches in which each image is blended with another, and so is its label."""
     smoothing: float = 0.0
     """The share of each label that is spread over all the classes."""
     empty_frames: int = 0

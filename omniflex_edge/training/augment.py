@@ -73,6 +73,12 @@ def cutmix(images: Floats, targets: Floats, rng: np.random.Generator) -> tuple[F
     return mixed, (1 - share) * targets + share * targets[::-1]
 
 
+def mixup(images: Floats, targets: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Blend each image with another, and their targets likewise (arXiv 1710.09412)."""
+    share = np.float32(rng.random())
+    return images + share * (images[::-1] - images), targets + share * (targets[::-1] - targets)
+
+
 def _shift(images: Floats, reach: int, rng: np.random.Generator) -> Floats:
     """Move half of the images by whole pixels, repeating the edge."""
     count, height, width, _ = images.shape

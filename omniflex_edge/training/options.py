@@ -249,7 +249,9 @@ def taught(
         }
     )
     recipe = fine_tuning(recipe, spec, start) if start else recipe
-    return recipe.model_copy(update={"epochs": epochs or min(max(_TAUGHT_STEPS // steps, 3), 80)})
+    epochs = epochs or min(max(_TAUGHT_STEPS // steps, 3), 80)
+    # A student gains more by mixup than by CutMix.
+    return recipe.model_copy(update={"epochs": epochs, "cutmix": 0.0, "mixup": recipe.cutmix})
 
 
 def run_key(spec: ModelSpec, recipe: Recipe, dataset: Dataset) -> str:

@@ -14,7 +14,7 @@ from omniflex_edge.models.recipes import Recipe
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.models.weights import Floats
 from omniflex_edge.tasks.classify import empty
-from omniflex_edge.training.augment import augment, cutmix
+from omniflex_edge.training.augment import augment, cutmix, mixup
 from omniflex_edge.training.learner import Learner
 
 # A batch is cut into pieces with at most this many attention scores, and their gradients are
@@ -69,8 +69,10 @@ class Trainer(Learner):
         targets: Floats = (batch.labels[:, None] == np.arange(self.spec.classes)).astype(np.float32)
         if batch.targets is not None:
             targets = batch.targets
-        if rng.random() < recipe.cutmix:
+        if (draw := rng.random()) < recipe.cutmix:
             images, targets = cutmix(images, targets, rng)
+        elif draw < recipe.cutmix + recipe.mixup:
+            images, targets = mixup(images, targets, rng)
         frames = empty.for_training(recipe.empty_frames, images.shape[1:], rng)
         images, targets = (
             np.concatenate([images, frames]),

@@ -9,9 +9,11 @@ from omniflex_edge.graph import IMAGE
 from omniflex_edge.models import backbones
 from omniflex_edge.models.weights import Weights
 from omniflex_edge.training import classes, traits
-from omniflex_edge.training.augment import augment, cutmix
-from omniflex_edge.training.options import TrainOptions, choose_recipe, choose_spec
+from omniflex_edge.training.augment import augment, cutmix, mixup
+from omniflex_edge.training.examples import Examples
+from omniflex_edge.training.options import TrainOptions, choose_recipe, choose_spec, taught
 from omniflex_edge.training.start import Start, frozen_nodes
+from omniflex_edge.training.trainer import Trainer
 
 TUNED = TrainOptions(recipe="tuned")
 
@@ -56,11 +58,32 @@ def test_a_crop_shows_only_the_picture(noise):
     assert cropped.min() >= images.min() - 1e-6
 
 
-def test_cutmix_mixes_labels_as_it_mixes_pixels():
+@pytest.mark.parametrize("mix", [cutmix, mixup])
+def test_labels_are_mixed_as_pixels_are(mix):
     images = np.stack([np.zeros((9, 14, 1)), np.ones((9, 14, 1))])
-    mixed, targets = cutmix(images, np.eye(2), np.random.default_rng(0))
+    mixed, targets = mix(images, np.eye(2), np.random.default_rng(0))
     np.testing.assert_allclose(mixed.mean((1, 2, 3)), targets[:, 1], rtol=1e-6)
     assert 0 < targets[0, 1] < 1
+
+
+def test_a_student_is_shown_blends_only_where_a_plain_model_is_shown_patches(noise, monkeypatch):
+    def shown(data):
+        """The share of batches that are blended."""
+        rows, spec = np.arange(0), choose_spec("omnivig", data, TrainOptions(stem="4x4s8"))
+        examples = Examples(data.train, data.train.raw, rows, np.eye(2)[data.train.labels])
+        recipe = taught(choose_recipe(data, TUNED), spec, examples, "digest", None)
+        recipe = recipe.model_copy(update={"empty_frames": 0, "light": 0})
+        trainer, steps, rng = Trainer(spec, 0, recipe), [], np.random.default_rng(0)
+        monkeypatch.setattr(trainer, "step", lambda x, y, *_: steps.append((x, y)))
+        black_and_white = np.uint8([0, 255]).repeat(64 * 64 * 3).reshape(2, 64, 64, 3)
+        for _ in range(20):
+            trainer.learn(Split(black_and_white, np.arange(2)), recipe, 0, rng)
+        for images, targets in steps:
+            assert np.allclose(images, targets[:, 1, None, None, None], atol=1e-5)
+        return np.mean([0 < targets[0, 1] < 1 for _, targets in steps])
+
+    assert 0.2 < shown(pictures(noise)) < 0.8
+    assert shown(pictures(noise + np.linspace(-20, 20, 64)[:, None])) == 0
 
 
 def test_one_class_that_faces_a_way_makes_a_dataset_handed(noise, digits):
