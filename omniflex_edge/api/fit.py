@@ -194,7 +194,9 @@ def fit(
                 parts = data, board, settings, journal, timer, cache
                 search = detectors.DetectorSearch(*parts, boxed) if boxed else Search(*parts)
                 if tutor:
+                    before = monotonic()
                     tutor.look()
+                    timer.teacher_took(monotonic() - before)
                     search = taught.TaughtSearch(
                         *parts, tutor, found.candidates[0], bool(scheduler)
                     )

@@ -8,6 +8,7 @@ from omniflex_edge.search.trial import Result
 
 # Emulating, exporting and reporting take about as long as setting up this many trainings.
 _FINISHING_SETUPS = 8
+_TEACHER_SHARE = 1 / 3
 
 
 @dataclass
@@ -22,6 +23,10 @@ class Clock:
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self.started
+
+    def teacher_took(self, seconds: float) -> None:
+        """A long pass counts only in part, or it would leave no time to train the student."""
+        self.started += max(seconds - _TEACHER_SHARE * self.limit, 0)
 
     def learn(self, result: Result) -> None:
         self.setup_seconds += (result.setup_seconds - self.setup_seconds) / 2

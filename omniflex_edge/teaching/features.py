@@ -18,15 +18,11 @@ from omniflex_edge.support.progress import bar, log
 from omniflex_edge.support.units import format_time
 from omniflex_edge.teaching.teacher import Teacher, TeacherWeights
 
-_MOST_SEEN_LARGE = 10_000
+SIDE = 168
+"""At 112 the pass takes under half as long, but the teacher loses up to 17 points."""
 _CHUNK = 64
 _VERSION = 1
 """In the cache's file name. It changes with the forward pass."""
-
-
-def side_for(count: int) -> int:
-    """The teacher is surer of larger pictures, which take it over twice as long."""
-    return 168 if count <= _MOST_SEEN_LARGE else 112
 
 
 def of(teacher: Teacher, views: Iterable[Pixels], count: int, executor: Executor) -> Floats:

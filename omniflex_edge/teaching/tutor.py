@@ -97,13 +97,7 @@ class Tutor:
         )
 
     def _view(self, source: File | Pixels) -> Pixels:
-        return pictures.read_smoothly(source, self.data.preprocessing, self._side)
-
-    @property
-    def _side(self) -> int:
-        data = self.data
-        parts = data.train, data.validation or (), data.test, self.unlabelled.files
-        return features.side_for(sum(map(len, parts)))
+        return pictures.read_smoothly(source, self.data.preprocessing, features.SIDE)
 
     @cached_property
     def altered_copies(self) -> NDArray[np.bool_]:

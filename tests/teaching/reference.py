@@ -7,11 +7,10 @@ import numpy as np
 
 FILE = Path(__file__).with_name("dinov2.json")
 KEPT = slice(None, None, 32)
-SIDES = 112, 168
 
 
-def pictures(side):
-    y, x, channel = np.indices((side, side, 3))
+def pictures():
+    y, x, channel = np.indices((168, 168, 3))
     waves = 128 + 120 * np.sin(x / (5 + channel) + y**2 / 400)
     return np.stack([waves, (x // 9 * 40 + y // 20 * 70 * channel) % 256]).astype(np.uint8)
 
@@ -21,11 +20,12 @@ if __name__ == "__main__":
     import transformers
 
     model = transformers.Dinov2Model.from_pretrained("facebook/dinov2-small").eval()
-    found = {"transformers": transformers.__version__}
-    for side in SIDES:
-        scaled = (pictures(side) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-        with torch.no_grad():
-            tokens = model(torch.tensor(scaled).float().permute(0, 3, 1, 2)).last_hidden_state
-        features = torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1).double().numpy()
-        found[side] = features[:, KEPT].round(5).tolist()
+    scaled = (pictures() / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    with torch.no_grad():
+        tokens = model(torch.tensor(scaled).float().permute(0, 3, 1, 2)).last_hidden_state
+    features = torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1).double().numpy()
+    found = {
+        "transformers": transformers.__version__,
+        "features": features[:, KEPT].round(5).tolist(),
+    }
     FILE.write_text(json.dumps(found) + "\n")

@@ -15,14 +15,13 @@ from tests.teaching import reference
 from tests.teaching.examples import Inline, tiny_teacher
 
 
-@pytest.mark.parametrize("side", reference.SIDES)
-def test_the_forward_pass_gives_what_the_makers_implementation_gave(side):
+def test_the_forward_pass_gives_what_the_makers_implementation_gave():
     try:
         weights = Teacher.named(None).weights()
     except UnavailableError as error:
         pytest.skip(f"offline: {error}")
-    found = dinov2.features(weights, reference.pictures(side))[:, reference.KEPT]
-    np.testing.assert_allclose(found, json.loads(reference.FILE.read_text())[str(side)], atol=2e-3)
+    found = dinov2.features(weights, reference.pictures())[:, reference.KEPT]
+    np.testing.assert_allclose(found, json.loads(reference.FILE.read_text())["features"], atol=2e-3)
 
 
 def test_each_picture_is_looked_at_once_by_each_teacher(tmp_path, monkeypatch):

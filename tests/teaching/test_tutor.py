@@ -9,7 +9,7 @@ from PIL import Image
 
 from omniflex_edge import datasets
 from omniflex_edge.reports import teaching
-from omniflex_edge.teaching import features, labeller
+from omniflex_edge.teaching import labeller
 from omniflex_edge.teaching.review import Contest, Review
 from omniflex_edge.teaching.tutor import Source
 from tests.reports.html.conftest import show, tab  # noqa: F401
@@ -45,19 +45,6 @@ def test_test_pictures_and_their_near_copies_are_taken_out_and_counted(folders, 
     assert (counts.validation_copies, counts.labelled_already) == (1, 1)
     assert (counts.repeated, counts.unreadable, counts.total) == (1, 1, 66)
     assert all("/hour" in row["file"] or "again" in row["file"] for row in review.proposals)
-
-
-@pytest.mark.parametrize(("most", "side"), [(108, 168), (107, 112)])
-def test_the_teacher_sees_many_pictures_smaller_and_all_at_one_size(
-    folders, source, monkeypatch, most, side
-):
-    shapes, look = set(), features._pass
-    monkeypatch.setenv("OMNIFLEX_EDGE_CACHE", str(folders[0].parent / "cache"))
-    monkeypatch.setattr(features, "_MOST_SEEN_LARGE", most)
-    monkeypatch.setattr(features, "_pass", lambda w, x: shapes.add(x.shape[1:]) or look(w, x))
-    with source.tutor(datasets.load(folders[0]), examples.Inline()) as tutor:
-        tutor.held_out([(np.arange(4, 30), np.arange(4))], mirrored=True)
-    assert shapes == {(side, side, 3)}
 
 
 def test_validation_and_test_labels_never_reach_the_teacher(folders, source):
