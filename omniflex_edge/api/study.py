@@ -1,7 +1,6 @@
 """`study` and `saliency`."""
 
 import math
-import re
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -17,6 +16,7 @@ from omniflex_edge.api.options import (
     load_dataset,
     patch_sizes,
     several,
+    whole_numbers,
 )
 from omniflex_edge.api.reading import check_backbone
 from omniflex_edge.cortexm import targets
@@ -198,11 +198,7 @@ def _check(
 
 
 def _seeds(seeds: str | int | Iterable[int]) -> list[int]:
-    if isinstance(seeds, str):
-        if not re.fullmatch(r"\s*[0-9]{1,10}([,\s]+[0-9]{1,10})*[,\s]*", seeds):
-            raise InputError(f"{seeds!r} is not a list of seeds: write it like 0,1,2")
-        seeds = map(int, re.findall(r"[0-9]+", seeds))
-    numbers = sorted(several(seeds))
+    numbers = whole_numbers(seeds, "seeds", "0,1,2")
     if not 1 <= len(numbers) <= MAX_SEEDS:
         raise InputError(f"give 1 to {MAX_SEEDS} seeds, not {len(numbers)}")
     return numbers
