@@ -33,7 +33,9 @@ def test_a_search_ends_with_a_student_that_knows_what_it_learnt_from(given, tmp_
     assert teacher.used and teacher.teacher_test == 100 and report.winner.test.accuracy > 80
     assert trial.recipe.teacher and (trial.round, trial.validation_images) == (3, 6)
     assert teacher.plain_validation == report.trials[1].score and teacher.validation_images == 30
-    assert "Pictures most worth labelling next" in (tmp_path / "f/fit.html").read_text()
+    page = (tmp_path / "f/fit.html").read_text()
+    assert "Pictures most worth labelling next" in page
+    assert "The model-labelled classes are uneven" in page and "The classes are uneven" not in page
     (given["unlabelled"] / "model-labelled.csv").write_bytes(
         (tmp_path / "f/model-labelled.csv").read_bytes()
     )

@@ -53,7 +53,7 @@ def accuracy_against_latency(report: FitReport) -> bytes:
     axes.margins(y=0.08)
     axes.set_xlim(0, 1.03 * axes.get_xlim()[1])
     axes.set_xlabel("Estimated latency, slow end (ms)")
-    balanced = any(trial.balanced_accuracy is not None for trial in scored)
+    balanced = {trial.balanced_accuracy is not None for trial in scored} == {True}
     score = "F1" if report.detects else "accuracy"
     axes.set_ylabel(f"{'Balanced v' if balanced else 'V'}alidation {score} (%) ± standard error")
     axes.set_title(f"{report.target.core} at {report.limits.mhz:g} MHz")

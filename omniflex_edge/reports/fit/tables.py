@@ -1,6 +1,6 @@
 """A search as tables and sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from omniflex_edge.models.spec import ModelSpec
 from omniflex_edge.reports import teaching
@@ -181,14 +181,15 @@ def _trials(report: FitReport) -> Table:
             *_cost(trial.cost),
         )
 
-    balanced = any(trial.balanced_accuracy is not None for trial in report.trials)
     is_taught = report.teacher and report.teacher.used
-    method = [
-        "The classes are uneven, so validation is by balanced accuracy: their mean recall."
-    ] * balanced + [
-        "The images are few, so they were cross-validated. The last round learns from "
-        + ("the teacher, and is validated on only a few." if is_taught else "them all.")
-    ] * report.cross_validated
+    method = (
+        _balancing(report.trials)
+        + [
+            "The images are few, so they were cross-validated. The last round learns from "
+            + ("the teacher, and is validated on only a few." if is_taught else "them all.")
+        ]
+        * report.cross_validated
+    )
     method += ["Validation is by F1 at IoU 0.5, at each model's best threshold."] * report.detects
     return Table(
         "Trainings, best first",
@@ -203,6 +204,19 @@ def _trials(report: FitReport) -> Table:
             f"{report.shapes_pruned:,} were over the limits.",
         ],
     )
+
+
+def _balancing(trials: Sequence[Trial]) -> list[str]:
+    """A student's classes are those of the teacher's answers, which the labels need not share."""
+    balanced = [trial for trial in trials if trial.balanced_accuracy is not None]
+    by = "by balanced accuracy: their mean recall."
+    if not balanced:
+        return []
+    if len(balanced) == len(trials):
+        return [f"The classes are uneven, so validation is {by}"]
+    if balanced[0].recipe.teacher:
+        return [f"The model-labelled classes are uneven, so a student's validation is {by}"]
+    return [f"The labelled classes are uneven, so a plain model's validation is {by}"]
 
 
 def _about(winner: Winner) -> Iterator[str]:
