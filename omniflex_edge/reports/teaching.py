@@ -43,7 +43,7 @@ def table(report: TeacherReport, accuracy: float) -> Table:
     """`accuracy` is the final model's, on the test images."""
     counts, classes = report.pictures, report.model_labelled
     left_out = [f"{n:,} {text}" for name, text in _LEFT_OUT.items() if (n := getattr(counts, name))]
-    each = ", ".join(f"{n:,} {name}" for name, n in list(classes.items())[:_NAMED_CLASSES])
+    each = ", ".join(f"{name} ({n:,})" for name, n in list(classes.items())[:_NAMED_CLASSES])
     rows = [
         ("the teacher", f"{report.teacher_validation:.1f}%", f"{report.teacher_test:.1f}%"),
         (
