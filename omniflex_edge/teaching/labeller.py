@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from omniflex_edge.datasets.base import Labels
 from omniflex_edge.graph import Floats
 
-_DIMENSIONS = 32
+_DIMENSIONS = 128
+"""With 32, hand signs and house numbers lose 3 to 4 points: the first describe the scene."""
 _SURE = 0.7
 """The share of each class's model-labelled pictures, surest first, that the second fit takes."""
 _UNRELATED = 0.35

@@ -105,3 +105,13 @@ def test_pictures_of_no_class_are_left_out_and_a_rare_class_is_not_swallowed():
     tests = drawn([5] * 4)[0]
     others[7] = tests[3] + rng.normal(0, 0.2, 96)
     assert np.flatnonzero(labeller.copies(others, tests, known)).tolist() == [7]
+
+
+def test_classes_are_found_when_the_pictures_differ_more_in_other_ways():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(2, size=1400)
+    features = np.zeros((len(labels), 200), np.float32)
+    features[:, 0], features[:, 1] = 20, 1.4 * labels - 0.7
+    features[:, 2:62] = rng.normal(size=(len(labels), 60))
+    made = labeller.Labeller.fit(features[:200], labels[:200], features[200:1200], 2)
+    assert np.mean(made.chances(features[1200:]).argmax(1) == labels[1200:]) > 0.9
