@@ -29,6 +29,9 @@ from omniflex_edge.training.options import run_key
 from omniflex_edge.training.start import Start, cooled
 from omniflex_edge.training.trainer import Trainer, device_name, learning_rate
 
+_SLACK = 0.1
+"""The share of its time by which an epoch may fall behind before it skips a batch."""
+
 
 @dataclass(frozen=True)
 class Trained:
@@ -168,19 +171,29 @@ def run_epochs(
 def _epoch(
     trainer: Learner, recipe: Recipe, index: int, images: Split | Examples, allowed: float
 ) -> Epoch:
-    """As much of the epoch as fits into `allowed` seconds."""
+    """As much of the epoch as fits into `allowed` seconds.
+
+    The clock acts only by skipping batches, so an epoch with all its steps does not depend on it.
+    """
     rng = np.random.default_rng([recipe.seed, index])
     order = classes.draw(images.labels, recipe, rng)
-    count, totals, seen, late, started = len(order), np.zeros(2), 0, 0.0, time.perf_counter()
+    count, size, totals, seen, at = len(order), recipe.batch_size, np.zeros(2), 0, 0
+    now = started = time.perf_counter()
+    end = paced_from = started + allowed
     with bar(f"epoch {index + 1}/{recipe.epochs}", count, "image") as progress:
-        while seen < count and late < 1:
-            batch = images[order[seen : seen + recipe.batch_size]]
-            rate = learning_rate(recipe, (index + max(seen / count, late)) / recipe.epochs)
+        while at < count:
+            batch = images[order[at : at + size]]
+            rate = learning_rate(recipe, (index + at / count) / recipe.epochs)
             totals += trainer.learn(batch, recipe, rate, rng)
-            seen += len(batch)
             progress.update(len(batch))
-            late = (time.perf_counter() - started) / allowed
-    seconds = time.perf_counter() - started
+            if (now := time.perf_counter()) < end and not seen:
+                paced_from = now + _SLACK * (end - now)  # The first step may have compiled.
+            seen, at = seen + len(batch), at + size
+            if now >= end:
+                break
+            if now > paced_from:
+                at = max(at, int(count * (now - paced_from) / (end - paced_from)) // size * size)
+    seconds = now - started
     loss, accuracy = totals / seen
     if not math.isfinite(loss):
         raise CheckFailedError(f"training diverged in epoch {index + 1}: try another --seed")

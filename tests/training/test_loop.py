@@ -86,6 +86,24 @@ def test_a_deadline_shortens_a_training_but_not_its_schedule(
     assert max(trainer.rates) > 0.98 and trainer.rates[-1] < 0.01
 
 
+def test_a_training_that_takes_all_its_steps_does_not_depend_on_the_clock(small, monkeypatch):
+    def rates(pauses, deadline):
+        trainer = Recorder(SPEC)
+        times = np.cumsum([0, *pauses])
+        clock = type("Time", (), {"perf_counter": lambda: times[len(trainer.rates)]})
+        monkeypatch.setattr(loop, "time", clock)
+        loop.run_epochs(trainer, RECIPE, small.train, deadline=deadline)
+        return trainer.rates
+
+    unhurried, rng, whole = rates(np.ones(400), np.inf), np.random.default_rng(0), 0
+    assert rates([90, *np.ones(399)], 800) == unhurried, "the first step compiles"
+    for _ in range(20):
+        found = rates(rng.exponential(1, 400) * rng.choice([1, 30], 400, p=[0.99, 0.01]), 1000)
+        assert found == unhurried or len(found) < 400
+        whole += found == unhurried
+    assert 0 < whole < 20
+
+
 @pytest.mark.parametrize(("scores", "kept"), [((70, 85, 80, 80), 4), ((70, 85, 80, 50), 2)])
 def test_an_earlier_epoch_is_kept_only_if_it_is_better_by_more_than_luck(small, scores, kept):
     trained = loop.run_epochs(Recorder(SPEC, scores), RECIPE, small.train, small.test)
