@@ -128,13 +128,16 @@ def train_options(options: RunOptions) -> TrainOptions:
 
 
 def patch_sizes(given: PatchSizes | None) -> tuple[int, ...]:
-    return tuple(whole_numbers(given, "patch sizes", "2,4"))
+    return tuple(whole_numbers(given, "patch sizes", "2,4", digits=4))
 
 
-def whole_numbers(given: str | int | Iterable[int] | None, what: str, example: str) -> list[int]:
+def whole_numbers(
+    given: str | int | Iterable[int] | None, what: str, example: str, digits: int
+) -> list[int]:
     """In order, and without repeats."""
     if isinstance(given, str):
-        if not re.fullmatch(r"\s*[0-9]{1,10}([,\s]+[0-9]{1,10})*[,\s]*", given):
+        number = f"[0-9]{{1,{digits}}}"
+        if not re.fullmatch(rf"\s*{number}([,\s]+{number})*[,\s]*", given):
             raise InputError(f"{given!r} is not a list of {what}: write it like {example}")
         given = map(int, re.findall(r"[0-9]+", given))
     return sorted(several(given))

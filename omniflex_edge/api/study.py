@@ -198,7 +198,7 @@ def _check(
 
 
 def _seeds(seeds: str | int | Iterable[int]) -> list[int]:
-    numbers = whole_numbers(seeds, "seeds", "0,1,2")
+    numbers = whole_numbers(seeds, "seeds", "0,1,2", digits=10)
     if not 1 <= len(numbers) <= MAX_SEEDS:
         raise InputError(f"give 1 to {MAX_SEEDS} seeds, not {len(numbers)}")
     return numbers
