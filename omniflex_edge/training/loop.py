@@ -186,12 +186,12 @@ def _epoch(
             rate = learning_rate(recipe, (index + at / count) / recipe.epochs)
             totals += trainer.learn(batch, recipe, rate, rng)
             progress.update(len(batch))
-            if (now := time.perf_counter()) < end and not seen:
-                paced_from = now + _SLACK * (end - now)  # The first step may have compiled.
-            seen, at = seen + len(batch), at + size
+            seen, at, now = seen + len(batch), at + size, time.perf_counter()
             if now >= end:
                 break
-            if now > paced_from:
+            if at == size:
+                paced_from = now + _SLACK * (end - now)  # The first step may have compiled.
+            elif now > paced_from:
                 at = max(at, int(count * (now - paced_from) / (end - paced_from)) // size * size)
     seconds = now - started
     loss, accuracy = totals / seen

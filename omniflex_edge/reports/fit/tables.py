@@ -182,14 +182,11 @@ def _trials(report: FitReport) -> Table:
         )
 
     is_taught = report.teacher and report.teacher.used
-    method = (
-        _balancing(report.trials)
-        + [
-            "The images are few, so they were cross-validated. The last round learns from "
-            + ("the teacher, and is validated on only a few." if is_taught else "them all.")
-        ]
-        * report.cross_validated
-    )
+    method = _balancing(report.trials)
+    method += [
+        "The images are few, so they were cross-validated. The last round learns from "
+        + ("the teacher, and is validated on only a few." if is_taught else "them all.")
+    ] * report.cross_validated
     method += ["Validation is by F1 at IoU 0.5, at each model's best threshold."] * report.detects
     return Table(
         "Trainings, best first",
